@@ -1,0 +1,1 @@
+"""From raw customer history to a monthly call list ranked by expected profit."""

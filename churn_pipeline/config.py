@@ -1,0 +1,211 @@
+"""`churn.toml`: its keys, their defaults and the rules between them."""
+
+from datetime import date
+from typing import Annotated, Literal, Self
+from zoneinfo import ZoneInfo
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    model_validator,
+)
+
+from churn_pipeline.dates import Span, Window
+
+Length = Annotated[Span, PlainValidator(Span.parse), PlainSerializer(str)]
+Money = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Share = Annotated[float, Field(ge=0, le=1)]
+
+# The keys that each kind of source needs, then those that it may have.
+KEYS_BY_KIND = {
+    "subscriptions": (
+        {"customer", "start", "end"},
+        {"end_known_at", "end_inclusive", "no_end", "id", "known_at", "static"},
+    ),
+    "events": ({"customer", "time"}, {"known_at"}),
+    "attributes": (set(), {"customer", "static", "valid_from", "known_at"}),
+    "contacts": ({"customer", "time"}, {"known_at"}),
+}
+KIND_BY_DEFINITION = {"subscription": "subscriptions", "inactivity": "events", "labelled": "attributes"}
+KEYS_BY_DEFINITION = {
+    "subscription": ({"window"}, {"lead", "grace", "counts_when"}),
+    "inactivity": ({"window", "active_within"}, {"lead", "counts_when"}),
+    "labelled": ({"label"}, {"churned", "score"}),
+}
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
+
+    def check_keys(self, rules: dict[str, tuple[set[str], set[str]]], choice: str) -> None:
+        needed, allowed = rules[choice]
+        particular = {key for keys in rules.values() for key in keys[0] | keys[1]}
+        faults = [f'"{choice}" needs the key `{key}`' for key in sorted(needed - self.model_fields_set)]
+        misplaced = self.model_fields_set & particular - needed - allowed
+        faults += [f'`{key}` does not apply to "{choice}"' for key in sorted(misplaced)]
+        if faults:
+            raise ValueError("; ".join(faults))
+
+
+class Churn(Section):
+    definition: Literal["subscription", "inactivity", "labelled"]
+    source: str
+    window: Length = Span()
+    lead: Length = Span()
+    grace: Length = Span(days=7)
+    active_within: Length = Span()
+    counts_when: str | None = None
+    label: str | None = None
+    churned: str | bool | int | None = None
+    score: str | None = None
+
+    @model_validator(mode="after")
+    def keys_fit_definition(self) -> Self:
+        self.check_keys(KEYS_BY_DEFINITION, self.definition)
+        for key in {"window", "active_within"} & self.model_fields_set:
+            if not getattr(self, key):
+                raise ValueError(f"`{key}` must be longer than zero")
+        return self
+
+    def window_at(self, cutoff: date) -> Window:
+        grace = self.grace if self.definition == "subscription" else Span()
+        return Window.following(cutoff, self.lead, self.window, grace)
+
+
+class SourceConfig(Section):
+    kind: Literal["subscriptions", "events", "attributes", "contacts"]
+    path: str | None = None
+    url: str | None = Field(None, repr=False)
+    table: str | None = None
+    query: str | None = None
+
+    customer: str | None = None
+    time: str | None = None
+    start: str | None = None
+    end: str | None = None
+    end_known_at: str | None = None
+    end_inclusive: bool | None = None
+    no_end: list[date | str] = []
+    id: str | None = None
+    known_at: str | None = None
+    valid_from: str | None = None
+
+    static: list[str] = []
+    ignore: list[str] = []
+    trust: list[str] = []
+    derive: dict[str, str] = {}
+    where: str | None = None
+    complete_through: date | None = None
+
+    lowercase_ids: bool = False
+    types: dict[str, Literal["number", "time", "text"]] = {}
+    date_format: str | None = None
+    decimal: Literal[".", ","] | None = None
+    delimiter: Annotated[str, Field(min_length=1, max_length=1)] | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+
+    @model_validator(mode="after")
+    def keys_fit_kind(self) -> Self:
+        self.check_keys(KEYS_BY_KIND, self.kind)
+        if bool(self.path) == bool(self.url):
+            raise ValueError("give either `path` or `url`")
+        if bool(self.table) + bool(self.query) != bool(self.url):
+            raise ValueError("`url` goes with either `table` or `query`")
+        return self
+
+
+class Campaign(Section):
+    customer_value: Money | str
+    offer_cost: Money = 0
+    save_rate: Share | Literal["measured"]
+    assumed_save_rate: Share | None = None
+    offer_paid: Literal["on_contact", "if_stays"] = "on_contact"
+    contact_cost: Money = 0
+    max_contacts: Annotated[int, Field(ge=0)] | None = None
+    budget: Money | None = None
+    control_share: Annotated[float, Field(ge=0, lt=1)] = 0
+    cooldown: Length = Span()
+    exclude_when: str | None = None
+
+
+class Estimator(Section):
+    path: str
+    params: dict[str, object] = {}
+
+
+class ModelConfig(Section):
+    select_by: str | None = None
+    estimators: dict[str, Estimator | str] = {}
+    metrics: dict[str, str] = {}
+    max_training_rows: Annotated[int, Field(ge=1000)] = 200_000
+
+    @model_validator(mode="after")
+    def criterion_exists(self) -> Self:
+        known = ["profit", "auc", "log_loss", "lift", *self.metrics]
+        if self.select_by not in [None, *known]:
+            raise ValueError(f"`select_by` must be one of {', '.join(known)}, or a name under `metrics`")
+        return self
+
+
+class Publish(Section):
+    url: str = Field(repr=False)
+    schema_name: str | None = Field(None, alias="schema")
+
+
+class Export(Section):
+    columns: list[str] = []
+
+
+class Schedule(Section):
+    day: Annotated[int, Field(ge=1, le=28)] = 1
+    hour: Annotated[int, Field(ge=0, le=23)] = 6
+    notify: str | None = None
+
+
+class RunConfig(Section):
+    memory_limit: Annotated[str, Field(pattern=r"(?i)^\d+(\.\d+)? ?[MGT]i?B$")] | None = None
+    dask_scheduler: str | None = None
+    shards: Annotated[int, Field(ge=1, le=4096)] | None = None
+
+
+def known_zone(name: str) -> str:
+    try:
+        return ZoneInfo(name).key
+    except (KeyError, ValueError, OSError):
+        raise ValueError(f'{name!r} is not a time zone; write one such as "Europe/Berlin"') from None
+
+
+class Config(Section):
+    timezone: Annotated[str, AfterValidator(known_zone)] = "UTC"
+    churn: Churn
+    sources: dict[Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_-]*$")], SourceConfig]
+    campaign: Campaign | None = None
+    model: ModelConfig = ModelConfig()
+    publish: Publish | None = None
+    export: Export = Export()
+    schedule: Schedule = Schedule()
+    run: RunConfig = RunConfig()
+
+    @model_validator(mode="after")
+    def sections_agree(self) -> Self:
+        churn, kind = self.churn, KIND_BY_DEFINITION[self.churn.definition]
+        for key, name in (("source", churn.source), ("score", churn.score)):
+            if name is not None and (name not in self.sources or self.sources[name].kind != kind):
+                raise ValueError(f'churn.{key} = "{name}" must name a source with kind = "{kind}"')
+        tables = {churn.source, churn.score} if churn.definition == "labelled" else set()
+        for name, source in self.sources.items():
+            if name not in tables and not source.customer:
+                raise ValueError(f"sources.{name} needs the key `customer`")
+            if tables and (source.kind != "attributes" or source.valid_from):
+                raise ValueError(
+                    f"sources.{name} is dated, but a label has no date, so its rows could come from after "
+                    'the churn; remove it, or use the definition "subscription" or "inactivity"'
+                )
+        if self.model.select_by == "profit" and not self.campaign:
+            raise ValueError('model.select_by = "profit" needs a [campaign] section')
+        return self

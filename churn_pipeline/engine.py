@@ -1,0 +1,61 @@
+"""DuckDB connections, quoting, and the SQL files in `sql/`."""
+
+import uuid
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+
+import duckdb
+import jinja2
+
+import churn_pipeline.sql
+from churn_pipeline.project import Project
+
+Connection = duckdb.DuckDBPyConnection
+
+
+def connect(project: Project) -> Connection:
+    """A private in-memory database in the project's time zone, which spills into its cache."""
+    spill = project.cache / "spill"
+    spill.mkdir(parents=True, exist_ok=True)
+    db = duckdb.connect(
+        config={"autoinstall_known_extensions": False, "temp_directory": str(spill / uuid.uuid4().hex)}
+    )
+    db.execute(f"set global TimeZone = {literal(project.config.timezone)}; set enable_progress_bar = false")
+    if project.config.run.memory_limit:
+        db.execute(f"set memory_limit = {literal(project.config.run.memory_limit)}")
+    return db
+
+
+def identifier(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def literal(value: object) -> str:
+    return "'" + str(value).replace("'", "''").replace("\0", "' || chr(0) || '") + "'"
+
+
+def file_literal(path: Path) -> str:
+    """A path for DuckDB's readers, which would take `[`, `*` and `?` in it for a pattern."""
+    return literal("".join(f"[{letter}]" if letter in "[*?" else letter for letter in str(path)))
+
+
+def parquet(paths: Iterable[Path]) -> str:
+    return f"read_parquet([{', '.join(map(file_literal, paths))}], hive_partitioning = false)"
+
+
+def render(name: str, /, **values: object) -> str:
+    """The text of `sql/<name>.sql`. Templates only list columns and relations; dates are parameters."""
+    return templates().get_template(f"{name}.sql").render(values)
+
+
+@cache
+def templates() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(churn_pipeline.sql.__file__).parent),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(identifier=identifier, literal=literal)
+    return environment

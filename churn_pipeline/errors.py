@@ -1,0 +1,20 @@
+"""Faults that users can fix. The command line prints them with no traceback and exits 2."""
+
+
+class ChurnError(Exception):
+    """One or more problems, each naming its cause and its fix."""
+
+    @property
+    def problems(self) -> tuple[str, ...]:
+        return self.args
+
+    def __str__(self) -> str:
+        return "\n".join(self.problems)
+
+
+class PassingError(ChurnError):
+    """A fault that may clear by itself, such as a database that is briefly down."""
+
+
+class TooLittleHistory(ChurnError):
+    """A cutoff has too few closed windows, churners or stayers to learn from."""

@@ -1,0 +1,19 @@
+"""Where things are inside a project folder."""
+
+from pathlib import Path
+
+CONFIG = "churn.toml"
+USER_FEATURES = Path("features")
+OUTPUT = Path("warehouse")
+
+# The record: these cannot be rebuilt.
+WAREHOUSE = OUTPUT / "churn.duckdb"
+SNAPSHOTS = OUTPUT / "snapshots"
+JOURNAL = OUTPUT / "journal"
+
+# Rebuilt on demand.
+MODELS = OUTPUT / "models"
+REPORT = OUTPUT / "report.html"
+LATEST_SCORES = OUTPUT / "latest_risk_scores.parquet"
+CACHE = OUTPUT / "cache"
+LOCK = OUTPUT / ".lock"

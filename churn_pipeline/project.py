@@ -1,0 +1,48 @@
+"""A project: a folder, its `churn.toml` and the places where results go."""
+
+import difflib
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from churn_pipeline import layout
+from churn_pipeline.config import Config, Section
+from churn_pipeline.errors import ChurnError
+
+
+@dataclass(frozen=True)
+class Project:
+    folder: Path
+    config: Config
+
+    @classmethod
+    def open(cls, folder: str | Path) -> "Project":
+        folder = Path(folder).expanduser().resolve()
+        file = folder / layout.CONFIG
+        try:
+            return cls(folder, Config.model_validate(tomllib.loads(file.read_text("utf-8-sig"))))
+        except (FileNotFoundError, NotADirectoryError):
+            raise ChurnError(f"There is no {file}. Write one with `churn init`, or pass --project.") from None
+        except (tomllib.TOMLDecodeError, UnicodeDecodeError) as fault:
+            raise ChurnError(f"{file} is not TOML in UTF-8: {fault}") from None
+        except ValidationError as fault:
+            raise ChurnError(*map(describe, fault.errors())) from None
+
+    @property
+    def cache(self) -> Path:
+        return self.folder / layout.CACHE
+
+
+def describe(fault: ErrorDetails) -> str:
+    where = ".".join(str(step) for step in fault["loc"] if "[" not in str(step) and "-float" not in str(step))
+    message = fault["msg"].removeprefix("Value error, ")
+    if fault["type"] == "extra_forbidden":
+        keys = {key for section in Section.__subclasses__() for key in section.model_fields}
+        close = difflib.get_close_matches(str(fault["loc"][-1]), sorted(keys), n=1)
+        message = f"unknown key; did you mean `{close[0]}`?" if close else "unknown key; remove it"
+    elif fault["type"] == "missing":
+        message = "this key is required"
+    return ": ".join(filter(None, [layout.CONFIG, where, message]))

@@ -1,0 +1,63 @@
+"""A loaded source: clean, typed rows that the rest of the pipeline reads through SQL.
+
+Every part of a source has the same columns. First come those of its roles that are configured:
+
+| column          | type      | from                                                         |
+|-----------------|-----------|--------------------------------------------------------------|
+| `_customer`     | VARCHAR   | `customer`, cleaned and never NULL; else the row's number    |
+| `_row`          | BIGINT    | the position in the source, rising through its files         |
+| `_time`         | TIMESTAMP | `time`, `start` or `valid_from`; local and never NULL        |
+| `_known_at`     | TIMESTAMP | `known_at`                                                   |
+| `_end`          | TIMESTAMP | `end` as written; NULL for every way to say "no end yet"     |
+| `_end_known_at` | TIMESTAMP | `end_known_at`                                               |
+| `_id`           | VARCHAR   | `id`                                                         |
+| `_counts`       | BOOLEAN   | `counts_when`, in the source that defines churn; may be NULL |
+| `_label`        | VARCHAR   | `label`, in the source that defines churn; NULL when blank   |
+
+Then come its other columns, each under its `key`.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from churn_pipeline.config import SourceConfig
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str  # as users wrote it, for messages
+    key: str  # lower snake_case, unique in the source, with no leading underscore
+    kind: Literal["number", "time", "flag", "text"]  # DOUBLE, TIMESTAMP, BOOLEAN, VARCHAR
+    is_identifier: bool = False  # named like an id or a code, so no quantity
+    is_static: bool = False  # listed under `static`
+    is_trusted: bool = False  # listed under `trust`
+    is_ignored: bool = False  # listed under `ignore`: never a feature, but exports may show it
+    uses: tuple[str, ...] = ()  # the keys and roles (`_end`) that a derived column reads
+
+
+@dataclass(frozen=True)
+class Part:
+    """One file, or the rows of one database table."""
+
+    label: str  # its path in the project, or its table; never a password
+    fingerprint: str  # changes whenever its rows could: with its content and with how it is read
+    sql: str  # a select that needs nothing but files, for any `engine.connect` connection
+    rows: int
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    key: str  # the name in lower snake_case, which starts its features' names
+    config: SourceConfig
+    columns: tuple[Column, ...]
+    parts: tuple[Part, ...]
+    notes: tuple[str, ...] = ()  # what users should know, such as rows skipped for having no customer
+
+    @property
+    def sql(self) -> str:
+        return " union all ".join(f"({part.sql})" for part in self.parts)
+
+    @property
+    def rows(self) -> int:
+        return sum(part.rows for part in self.parts)

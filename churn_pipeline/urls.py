@@ -1,0 +1,63 @@
+"""Database URLs: passwords come from the environment and go nowhere else."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import quote
+
+import sqlalchemy
+from sqlalchemy.exc import ArgumentError, NoSuchModuleError
+
+from churn_pipeline.errors import ChurnError, PassingError
+
+VARIABLE = re.compile(r"\$\{(\w+)\}")
+SECRET_OPTION = re.compile("pass|pwd|secret|token|key|odbc_connect", re.IGNORECASE)
+PASSING = re.compile(
+    "refused|timed? ?out|starting up|shutting down|recovery mode|closed the connection|terminating"
+    "|is the server running|can't connect|lost connection|gone away|too many|locked|deadlock|resolve host",
+    re.IGNORECASE,
+)
+
+
+def resolve(written: str, folder: Path, key: str) -> sqlalchemy.URL:
+    """The URL at `key` of the config, with each `${NAME}` read from the environment."""
+
+    def value(variable: re.Match[str]) -> str:
+        if variable[1] not in os.environ:
+            raise ChurnError(f"{key} needs the environment variable {variable[1]}, which is not set.")
+        is_password = written[: variable.start()].endswith(":") and written[variable.end() :].startswith("@")
+        return quote(os.environ[variable[1]], safe="") if is_password else os.environ[variable[1]]
+
+    try:
+        url = sqlalchemy.make_url(VARIABLE.sub(value, written))
+    except (ArgumentError, ValueError):
+        raise ChurnError(f"{key} is not a URL of the form postgresql://user@host/database.") from None
+    if "@" in (url.host or ""):
+        raise ChurnError(f"{key} has an @ in its password; write it as %40.")
+    if url.drivername in ("postgres", "postgresql"):
+        return url.set(drivername="postgresql+psycopg")
+    if url.get_backend_name() in ("sqlite", "duckdb") and url.database:
+        return url.set(database=str(folder / url.database))
+    return url
+
+
+@contextmanager
+def transaction(url: sqlalchemy.URL, key: str) -> Iterator[sqlalchemy.Connection]:
+    """One transaction. The database's faults come out as ours, with no password in them."""
+    try:
+        engine = sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool, hide_parameters=True)
+    except (ImportError, NoSuchModuleError) as fault:
+        raise ChurnError(f"{key} needs a database driver that is not installed: {fault}") from None
+    try:
+        with engine.begin() as connection:
+            yield connection
+        return
+    except (sqlalchemy.exc.SQLAlchemyError, engine.dialect.loaded_dbapi.Error) as fault:
+        said = " ".join(str(getattr(fault, "orig", fault)).split())
+    # Raised out here so that the driver's exception, which may hold the password, is not its context.
+    options = [value for name, value in url.query.items() if SECRET_OPTION.search(name)]
+    for secret in filter(None, [url.password, *options]):
+        said = said.replace(str(secret), "***")
+    raise (PassingError if PASSING.search(said) else ChurnError)(f"{key}: the database said: {said}")
