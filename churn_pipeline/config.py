@@ -38,6 +38,16 @@ KEYS_BY_DEFINITION = {
 }
 
 
+def known_zone(name: str) -> str:
+    try:
+        return ZoneInfo(name).key
+    except (KeyError, ValueError, OSError):
+        raise ValueError(f'{name!r} is not a time zone; write one such as "Europe/Berlin"') from None
+
+
+Zone = Annotated[str, AfterValidator(known_zone)]
+
+
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
 
@@ -164,7 +174,8 @@ class Export(Section):
 class Schedule(Section):
     day: Annotated[int, Field(ge=1, le=28)] = 1
     hour: Annotated[int, Field(ge=0, le=23)] = 6
-    notify: str | None = None
+    timezone: Zone | None = None
+    notify: Annotated[str, Field(pattern=r"^[a-z0-9-]+/[a-z0-9-]+$")] | None = None
 
 
 class RunConfig(Section):
@@ -173,15 +184,8 @@ class RunConfig(Section):
     shards: Annotated[int, Field(ge=1, le=4096)] | None = None
 
 
-def known_zone(name: str) -> str:
-    try:
-        return ZoneInfo(name).key
-    except (KeyError, ValueError, OSError):
-        raise ValueError(f'{name!r} is not a time zone; write one such as "Europe/Berlin"') from None
-
-
 class Config(Section):
-    timezone: Annotated[str, AfterValidator(known_zone)] = "UTC"
+    timezone: Zone = "UTC"
     churn: Churn
     sources: dict[Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_-]*$")], SourceConfig]
     campaign: Campaign | None = None

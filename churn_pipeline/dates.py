@@ -6,10 +6,12 @@ observed in [11 March, 11 April), and the window is closed from 18 April on.
 
 import re
 from dataclasses import dataclass
-from datetime import date, datetime, timedelta
+from datetime import date, datetime, time, timedelta
 from zoneinfo import ZoneInfo
 
 from dateutil.relativedelta import relativedelta
+
+from churn_pipeline.errors import ChurnError
 
 DAY = timedelta(days=1)
 DAYS_PER_MONTH = 365.25 / 12
@@ -95,3 +97,22 @@ def local_date(moment: datetime, timezone: str) -> date:
 
 def local_time(moment: datetime, timezone: str) -> datetime:
     return moment.astimezone(ZoneInfo(timezone)).replace(tzinfo=None)
+
+
+def as_date(day: date | str) -> date:
+    try:
+        return date.fromisoformat(str(day).removesuffix(" 00:00:00"))
+    except ValueError:
+        raise ChurnError(f"{str(day)!r} is not a date; write one such as 2025-06-01.") from None
+
+
+def latest_slot(now: datetime, day: int, hour: int, timezone: str) -> datetime:
+    """The last time, up to `now`, at which a monthly schedule came due."""
+    slot = datetime.combine(local_date(now, timezone).replace(day=day), time(hour), ZoneInfo(timezone))
+    return slot if slot <= now else slot - relativedelta(months=1)
+
+
+def cutoffs_due(slot: datetime, timezone: str, latest_published: date | None) -> list[date]:
+    """The cutoff of a scheduled time, after those missed since the latest published one."""
+    cutoff = month_start(local_date(slot, timezone))
+    return monthly_cutoffs(latest_published + DAY, cutoff) if latest_published else [cutoff]

@@ -17,3 +17,6 @@ REPORT = OUTPUT / "report.html"
 LATEST_SCORES = OUTPUT / "latest_risk_scores.parquet"
 CACHE = OUTPUT / "cache"
 LOCK = OUTPUT / ".lock"
+
+# The run history and notification blocks of the server that `churn schedule` starts.
+PREFECT = OUTPUT / "prefect"
