@@ -80,7 +80,7 @@ def months_before(cutoff: date, months: int) -> date:
 
 
 def month_number(cutoff: date, offset_days: int) -> int:
-    """Counts months that begin `offset_days` after the 1st, as `sql/features/rollup.sql` does."""
+    """Counts months that begin `offset_days` after the 1st, as `sql/history/rollup.sql` does."""
     shifted = cutoff - offset_days * DAY
     return shifted.year * 12 + shifted.month
 
@@ -116,3 +116,15 @@ def cutoffs_due(slot: datetime, timezone: str, latest_published: date | None) ->
     """The cutoff of a scheduled time, after those missed since the latest published one."""
     cutoff = month_start(local_date(slot, timezone))
     return monthly_cutoffs(latest_published + DAY, cutoff) if latest_published else [cutoff]
+
+
+def midnight(day: date) -> datetime:
+    return datetime(day.year, day.month, day.day)
+
+
+def year_before(day: date) -> date:
+    return day - relativedelta(years=1)
+
+
+def is_year_end_holiday(day: date) -> bool:
+    return (day.month, day.day) >= (12, 23) or (day.month, day.day) <= (1, 3)

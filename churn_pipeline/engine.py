@@ -4,12 +4,16 @@ import uuid
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import duckdb
 import jinja2
 
 import churn_pipeline.sql
 from churn_pipeline.project import Project
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Connection = duckdb.DuckDBPyConnection
 
@@ -25,6 +29,11 @@ def connect(project: Project) -> Connection:
     if project.config.run.memory_limit:
         db.execute(f"set memory_limit = {literal(project.config.run.memory_limit)}")
     return db
+
+
+def fetch(db: Connection, sql: str, values: object = None) -> "pd.DataFrame":
+    """Through Arrow, which keeps text out of Python objects. Numbers with NULLs become floats."""
+    return db.execute(sql, values).to_arrow_table().to_pandas()
 
 
 def identifier(name: str) -> str:

@@ -1,0 +1,121 @@
+"""The leak screen: undated columns that alone nearly give the outcome away.
+
+Honest predictors, however strong, leave some doubt in every large group of customers. A column that
+was written after the outcome leaves none, so the tests here look for certainty rather than strength.
+"""
+
+from datetime import date
+
+import numpy as np
+import pandas as pd
+
+ENOUGH = 20  # outcomes needed before their absence or purity means anything
+NEAR_PERFECT_AUC = 0.975
+EXCEPTIONS = 0.01  # outcomes seen, as a share of those expected, that still count as none
+MAX_CATEGORIES = 50
+
+
+def screen_labels(values: pd.DataFrame, churned: pd.Series) -> dict[str, str]:
+    """The columns that give a label away, each with the reason."""
+    label = churned.to_numpy(bool)
+    if min(label.sum(), (~label).sum()) < ENOUGH:
+        return {}
+    found = {name: gives_label_away(comparable(values[name]), label) for name in values}
+    return {str(name): reason for name, reason in found.items() if reason}
+
+
+def screen_subscriptions(frame: pd.DataFrame, cutoff: date) -> dict[str, str]:
+    """The columns that show which subscriptions ended. `frame` has `_time`, `_end` and the columns."""
+    moment = pd.Timestamp(cutoff)
+    frame = frame[frame["_time"] < moment]
+    ends = frame["_end"].where(frame["_end"] < moment)
+    if ends.notna().sum() < ENOUGH:
+        return {}
+    ages = (ends.fillna(moment) - frame["_time"]).dt.days.to_numpy()
+    expected = expected_endings(ages, ends.notna().to_numpy())
+    columns = frame.columns.drop(["_time", "_end"])
+    found = {
+        name: gives_ending_away(comparable(frame[name]), ends, expected, frame["_time"]) for name in columns
+    }
+    return {name: reason for name, reason in found.items() if reason}
+
+
+def comparable(values: pd.Series) -> pd.Series:
+    if pd.api.types.is_numeric_dtype(values) or pd.api.types.is_datetime64_any_dtype(values):
+        return values
+    return values.astype("str").str.lower()
+
+
+def gives_label_away(values: pd.Series, churned: np.ndarray) -> str | None:
+    blank = values.isna().to_numpy()
+    if reason := certainty(blank, churned) or certainty(~blank, churned):
+        return f"whether it is blank gives the outcome away: {reason}"
+    groups = pd.DataFrame({"value": values.to_numpy(), "churned": churned}).groupby("value").churned
+    counts = groups.agg(["size", "sum"])
+    if not pd.api.types.is_numeric_dtype(values) or len(counts) <= 10:
+        # Ordering rare values by their own outcomes would make any column look perfect.
+        common = counts[counts["size"] >= max(5, len(values) / 20 / MAX_CATEGORIES)]
+        if len(counts) > MAX_CATEGORIES:
+            common = common[common["size"] >= len(values) / MAX_CATEGORIES]
+        counts = common.iloc[np.argsort((common["sum"] / common["size"]).to_numpy(), kind="stable")]
+    churners, stayers = counts["sum"].to_numpy(float), (counts["size"] - counts["sum"]).to_numpy(float)
+    pairs = churners.sum() * stayers.sum()
+    if pairs >= 0.5 * churned.sum() * (~churned).sum():
+        auc = (churners * (stayers.cumsum() - stayers / 2)).sum() / pairs
+        if max(auc, 1 - auc) >= NEAR_PERFECT_AUC:
+            return f"its values alone nearly give the outcome away (AUC {max(auc, 1 - auc):.3f})"
+    for step in (1, -1):
+        if reason := certain_group(churners[::step].cumsum(), stayers[::step].cumsum(), churned):
+            return f"its values give the outcome away: {reason}"
+    return None
+
+
+def certainty(group: np.ndarray, churned: np.ndarray) -> str | None:
+    return certain_group(np.array([(group & churned).sum()]), np.array([(group & ~churned).sum()]), churned)
+
+
+def certain_group(churners: np.ndarray, stayers: np.ndarray, churned: np.ndarray) -> str | None:
+    """Whether any of the groups with these counts is large and has one outcome only."""
+    all_churners, all_stayers = churned.sum(), (~churned).sum()
+    churner_share, stayer_share = churners / all_churners, stayers / all_stayers
+    all_left = (churners >= max(2 * ENOUGH, 0.3 * all_churners)) & (stayers <= 0.002 * churners)
+    all_left &= churner_share * all_stayers >= 2 * ENOUGH
+    if all_left.any():
+        return f"it singles out {churner_share[all_left].max():.0%} of the churners and nobody else"
+    none_left = (stayer_share >= 0.6) & (churner_share <= 0.002) & (stayer_share * all_churners >= 2 * ENOUGH)
+    if none_left.any():
+        return f"it singles out {stayer_share[none_left].max():.0%} of the stayers and no churner"
+    return None
+
+
+def expected_endings(ages: np.ndarray, ended: np.ndarray) -> np.ndarray:
+    """Each subscription's cumulative hazard, so that a new plan is not expected to have endings yet."""
+    at_risk = np.bincount(ages.clip(0))[::-1].cumsum()[::-1]
+    return (np.bincount(ages.clip(0), weights=ended) / at_risk).cumsum()[ages.clip(0)]
+
+
+def gives_ending_away(
+    values: pd.Series, ends: pd.Series, expected: np.ndarray, starts: pd.Series
+) -> str | None:
+    ended = ends.notna().to_numpy()
+    rows = pd.DataFrame({"value": values.to_numpy(), "ended": ended, "live": ~ended, "expected": expected})
+    filled = rows.assign(value=np.where(values.isna(), "(blank)", "(any value)"))
+    for table in (rows.dropna(), filled):
+        groups = table.groupby("value").sum()
+        never_ends = (groups.expected >= ENOUGH) & (groups.ended <= EXCEPTIONS * groups.expected)
+        for value in groups.index[never_ends & (groups.live >= 0.15 * (~ended).sum())]:
+            return f"{str(value)!r} is common, yet no ended subscription has it"
+    known = pd.DataFrame({"value": values, "end": ends.dt.floor("D"), "start": starts.dt.floor("D")})
+    if fixed_by(known[ended], "end") and not fixed_by(known[ended], "start"):
+        return "the end date fixes its value, so it was measured at the end"
+    return None
+
+
+def fixed_by(rows: pd.DataFrame, day: str) -> bool:
+    """Whether the values vary, but not among rows that share the day."""
+    rows = rows.dropna()
+    rows = rows[rows.duplicated(day, keep=False)]
+    spare = len(rows) - rows[day].nunique()
+    if spare < ENOUGH or rows.value.value_counts(normalize=True).iloc[0] > 0.5:
+        return False
+    return len(rows.drop_duplicates([day, "value"])) - rows[day].nunique() <= 0.02 * spare

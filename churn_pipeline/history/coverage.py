@@ -1,0 +1,96 @@
+"""How far a source reaches, judged by its own rhythm.
+
+A feed that has stalled makes every customer look idle, so silence before a cutoff is compared with
+the quiet spells that the source has had before.
+"""
+
+from dataclasses import dataclass
+from datetime import date
+from itertools import pairwise
+
+import numpy as np
+
+from churn_pipeline.dates import DAY, is_year_end_holiday, year_before
+
+RHYTHM_DAYS = 365  # how many of the latest days with rows set the rhythm
+FEW_DAYS = 10  # with fewer, a source has no rhythm to judge by
+LONG_WEEKEND_DAYS = 3
+TRICKLE = 0.05  # rows below this share of the usual flow are strays, not signs of life
+
+
+@dataclass(frozen=True)
+class Coverage:
+    rows_by_day: dict[date, int]  # in order, by the day on which the rows became known
+    declared: date | None  # `complete_through`
+
+    @property
+    def first_day(self) -> date:
+        return next(iter(self.rows_by_day), date.max)
+
+    def live_days(self, before: date) -> list[date]:
+        """The days with rows, less any strays that follow the end of the real flow."""
+        days = [day for day in self.rows_by_day if day < before]
+        if len(days) < FEW_DAYS:
+            return days
+        numbers = np.array([day.toordinal() for day in days])
+        rows = np.array([self.rows_by_day[day] for day in days])
+        usual_flow = np.median(rows[-RHYTHM_DAYS:]) / np.median(np.diff(numbers[-RHYTHM_DAYS:]))
+        # The flow ended where the rows since then fall furthest short of a trickle.
+        shortfall = TRICKLE * usual_flow * (numbers[-1] - numbers) - (rows.sum() - rows.cumsum())
+        last = int(shortfall.argmax())
+        is_long = numbers[-1] - numbers[last] > LONG_WEEKEND_DAYS
+        return days[: last + 1] if is_long and last + 1 >= len(days) / 2 else days
+
+    def complete_until(self) -> date:
+        """The first day that the source does not hold in full."""
+        if self.declared:
+            return min(self.declared, date.max - DAY) + DAY
+        days = self.live_days(date.max)
+        return days[-1] + round(usual_gaps(days)[1]) * DAY if days else date.min
+
+    def quiet_since(self, cutoff: date) -> date | None:
+        """The last day with data, if the silence from then to the cutoff is not plausible."""
+        if self.declared:
+            return self.declared if self.declared < cutoff - DAY else None
+        days = self.live_days(cutoff)
+        if not days or self.quiet_days(days[-1], cutoff) <= plausible_silence(days):
+            return None
+        return days[-1]
+
+    def has_rhythm(self, cutoff: date) -> bool:
+        return self.declared is not None or len(self.live_days(cutoff)) >= FEW_DAYS
+
+    def gaps(self) -> list[tuple[date, date]]:
+        """Implausible silences inside the history, each as its first and last day."""
+        days = self.live_days(date.max)
+        allowed = plausible_silence(days)
+        return [
+            (earlier + DAY, later - DAY)
+            for earlier, later in pairwise(days)
+            if (later - earlier).days > allowed and self.quiet_days(earlier, later) > allowed
+        ]
+
+    def quiet_days(self, last: date, until: date) -> int:
+        """Days between the two, less holidays: the year's end, and days also quiet a year earlier."""
+        days = [last + step * DAY for step in range(1, min((until - last).days, 3660))]
+        earlier = [day for day in self.rows_by_day if day <= last]
+        # A source that has never paused has no holidays, and a sparse one is quiet on most days anyway.
+        if len(earlier) == (last - self.first_day).days + 1 > RHYTHM_DAYS or usual_gaps(earlier)[0] > 1:
+            return len(days)
+        return sum(not (is_year_end_holiday(day) or self.was_quiet(year_before(day), last)) for day in days)
+
+    def was_quiet(self, day: date, last: date) -> bool:
+        return self.first_day < day < last and day not in self.rows_by_day
+
+
+def usual_gaps(days: list[date]) -> tuple[float, float]:
+    """The median and the long distance between days with rows; 1 means every day."""
+    gaps = np.diff([day.toordinal() for day in days[-RHYTHM_DAYS:]])
+    median, long = np.quantile(gaps, [0.5, 0.95], method="lower") if len(gaps) else (1, 1)
+    return float(median), float(long)
+
+
+def plausible_silence(days: list[date]) -> float:
+    """Rows that come at random pass this about once in 10,000 times; a regular feed, by missing a turn."""
+    median, long = usual_gaps(days)
+    return max(LONG_WEEKEND_DAYS, 1.5 * long + 2 * (long - median))

@@ -1,0 +1,87 @@
+"""Faults that show only across a source's rows, and would make labels or features wrong."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from churn_pipeline.engine import Connection, connect, identifier, render
+from churn_pipeline.files import cached
+from churn_pipeline.history.labels import label_problems
+from churn_pipeline.project import Project
+from churn_pipeline.sources.source import Source
+
+TOLERATED_REVERSED_SHARE = 0.01  # a few are cancellations before the start; more are swapped columns
+
+
+@dataclass
+class Faults:
+    problems: list[str] = field(default_factory=list)  # these stop a run
+    notes: list[str] = field(default_factory=list)
+
+
+def find_faults(project: Project, sources: dict[str, Source]) -> Faults:
+    def write(target: Path) -> None:
+        faults = Faults()
+        with connect(project) as db:
+            for source in sources.values():
+                if source.name == project.config.churn.source and not source.rows:
+                    faults.problems.append(f"{title(source)} has no rows. Check the export and any `where`.")
+                elif source.config.kind == "subscriptions":
+                    check_subscriptions(db, project, source, faults)
+                elif source.config.kind == "attributes":
+                    check_attributes(db, project, source, faults)
+        target.write_text(json.dumps(asdict(faults)))
+
+    checked = [source for source in sources.values() if source.config.kind != "events" or not source.rows]
+    inputs = [(source.name, source.config, [part.fingerprint for part in source.parts]) for source in checked]
+    file = cached(project.cache / "faults", (project.config.churn, inputs), ".json", write)
+    return Faults(**json.loads(file.read_text()))
+
+
+def title(source: Source) -> str:
+    return f"Source `{source.name}` ({source.config.path or source.parts[0].label})"
+
+
+def check_subscriptions(db: Connection, project: Project, source: Source, faults: Faults) -> None:
+    config, grace_days = source.config, max(7, project.config.churn.grace.days)
+    sql = render("history/subscription_faults", subscriptions=source.sql)
+    [(reversed_count, example, renewals, next_day)] = db.execute(sql, {"grace_days": grace_days}).fetchall()
+    if reversed_count:
+        found = (
+            f"{title(source)}: in {reversed_count:,} of {source.rows:,} rows `{config.end}` is before "
+            f"`{config.start}`, such as customer {example}."
+        )
+        if reversed_count > TOLERATED_REVERSED_SHARE * source.rows:
+            faults.problems.append(f"{found} Correct the dates, or leave those rows out with `where`.")
+        else:
+            faults.notes.append(f"{found} They count as never started.")
+    if config.end_inclusive is None and next_day > renewals / 2:
+        faults.problems.append(
+            f"{title(source)}: {next_day:,} of {renewals:,} renewals start the day after `{config.end}`, so "
+            "it looks like the last day served. If so, set end_inclusive = true; if not, set it to false."
+        )
+
+
+def check_attributes(db: Connection, project: Project, source: Source, faults: Faults) -> None:
+    churn = project.config.churn
+    if source.config.valid_from or source.config.known_at:
+        return
+    is_labelled = churn.definition == "labelled"
+    compared = [
+        identifier(column.key)
+        for column in source.columns
+        if not column.is_ignored and (column.is_static or is_labelled)
+    ]
+    if is_labelled and source.name == churn.source:
+        compared.append("_label")
+        faults.problems += label_problems(db, churn, source)
+    [(count, example)] = db.execute(
+        f"select count(*), min(_customer) from (select _customer from (select distinct "
+        f"{', '.join(['_customer', *compared])} from ({source.sql})) group by all having count(*) > 1)"
+    ).fetchall()
+    if count:
+        fix = "" if is_labelled else ", or name the column that dates each row as `valid_from`"
+        faults.problems.append(
+            f"{title(source)}: {count:,} ids in `{source.config.customer}` have duplicate rows that "
+            f"disagree, such as {example}. Keep one row per customer{fix}."
+        )

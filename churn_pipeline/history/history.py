@@ -1,0 +1,143 @@
+"""All of a project's sources, loaded, checked and tallied."""
+
+import math
+from dataclasses import dataclass
+from datetime import date
+from functools import cached_property
+
+from churn_pipeline.dates import DAY, Span, month_start
+from churn_pipeline.engine import connect, parquet
+from churn_pipeline.errors import ChurnError, PassingError, TooLittleHistory
+from churn_pipeline.history.coverage import Coverage
+from churn_pipeline.history.faults import find_faults
+from churn_pipeline.history.streams import Stream, streams_of, with_tallies
+from churn_pipeline.project import Project
+from churn_pipeline.sources.load import load_source
+from churn_pipeline.sources.source import Part, Source
+from churn_pipeline.spread import Spread, in_turn
+
+ROWS_PER_SHARD = {"subscriptions": 2_000_000, "attributes": 2_000_000, "events": 100_000_000}
+SHARDS_ON_DASK = 8
+
+
+@dataclass(frozen=True)
+class History:
+    project: Project
+    sources: dict[str, Source]
+    streams: dict[str, Stream]  # by key
+    coverage: dict[str, Coverage]  # by the name of each source whose rows are events or starts
+    days_of_part: dict[tuple[str, str], tuple[date, date]]  # by stream key and part fingerprint
+    notes: tuple[str, ...]
+
+    @property
+    def defining(self) -> Source:
+        return self.sources[self.project.config.churn.source]
+
+    @property
+    def is_labelled(self) -> bool:
+        return self.project.config.churn.definition == "labelled"
+
+    def of_kind(self, kind: str) -> list[Source]:
+        return [source for source in self.sources.values() if source.config.kind == kind]
+
+    @cached_property
+    def shards(self) -> int:
+        run, source = self.project.config.run, self.defining
+        by_size = math.ceil(source.rows / ROWS_PER_SHARD[source.config.kind])
+        return run.shards or max(by_size, SHARDS_ON_DASK if run.dask_scheduler else 1)
+
+    def parts_before(self, key: str, day: date) -> list[Part]:
+        parts = self.streams[key].parts
+        return [part for part in parts if self.days_of_part[key, part.fingerprint][0] < day]
+
+    def complete_until(self) -> date:
+        """Labels are certain for windows that close by this day."""
+        return self.coverage[self.defining.name].complete_until()
+
+    def require_reach(self, cutoff: date) -> None:
+        if problems := self.short_of(cutoff):
+            raise TooLittleHistory(*problems)
+
+    def short_of(self, cutoff: date) -> list[str]:
+        """A sentence for each source that does not reach the cutoff."""
+        problems = []
+        for name, source in self.sources.items():
+            coverage = self.coverage.get(name) or Coverage({}, source.config.complete_through)
+            # Campaigns pause, so silence among contacts means nothing.
+            is_judged = source.config.kind != "contacts" and coverage.has_rhythm(cutoff)
+            last = coverage.quiet_since(cutoff)
+            if last and coverage.declared:
+                problems.append(
+                    f"Source `{name}` has complete_through = {last}, which does not reach the cutoff "
+                    f"{cutoff}. Use an earlier cutoff, or load newer data and move that key."
+                )
+            elif last and (is_judged or source is self.defining):
+                problems.append(
+                    f"Source `{name}` goes quiet after {last}, far longer before the cutoff {cutoff} than "
+                    "its history makes plausible. Load newer data or use an earlier cutoff. If nothing is "
+                    f"missing, set complete_through = {cutoff - DAY} under [sources.{name}]."
+                )
+        return problems
+
+    def latest_cutoff(self, today: date) -> date:
+        """The latest 1st of a month that the data cover."""
+        if self.is_labelled:
+            return month_start(today)
+        defining = self.coverage[self.defining.name]
+        feeds = [self.coverage[source.name] for source in self.of_kind("events")]
+        reach = max(coverage.complete_until() for coverage in [defining, *feeds])
+        declared = [source.config.complete_through for source in self.sources.values()]
+        cutoff = month_start(min(today, reach, *(min(day, today) + DAY for day in declared if day)))
+        while defining.quiet_since(cutoff):
+            cutoff = Span(months=1).before(cutoff)
+        return cutoff
+
+
+def load_history(project: Project, spread: Spread = in_turn) -> History:
+    sources, problems = load_sources(project, spread)
+    faults = find_faults(project, sources)
+    if problems := problems + faults.problems:
+        raise ChurnError(*problems)
+    return tally_history(project, sources, faults.notes, spread)
+
+
+def load_sources(project: Project, spread: Spread = in_turn) -> tuple[dict[str, Source], list[str]]:
+    """The sources that load, and the problems of those that do not."""
+    sources, problems = {}, []
+    for name in project.config.sources:
+        try:
+            sources[name] = load_source(project, name, spread)
+        except PassingError:
+            raise
+        except ChurnError as fault:
+            problems += fault.problems
+    return sources, problems
+
+
+def tally_history(
+    project: Project, sources: dict[str, Source], notes: list[str], spread: Spread = in_turn
+) -> History:
+    streams, coverage, days_of_part = {}, {}, {}
+    dated = [source for source in sources.values() if source.config.kind != "attributes"]
+    with connect(project) as db:
+        for stream in (
+            with_tallies(project, each, spread) for source in dated for each in streams_of(source)
+        ):
+            streams[stream.key] = stream
+            days = db.execute(
+                f"select day, filename, row_count from {parquet(dict.fromkeys(stream.tallies))} "
+                "where column_key is null order by day"
+            ).fetchall()
+            rows_by_day: dict[date, int] = {}
+            spans: dict[str, tuple[date, date]] = {}
+            for day, file, rows in days:
+                rows_by_day[day] = rows_by_day.get(day, 0) + rows
+                spans[file] = (spans.get(file, (day,))[0], day)
+            for part, tally in zip(stream.parts, stream.tallies, strict=True):
+                days_of_part[stream.key, part.fingerprint] = spans.get(str(tally), (date.max, date.max))
+            if not stream.follows:
+                coverage[stream.source] = Coverage(
+                    rows_by_day, sources[stream.source].config.complete_through
+                )
+    notes = [*(note for source in sources.values() for note in source.notes), *notes]
+    return History(project, sources, streams, coverage, days_of_part, tuple(notes))

@@ -1,0 +1,54 @@
+"""Events summed by customer and month: built once per file, kept, and split by shard."""
+
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from churn_pipeline.engine import connect, literal, parquet, render
+from churn_pipeline.files import cached
+from churn_pipeline.history.streams import Stream
+from churn_pipeline.project import Project
+from churn_pipeline.sources.source import Part
+from churn_pipeline.spread import Spread
+
+
+@dataclass(frozen=True)
+class Category:
+    column_key: str
+    spellings: tuple[str, ...]  # one value, in each letter case that occurs
+
+
+@dataclass(frozen=True)
+class Recipe:
+    offset_days: int
+    shards: int
+    numbers: tuple[str, ...] = ()
+    categories: tuple[Category, ...] = ()
+    keeps_ids: bool = False
+
+
+@dataclass(frozen=True)
+class Rollup:
+    folders: tuple[Path, ...]
+
+    def sql(self, shard: int) -> str:
+        """Reads only that shard's files."""
+        files = [file for folder in self.folders for file in sorted(folder.glob(f"shard={shard}/*.parquet"))]
+        return parquet(files or [self.folders[0] / "empty.parquet"])
+
+
+def roll_up(project: Project, stream: Stream, parts: list[Part], recipe: Recipe, spread: Spread) -> Rollup:
+    return Rollup(tuple(spread(partial(roll_up_part, project, stream, recipe), parts)))
+
+
+def roll_up_part(project: Project, stream: Stream, recipe: Recipe, part: Part) -> Path:
+    def write(folder: Path) -> None:
+        sql = render("history/rollup", events=part.sql, arrives_late=stream.arrives_late, **vars(recipe))
+        values = {"offset_days": recipe.offset_days}
+        with connect(project) as db:
+            db.execute("set preserve_insertion_order = false")
+            db.execute(f"copy ({sql}) to {literal(folder)} (format parquet, partition_by shard)", values)
+            folder.mkdir(exist_ok=True)
+            db.execute(f"copy (from ({sql}) limit 0) to {literal(folder / 'empty.parquet')}", values)
+
+    return cached(project.cache / "rollups", (part.fingerprint, stream.key, recipe), "", write)

@@ -1,0 +1,15 @@
+-- One row per cohort row: the customer's latest attributes that were known at its cutoff.
+select
+    row_id,
+{% for key in columns %}
+    attributes.{{ key | identifier }} as value_{{ loop.index }},
+{% endfor %}
+    cohort.cutoff
+from cohort
+join ({{ rows }}) as attributes on hash(_customer) = cohort.customer_key
+{% if times %}
+where greatest({{ times | join(", ") }}) < cohort.cutoff
+{% endif %}
+qualify row_number() over (
+    partition by row_id order by {% for time in times %}{{ time }} desc, {% endfor %}_row desc
+) = 1

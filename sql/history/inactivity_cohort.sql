@@ -1,0 +1,38 @@
+-- One row per window and customer active at its cutoff. Labels use what was known by $horizon_month.
+with calendar as (
+    select
+        day::date as day,
+        day::date - $offset_days::integer as shifted,
+        (year(shifted) * 12 + month(shifted))::integer as month,
+        1::uinteger << (day(shifted) - 1)::uinteger as day_bit
+    from range($first_day::timestamp, $last_day::timestamp, interval 1 day) as days (day)
+),
+
+-- Which days of each month make a customer active, and which lie inside the window.
+spans as (
+    select
+        window_id,
+        cutoff_month,
+        month,
+        bit_or(if(day < cutoff, day_bit, 0)) as active_bits,
+        bit_or(if(day >= starts, day_bit, 0)) as window_bits
+    from windows
+    join calendar on day >= active_from and day < if(is_closed, ends, cutoff)
+    group by all
+),
+
+seen as (
+    select
+        customer_key,
+        window_id,
+        bool_or(day_bits & active_bits > 0 and known_month < cutoff_month) as is_active,
+        bool_or(day_bits & window_bits > 0 and known_month < $horizon_month) as has_returned
+    from activity
+    join spans using (month)
+    group by customer_key, window_id
+)
+
+select customer_key, window_id, if(is_closed, (not has_returned)::tinyint, null) as churned
+from seen
+join windows using (window_id)
+where is_active

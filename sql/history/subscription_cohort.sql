@@ -1,0 +1,37 @@
+-- One row per window and customer active at its cutoff. Labels use what was known at $horizon.
+with customers as (
+    select distinct customer_key, customer_key as row_id, $horizon::timestamp as cutoff from versions
+),
+
+known as materialized (
+{% with moments = "customers", versions = "versions" %}
+{% include "history/subscriptions_as_of.sql" %}
+
+{% endwith %}
+),
+
+spells as (
+{% include "history/spells.sql" %}
+
+),
+
+-- An end that was not yet known keeps the customer active.
+active as (
+    select distinct customer_key, window_id
+    from versions
+    join windows
+        on known_from < cutoff
+        and cutoff <= least(known_until, if(ended_at is null, null, greatest(ended_at, end_known_at)))
+)
+
+select
+    customer_key,
+    window_id,
+    case
+        when not is_closed or ended_at < starts then null
+        when ended_at >= ends then 0
+        when is_churn then 1
+    end::tinyint as churned
+from active
+join windows using (window_id)
+left join spells on row_id = customer_key and started_at < cutoff and cutoff <= ended_at
