@@ -1,6 +1,8 @@
 from hypothesis import HealthCheck, settings
 
-pytest_plugins = []
+pytest_plugins = [
+    "prefect_server",
+]
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

@@ -1,0 +1,40 @@
+"""One real Prefect server for the whole session, and a Prefect home that is not the user's."""
+
+import atexit
+import os
+import shutil
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from churn_pipeline.flows.local_server import lasting_server
+
+# Prefect reads its settings when it is imported, which may be while tests are collected.
+for name in [name for name in os.environ if name.startswith("PREFECT_")]:
+    del os.environ[name]
+HOME = Path(tempfile.mkdtemp(prefix="churn-prefect-"))
+os.environ["PREFECT_HOME"] = str(HOME)
+atexit.register(shutil.rmtree, HOME, ignore_errors=True)
+
+# Prefect looks for runs to schedule once a minute, and for runs to start every ten seconds.
+PROMPTLY = {"PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS": "1", "PREFECT_RUNNER_POLL_FREQUENCY": "1"}
+
+
+@pytest.fixture(scope="session")
+def prefect_url():
+    with closing(lasting_server(HOME, 0, PREFECT_SERVER_UI_ENABLED="false")) as server:
+        yield server.api_url
+
+
+@pytest.fixture
+def prefect_client(prefect_url):
+    """Points this process's flows at the shared server."""
+    from prefect import get_client, settings
+
+    with (
+        settings.temporary_settings({settings.PREFECT_API_URL: prefect_url}),
+        get_client(sync_client=True) as client,
+    ):
+        yield client
