@@ -53,6 +53,7 @@ class LocalServer:
         return f"{self.address}/api"
 
     def close(self) -> None:
+        atexit.unregister(self.close)
         with self.process, self.log:
             self.process.kill()
 
