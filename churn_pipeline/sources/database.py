@@ -1,0 +1,88 @@
+"""Database tables and queries. They are read at every run, and staged again only if they changed."""
+
+import uuid
+from pathlib import Path
+
+import sqlalchemy
+
+from churn_pipeline import urls
+from churn_pipeline.config import SourceConfig
+from churn_pipeline.engine import connect, file_literal, render
+from churn_pipeline.errors import ChurnError
+from churn_pipeline.files import PARTIAL, cached
+from churn_pipeline.project import Project
+from churn_pipeline.sources.limits import MAX_LINE_LENGTH, check_width
+from churn_pipeline.sources.locate import hash_file
+from churn_pipeline.sources.names import header_names
+from churn_pipeline.sources.staging import as_text, scratch_beside, write_regular_csv, write_staged
+
+BATCH_ROWS = 20_000
+# By PostgreSQL's type number. Others, such as NUMERIC, are read as text, which loses no digit.
+POSTGRES_TYPES = {
+    16: "boolean",
+    20: "bigint",
+    21: "bigint",
+    23: "bigint",
+    701: "double",
+    1082: "date",
+    1114: "timestamp",
+    1184: "timestamptz",
+}
+
+
+def open_url(written: str, folder: Path, key: str) -> sqlalchemy.URL:
+    url = urls.resolve(written, folder, key)
+    if url.get_backend_name() in ("sqlite", "duckdb") and not Path(url.database or "").is_file():
+        raise ChurnError(f"{key}: there is no database file {url.database or ''}. Correct the path.")
+    return url
+
+
+def stage_database(project: Project, name: str, config: SourceConfig) -> Path:
+    key = f"sources.{name}.url"
+    url = open_url(config.url or "", project.folder, key)
+    folder = project.cache / "staged"
+    with scratch_beside(folder / f"{PARTIAL}{uuid.uuid4().hex}") as dump:
+        with urls.transaction(url, key) as connection:
+            query = (config.query or "").strip().rstrip(";") or select_all(connection, config.table or "")
+            if connection.dialect.driver == "psycopg":
+                types = copy_from_postgres(connection, query, dump)
+            else:
+                types = stream_rows(connection, query, dump, config.decimal)
+        check_width(f"sources.{name}", len(types))
+
+        def write(target: Path) -> None:
+            select = render("sources/dump", file=file_literal(dump), types=types, max_bytes=MAX_LINE_LENGTH)
+            with connect(project) as db:
+                write_staged(db, select, target)
+
+        return cached(folder, (hash_file(dump), types), ".parquet", write)
+
+
+def select_all(connection: sqlalchemy.Connection, table: str) -> str:
+    quote = connection.dialect.identifier_preparer.quote
+    return f"select * from {'.'.join(quote(part).replace('%%', '%') for part in table.split('.'))}"
+
+
+def copy_from_postgres(connection: sqlalchemy.Connection, query: str, dump: Path) -> dict[str, str]:
+    with connection.connection.cursor() as cursor, dump.open("wb") as file:  # type: ignore[attr-defined]
+        cursor.execute(
+            "set transaction read only; set local datestyle = 'ISO'; set local extra_float_digits = 3; "
+            "set local client_encoding = 'UTF8'; set local synchronize_seqscans = off"
+        )
+        cursor.execute(f"select * from ({query}\n) as source limit 0")
+        names = header_names(column.name for column in cursor.description)
+        types = [POSTGRES_TYPES.get(column.type_code, "varchar") for column in cursor.description]
+        with cursor.copy(f"copy ({query}\n) to stdout (format csv, header)") as rows:
+            file.writelines(rows)
+    return dict(zip(names, types, strict=True))
+
+
+def stream_rows(
+    connection: sqlalchemy.Connection, query: str, dump: Path, decimal: str | None
+) -> dict[str, str]:
+    streaming = connection.execution_options(yield_per=BATCH_ROWS, no_parameters=True)
+    rows = streaming.exec_driver_sql(query)
+    names = header_names(rows.keys())
+    write_regular_csv(dump, names, (as_text(row, decimal) for row in rows))
+    connection.rollback()
+    return dict.fromkeys(names, "varchar")

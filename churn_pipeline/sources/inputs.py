@@ -1,0 +1,116 @@
+"""A source's inputs: each file, or its database table, staged as Parquet and surveyed."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+import duckdb
+from pydantic import TypeAdapter
+
+from churn_pipeline.errors import ChurnError
+from churn_pipeline.files import cached
+from churn_pipeline.sources.delimited import is_gzipped, stage_delimited
+from churn_pipeline.sources.json_lines import stage_json_lines
+from churn_pipeline.sources.locate import content_hash, find_files, label_of
+from churn_pipeline.sources.spec import Reader, Spec
+from churn_pipeline.sources.survey import Survey, survey_file
+from churn_pipeline.spread import Spread
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+PARQUET = (".parquet", ".pq", ".parq")
+WORKBOOKS = (".xlsx", ".xlsm")
+JSON_LINES = (".jsonl", ".ndjson", ".json")
+# Files share a connection in batches, as opening one takes longer than a small file does.
+FILES_PER_JOB = 12
+SURVEYS = TypeAdapter(Survey)
+
+
+@dataclass(frozen=True)
+class Input:
+    label: str
+    file: Path  # Parquet: the user's own, or staged
+    content: str  # changes when the file's content does
+    survey: Survey
+
+
+def read_inputs(spec: Spec, spread: Spread) -> list[Input]:
+    config = spec.config
+    if config.path is None:
+        from churn_pipeline.sources.database import stage_database
+
+        staged = stage_database(spec.project, spec.name, config)
+        label = f"table {config.table}" if config.table else spec.key("query")
+        return [survey(Reader(spec), label, staged, staged.stem)]
+    files = find_files(spec.project.folder, config.path)
+    if not files:
+        raise ChurnError(f'{spec.key("path")} = "{config.path}" matches no file in {spec.project.folder}.')
+    return for_each(spec, read_file, files, spread)
+
+
+def for_each(
+    spec: Spec, job: Callable[[Reader, Item], Result], items: Sequence[Item], spread: Spread
+) -> list[Result]:
+    """The job's result for each item, or else the problems of all of them together."""
+    batches = [items[first : first + FILES_PER_JOB] for first in range(0, len(items), FILES_PER_JOB)]
+    outcomes = [outcome for batch in spread(partial(run_batch, spec, job), batches) for outcome in batch]
+    if faults := [outcome for outcome in outcomes if isinstance(outcome, ChurnError)]:
+        raise ChurnError(*dict.fromkeys(problem for fault in faults for problem in fault.problems))
+    return [outcome for outcome in outcomes if not isinstance(outcome, ChurnError)]
+
+
+def run_batch(
+    spec: Spec, job: Callable[[Reader, Item], Result], items: Sequence[Item]
+) -> list[Result | ChurnError]:
+    reader = Reader(spec)
+    outcomes: list[Result | ChurnError] = []
+    for item in items:
+        try:
+            outcomes.append(job(reader, item))
+        except ChurnError as fault:
+            outcomes.append(fault)
+    return outcomes
+
+
+def read_file(reader: Reader, file: Path) -> Input:
+    project = reader.spec.project
+    label = label_of(file, project.folder)
+    try:
+        content = content_hash(file, project.cache)
+        if suffix_of(file) in PARQUET:
+            return survey(reader, label, file, content)
+        recipe = (content, suffix_of(file), reader.spec.layout_keys)
+        staged = cached(project.cache / "staged", recipe, ".parquet", partial(stage, reader, file, label))
+        return survey(reader, label, staged, staged.stem)
+    except (OSError, duckdb.InvalidInputException, duckdb.IOException) as fault:
+        raise ChurnError(f"{label} cannot be read: {str(fault).splitlines()[0]}") from None
+
+
+def suffix_of(file: Path) -> str:
+    return (file.with_suffix("") if is_gzipped(file) else file).suffix.lower()
+
+
+def stage(reader: Reader, file: Path, label: str, target: Path) -> None:
+    stage_format = stage_json_lines if suffix_of(file) in JSON_LINES else stage_delimited
+    if suffix_of(file) in WORKBOOKS:
+        from churn_pipeline.sources.workbook import stage_workbook
+
+        stage_format = stage_workbook
+    elif suffix_of(file) in (".xls", ".xlsb", ".ods", ".numbers", ".zip"):
+        raise ChurnError(f"{label} is in a format that is not read. Save the table as xlsx or CSV.")
+    stage_format(reader.db, file, label, reader.spec.config, reader.spec.expectations, target)
+
+
+def survey(reader: Reader, label: str, file: Path, content: str) -> Input:
+    spec = reader.spec
+
+    def write(target: Path) -> None:
+        target.write_bytes(SURVEYS.dump_json(survey_file(reader.db, file, label, spec.expectations)))
+
+    record = cached(
+        spec.project.cache / "surveys", (content, spec.expectations, spec.macro_values), ".json", write
+    )
+    return Input(label, file, content, SURVEYS.validate_json(record.read_bytes()))

@@ -1,0 +1,180 @@
+"""Deciding how each column is read, from the forms of all its values. A doubt is never settled by a guess."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Literal
+
+from churn_pipeline.engine import literal
+from churn_pipeline.errors import ChurnError
+from churn_pipeline.sources import names
+from churn_pipeline.sources.evidence import Evidence
+from churn_pipeline.sources.spec import Spec
+
+Kind = Literal["number", "time", "flag", "text"]
+
+WHOLE = {"small_integer", "integer", "code", "counted_time", "stored_integer"}
+BY_MARK = {".": "point", ",": "comma"}
+EITHER_MARK = {"point_or_thousands", "comma_or_thousands"}
+NUMBERS = WHOLE | EITHER_MARK | {"point", "comma", "stored_number"}
+TIMES = {"time", "day_first", "month_first", "either_order", "year_in_doubt", "stored_time"}
+FLAGS = {"flag", "stored_flag"}
+# Up to this share of other values are taken for mistakes. More of them make the column text.
+MISTAKE_SHARE = 0.2
+
+
+@dataclass(frozen=True)
+class Reading:
+    kind: Kind
+    parse: str = "read_text({})"  # SQL around the column's text
+    note: str | None = None
+
+
+@dataclass(frozen=True)
+class Judge:
+    spec: Spec
+    columns: dict[str, Evidence]
+    delimiters: Collection[str | None]
+
+    def reading(self, column: Evidence) -> Reading:
+        """Raises a ChurnError where the values cannot be read for certain."""
+        folded = names.fold(column.name)
+        expected = self.spec.expectations.get(folded)
+        if expected == "id":
+            return self.as_id(column)
+        if expected == "text":
+            is_label = folded == names.fold(self.spec.role_columns.get("label", ""))
+            return Reading("text", "read_id({})" if is_label else "read_text({})")
+        if expected:
+            return self.as_number(column) if expected == "any" else self.as_time(column)
+        try:
+            return self.infer(column)
+        except ChurnError:
+            if folded in map(names.fold, self.spec.config.ignore) or names.is_unnamed(column.name):
+                return Reading("text")
+            raise
+
+    def infer(self, column: Evidence) -> Reading:
+        forms = column.forms
+        if not forms:
+            return Reading("text")
+        if forms <= FLAGS:
+            return Reading("flag", "try_cast(tidy({}) as boolean)")
+        if forms <= TIMES | {"counted_time"}:
+            return self.as_time(column)
+        if names.is_identifier(column.name) or ("code" in forms and forms <= WHOLE | {"text"}):
+            return Reading("text", "read_id({})")
+        if is_nearly_all(column, TIMES):
+            return self.as_time(column)
+        if is_nearly_all(column, NUMBERS) and not is_scale(column):
+            return self.as_number(column)
+        for kind, readable in (("numbers", NUMBERS), ("dates", TIMES)):
+            if column.rows(readable) > column.rows(forms - readable) and not is_scale(column):
+                doubt = column.describe(forms - readable, f"are not {kind} as the others are")
+                return Reading("text", note=f"{doubt} The column is read as text.")
+        return Reading("text")
+
+    def as_id(self, column: Evidence) -> Reading:
+        if "rounded" in column.forms:
+            raise ChurnError(
+                column.describe({"rounded"}, "hold ids that were rounded as numbers")
+                + " Their last digits are lost: export the data again, with this column as text."
+            )
+        value = "read_id({})"
+        if column.rows({"gap"}) and "text" not in column.forms:
+            value = f"nullif(nullif({value}, 'NA'), 'None')"
+        return Reading("text", value)
+
+    def as_number(self, column: Evidence) -> Reading:
+        if unreadable := column.forms - NUMBERS:
+            raise ChurnError(f"{column.describe(unreadable, 'are not numbers')} {self.ways_out(column)}")
+        mark = self.decimal_mark(column)
+        if clashing := column.forms & (set(BY_MARK.values()) - {BY_MARK[mark]}):
+            raise ChurnError(
+                column.describe(clashing, f'are not numbers with "{mark}" as the decimal mark')
+                + f" Correct them, or set {self.spec.key('decimal')}."
+            )
+        return Reading("number", f"read_number({{}}, {literal(mark)})")
+
+    def decimal_mark(self, column: Evidence) -> str:
+        if self.spec.config.decimal:
+            return self.spec.config.decimal
+        if column.forms & set(BY_MARK.values()) or not column.forms & EITHER_MARK:
+            return max(BY_MARK, key=lambda mark: column.rows({BY_MARK[mark]}))
+        # Workbooks, JSON and databases write their own numbers with a point, whatever their text does.
+        if None in self.delimiters and "point_or_thousands" in column.forms:
+            return "."
+        numeric = [other for other in self.columns.values() if other.forms <= NUMBERS]
+        marks = [mark for mark in BY_MARK if any(BY_MARK[mark] in other.forms for other in numeric)]
+        if len(marks) == 1 and None not in self.delimiters:
+            return marks[0]
+        if "," not in marks and (
+            set(self.delimiters) == {","} or re.search("[$£]", column.example(EITHER_MARK))
+        ):
+            return "."
+        raise ChurnError(
+            column.describe(EITHER_MARK, "could hold decimals or thousands")
+            + f' Set {self.spec.key("decimal")} to "." or ",".'
+        )
+
+    def as_time(self, column: Evidence) -> Reading:
+        set_format = f"set {self.spec.key('date_format')}"
+        if unreadable := column.forms - TIMES - {"counted_time"}:
+            raise ChurnError(
+                f"{column.describe(unreadable, 'are not dates')} {self.ways_out(column, set_format)}"
+            )
+        if "year_in_doubt" in column.forms:
+            raise ChurnError(
+                column.describe({"year_in_doubt"}, "could start or end with the year")
+                + f' To say which, {set_format} to "%y/%m/%d" or the like.'
+            )
+        order = self.date_order(column)
+        if clashing := column.forms & ({"day_first", "month_first"} - {order}):
+            raise ChurnError(
+                column.describe(clashing, f"are not dates with the {order.replace('_', ' ')}")
+                + f" Correct them, or {set_format}."
+            )
+        value = f"read_time({{0}}, {order == 'day_first'})"
+        if self.spec.expectations.get(names.fold(column.name)) == "end":
+            value = f"if(is_no_end_word(tidy({{0}})), null, {value})"
+        return Reading("time", value)
+
+    def date_order(self, column: Evidence) -> str:
+        orders = ("day_first", "month_first")
+        if leading := re.match(r"%-?([dm])", self.spec.config.date_format or ""):
+            return orders[leading[1] == "m"]
+        if column.forms & set(orders) or "either_order" not in column.forms:
+            return max(orders, key=lambda order: column.rows({order}))
+        dated = [other for other in self.columns.values() if other.forms <= TIMES]
+        shown = [order for order in orders if any(order in other.forms for other in dated)]
+        if len(shown) == 1:
+            return shown[0]
+        raise ChurnError(
+            column.describe({"either_order"}, "could have the day or the month first")
+            + f' To say which, set {self.spec.key("date_format")} to "%d/%m/%Y" or "%m/%d/%Y".'
+        )
+
+    def ways_out(self, column: Evidence, *others: str) -> str:
+        folded = names.fold(column.name)
+        ways = ["Correct them", *others]
+        if self.spec.expectations.get(folded) == "end":
+            ways.append(f"list those that mean no end yet under {self.spec.key('no_end')}")
+        elif folded not in map(names.fold, self.spec.role_columns.values()):
+            ways.append(
+                f'read the column as text with {self.spec.key("types")} = {{ "{column.name}" = "text" }}'
+            )
+        return ", or ".join(ways) + "."
+
+
+def is_nearly_all(column: Evidence, readable: set[str]) -> bool:
+    good, bad = column.rows(readable), column.rows(column.forms - readable)
+    return bad <= MISTAKE_SHARE * (good + bad) or bad == 1 <= good
+
+
+def is_scale(column: Evidence) -> bool:
+    """Categories of which some are numbers, such as 1, 2 and 3+, or 1, 2 and "many"."""
+    forms = column.forms
+    if "band" in forms:
+        return forms <= WHOLE | {"band", "text"} and column.rows({"band"}) >= column.rows({"text"})
+    words = column.rows({"text"})
+    return forms == {"small_integer", "text"} and words >= max(3, column.rows(forms) / 100)

@@ -1,0 +1,152 @@
+"""A source's schema: how each column is read, which role it fills, and the SQL that users add."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from churn_pipeline.errors import ChurnError
+from churn_pipeline.sources import names
+from churn_pipeline.sources.evidence import Evidence, gather_evidence
+from churn_pipeline.sources.inputs import Input
+from churn_pipeline.sources.names import fold
+from churn_pipeline.sources.readings import Judge, Kind, Reading
+from churn_pipeline.sources.source import Column
+from churn_pipeline.sources.spec import ROLES, Reader, Spec
+from churn_pipeline.sources.user_sql import Expression, compile_expression
+
+
+@dataclass
+class Schema:
+    """Columns go by their written names."""
+
+    readings: dict[str, Reading] = field(default_factory=dict)
+    empty: set[str] = field(default_factory=set)  # with no value, and so of no certain kind
+    roles: dict[str, str] = field(default_factory=dict)  # such as `_end`, and the column that fills it
+    derived: dict[str, Expression] = field(default_factory=dict)
+    conditions: dict[str, Expression] = field(default_factory=dict)  # `where` and `counts_when`
+    columns: tuple[Column, ...] = ()
+
+
+def find_schema(spec: Spec, inputs: Sequence[Input]) -> Schema:
+    """Raises all the problems that it finds together."""
+    evidence = {
+        folded: column
+        for folded, column in gather_evidence(inputs).items()
+        if column.forms or not names.is_unnamed(column.name)
+    }
+    problems = [*missing_roles(spec, inputs), *unknown_names(spec, evidence)]
+    schema = Schema()
+    judge = Judge(spec, evidence, {input.survey.delimiter for input in inputs})
+    for folded, column in evidence.items():
+        with collecting(problems):
+            schema.readings[column.name] = judge.reading(column)
+        if not column.forms and folded not in spec.expectations:
+            schema.empty.add(column.name)
+    unread = {column.name for column in evidence.values()} - set(schema.readings)
+    add_user_sql(spec, schema, unread, problems)
+    if problems:
+        raise ChurnError(*problems)
+    schema.roles = {ROLES[key][0]: evidence[fold(name)].name for key, name in spec.role_columns.items()}
+    schema.columns = describe_columns(spec, schema)
+    return schema
+
+
+@contextmanager
+def collecting(problems: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except ChurnError as fault:
+        problems.extend(fault.problems)
+
+
+def missing_roles(spec: Spec, inputs: Sequence[Input]) -> Iterator[str]:
+    if all(is_blank_file(input) for input in inputs):
+        yield f"{inputs[0].label} is empty. Export it again."
+        return
+    headers = {
+        input.label: {fold(column.name): column.name for column in input.survey.columns}
+        for input in inputs
+        if not is_blank_file(input)
+    }
+    for key, name in spec.role_columns.items():
+        lacking = [label for label, header in headers.items() if fold(name) not in header]
+        # JSON leaves out a key that has no value, so a file of live subscriptions may lack its end.
+        may_lack = ROLES[key][1] == "end" and len(lacking) < len(headers)
+        lacking = [label for label in lacking if not (may_lack and "json" in label.lower())]
+        if lacking:
+            others = f" and {len(lacking) - 1} more file(s)" if lacking[1:] else ""
+            yield (
+                f'{lacking[0]}{others}: there is no column "{name}", which {spec.key(key)} names. '
+                + names.suggestion(name, headers[lacking[0]].values())
+            )
+        if doubled := [label for label, header in headers.items() if f"{fold(name)} (2)" in header]:
+            yield f'{doubled[0]} has two columns called "{name}", which {spec.key(key)} names. Rename one.'
+
+
+def is_blank_file(input: Input) -> bool:
+    return not input.survey.rows and all(names.is_unnamed(column.name) for column in input.survey.columns)
+
+
+def unknown_names(spec: Spec, evidence: dict[str, Evidence]) -> Iterator[str]:
+    config = spec.config
+    stored = [column.name for column in evidence.values()]
+    for key in ("static", "ignore", "trust", "types"):
+        known = stored if key == "types" else [*stored, *config.derive]
+        for name in getattr(config, key):
+            if known and fold(name) not in map(fold, known):
+                yield f'{spec.key(key)} lists "{name}", which is no column. {names.suggestion(name, known)}'
+    taken = set(evidence)
+    for name in config.derive:
+        if fold(name) in taken:
+            yield f'{spec.key("derive")} makes "{name}", but there is such a column already. Choose another name.'
+        taken.add(fold(name))
+
+
+def add_user_sql(spec: Spec, schema: Schema, unread: set[str], problems: list[str]) -> None:
+    reader = Reader(spec)
+    kinds: dict[str, Kind | None] = {name: reading.kind for name, reading in schema.readings.items()}
+    kinds |= dict.fromkeys(sorted(schema.empty | unread))
+    if not kinds:
+        return
+    for name, written in spec.config.derive.items():
+        with collecting(problems):
+            schema.derived[name] = compile_expression(reader.db, spec.key(f"derive.{name}"), written, kinds)
+    kinds |= dict.fromkeys(spec.config.derive) | {name: value.kind for name, value in schema.derived.items()}
+    for key, condition in (("where", spec.config.where), ("counts_when", spec.counts_when)):
+        if condition:
+            with collecting(problems):
+                schema.conditions[key] = compile_expression(reader.db, spec.key(key), condition, kinds)
+                if schema.conditions[key].kind != "flag":
+                    raise ChurnError(
+                        f'{spec.key(key)} must be true or false for each row, as "amount > 0" is.'
+                    )
+
+
+def describe_columns(spec: Spec, schema: Schema) -> tuple[Column, ...]:
+    config, churn = spec.config, spec.project.config.churn
+    kinds = {name: reading.kind for name, reading in schema.readings.items()}
+    kinds |= {name: expression.kind for name, expression in schema.derived.items()}
+    hidden = {fold(name) for name in schema.roles.values()}
+    if spec.name == churn.score:
+        hidden.add(fold(churn.label or ""))
+    keys = names.unique_keys(name for name in kinds if fold(name) not in hidden)
+    places = [(fold(name), place) for name, place in keys.items()]
+    places += [(fold(name), role) for role, name in schema.roles.items()]
+    static, trusted, ignored = (
+        set(map(fold, listed)) for listed in (config.static, config.trust, config.ignore)
+    )
+
+    def describe(name: str) -> Column:
+        reads = schema.derived[name].reads if name in schema.derived else ()
+        return Column(
+            name=name,
+            key=keys[name],
+            kind=kinds[name],
+            is_identifier=kinds[name] == "text" and names.is_identifier(name),
+            is_static=fold(name) in static,
+            is_trusted=fold(name) in trusted,
+            is_ignored=fold(name) in ignored or names.is_unnamed(name),
+            uses=tuple(sorted(place for folded, place in places if folded in reads)),
+        )
+
+    return tuple(map(describe, sorted(keys, key=keys.__getitem__)))

@@ -1,0 +1,115 @@
+"""What the config says about one source, in the terms that loading needs."""
+
+from dataclasses import dataclass
+from datetime import date
+from functools import cached_property
+
+import duckdb
+
+from churn_pipeline.config import SourceConfig
+from churn_pipeline.engine import Connection, connect, literal, render
+from churn_pipeline.errors import ChurnError
+from churn_pipeline.project import Project
+from churn_pipeline.sources.names import fold
+from churn_pipeline.sources.survey import Expectation
+
+# Each key that names a column: the role that it fills and what it must hold. A later one wins.
+ROLES: dict[str, tuple[str, Expectation]] = {
+    "label": ("_label", "text"),
+    "end": ("_end", "end"),
+    "end_known_at": ("_end_known_at", "end"),
+    "known_at": ("_known_at", "time"),
+    "time": ("_time", "time"),
+    "start": ("_time", "time"),
+    "valid_from": ("_time", "time"),
+    "id": ("_id", "id"),
+    "customer": ("_customer", "id"),
+}
+EXPECTATION_BY_TYPE: dict[str, Expectation] = {"number": "any", "time": "time", "text": "text"}
+
+
+@dataclass(frozen=True)
+class Spec:
+    project: Project
+    name: str
+
+    @property
+    def config(self) -> SourceConfig:
+        return self.project.config.sources[self.name]
+
+    @property
+    def defines_churn(self) -> bool:
+        return self.project.config.churn.source == self.name
+
+    @property
+    def counts_when(self) -> str | None:
+        return self.project.config.churn.counts_when if self.defines_churn else None
+
+    @cached_property
+    def role_columns(self) -> dict[str, str]:
+        """The column that each of the keys in `ROLES` names, as it is written in the config."""
+        label = self.project.config.churn.label if self.defines_churn else None
+        written = self.config.model_dump() | {"label": label}
+        return {key: written[key] for key in ROLES if written[key]}
+
+    @cached_property
+    def expectations(self) -> dict[str, Expectation]:
+        typed = {fold(name): EXPECTATION_BY_TYPE[type] for name, type in self.config.types.items()}
+        return typed | {fold(name): ROLES[key][1] for key, name in self.role_columns.items()}
+
+    @property
+    def no_end_dates(self) -> list[date]:
+        return [day for day in map(as_date, self.config.no_end) if day]
+
+    @property
+    def layout_keys(self) -> tuple[object, ...]:
+        """All that decides how a file is staged."""
+        config = self.config
+        return sorted(self.expectations), config.delimiter, config.encoding, config.sheet, config.decimal
+
+    @cached_property
+    def macro_values(self) -> dict[str, object]:
+        """All that decides how text is read."""
+        return {
+            "timezone": self.project.config.timezone,
+            "date_format": self.config.date_format,
+            "no_end_words": [fold(str(word)) for word in self.config.no_end if not as_date(word)],
+        }
+
+    def key(self, key: str) -> str:
+        return f"churn.{key}" if key in ("label", "counts_when") else f"sources.{self.name}.{key}"
+
+
+def as_date(written: date | str) -> date | None:
+    try:
+        return date.fromisoformat(str(written))
+    except ValueError:
+        return None
+
+
+class Reader:
+    """A connection that knows the macros for reading text. It opens at first use, as most loads are cached."""
+
+    def __init__(self, spec: Spec) -> None:
+        self.spec = spec
+
+    @cached_property
+    def db(self) -> Connection:
+        db = connect(self.spec.project)
+        if date_format := self.spec.config.date_format:
+            self.check_date_format(db, date_format)
+        for kind in ("text", "number", "time"):
+            db.execute(render(f"sources/{kind}_macros", **self.spec.macro_values))
+        return db
+
+    def check_date_format(self, db: Connection, date_format: str) -> None:
+        try:
+            db.execute(f"select try_strptime('', {literal(date_format)})")
+            is_valid = any(f"%{year}" in date_format for year in "YyGFcx")
+        except duckdb.Error:
+            is_valid = False
+        if not is_valid:
+            raise ChurnError(
+                f'{self.spec.key("date_format")} = "{date_format}" is not a strptime format with a year. '
+                'Write one such as "%d/%m/%Y".'
+            )

@@ -1,0 +1,81 @@
+"""The typed rows of one file, under the names that users wrote."""
+
+from dataclasses import dataclass
+
+from churn_pipeline.engine import identifier, literal, render
+from churn_pipeline.files import cached, digest
+from churn_pipeline.sources.inputs import Input
+from churn_pipeline.sources.names import fold
+from churn_pipeline.sources.readings import Reading
+from churn_pipeline.sources.schema import Schema
+from churn_pipeline.sources.spec import Reader, Spec
+from churn_pipeline.sources.survey import Surveyed, as_written, select_stored
+from churn_pipeline.sources.user_sql import SQL_TYPES, finite
+
+POSITION = identifier("#position")
+
+
+@dataclass(frozen=True)
+class TypedRows:
+    sql: str
+    fingerprint: str
+
+
+def typed_rows(reader: Reader, schema: Schema, input: Input) -> TypedRows:
+    """Straight from the user's Parquet file if nothing needs parsing, and else from a typed copy."""
+    spec = reader.spec
+    readings = {fold(name): reading for name, reading in schema.readings.items()}
+    values: dict[str, str] = {}
+    needs_parsing = False
+    for place, column in enumerate(input.survey.columns):
+        if reading := readings.get(fold(column.name)):
+            value = stored_value(f"c{place}", column, reading, spec.project.config.timezone)
+            values[fold(column.name)] = value or reading.parse.format(as_written(place, column.type))
+            needs_parsing |= value is None
+    recipe = (input.content, input.survey.rows, values, spec.macro_values)
+    stored = input.survey.select(input.file)
+    if needs_parsing:
+        select = f"select {', '.join(f'{value} as c{place}' for place, value in enumerate(values.values()))} from ({stored})"
+        copy = cached(
+            spec.project.cache / "typed",
+            recipe,
+            ".parquet",
+            lambda target: reader.db.execute(f"copy ({select}) to {literal(target)} (format parquet)"),
+        )
+        values = {folded: f"c{place}" for place, folded in enumerate(values)}
+        stored = select_stored(copy, list(values.values()), None)
+    named = {name: named_value(spec, schema, name, values.get(fold(name))) for name in schema.readings}
+    return TypedRows(render("sources/named_rows", values=named, stored=stored), digest(recipe, named))
+
+
+def stored_value(value: str, column: Surveyed, reading: Reading, timezone: str) -> str | None:
+    """Plain SQL for a column that is stored as it is to be read."""
+    match reading.kind, column.native:
+        case "text", None if column.type == "VARCHAR" and column.is_tidy and "nullif" not in reading.parse:
+            return value
+        case "text", "integer":
+            return f"{value}::varchar"
+        case "number", "integer":
+            return f"{value}::double"
+        case "number", "number":
+            # By way of text, or the FLOAT 9.99 would become 9.989999771118164.
+            return finite(f"{value}::varchar::double" if column.type == "FLOAT" else f"{value}::double")
+        case "time", "time" if "ZONE" in column.type and timezone == "UTC":
+            return f"case when isfinite({value}) then make_timestamp(epoch_us({value})) end"
+        case "time", "time":
+            return f"case when isfinite({value}) then {value}::timestamp end"
+        case "flag", "flag":
+            return value
+    return None
+
+
+def named_value(spec: Spec, schema: Schema, name: str, value: str | None) -> str:
+    if name in schema.empty:
+        return "null"
+    if value is None:
+        return f"null::{SQL_TYPES[schema.readings[name].kind]}"
+    if spec.expectations.get(fold(name)) == "end":
+        return render("sources/real_end", value=value, placeholders=spec.no_end_dates)
+    if spec.config.lowercase_ids and name == schema.roles.get("_customer"):
+        return f"lower({value})"
+    return value

@@ -1,0 +1,85 @@
+"""Excel workbooks."""
+
+import re
+import zipfile
+from collections.abc import Collection
+from itertools import islice
+from pathlib import Path
+
+from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+
+from churn_pipeline.config import SourceConfig
+from churn_pipeline.engine import Connection
+from churn_pipeline.errors import ChurnError
+from churn_pipeline.sources.grid import HEAD_ROWS, find_header, names_found
+from churn_pipeline.sources.limits import MAX_SHEET_CELLS, MAX_UNPACKED_WORKBOOK_BYTES
+from churn_pipeline.sources.names import fold
+from churn_pipeline.sources.staging import as_text, stage_rows
+
+DIMENSION = re.compile(rb'<dimension ref="[A-Z]+\d+:([A-Z]+)(\d+)"')
+
+
+def stage_workbook(
+    db: Connection, file: Path, label: str, config: SourceConfig, expected: Collection[str], target: Path
+) -> None:
+    try:
+        check_size(file, label)
+        with CalamineWorkbook.from_path(file) as book:
+            sheets = {name: book.get_sheet_by_name(name) for name in sheet_names(book, label, config.sheet)}
+    except (CalamineError, zipfile.BadZipFile) as fault:
+        raise ChurnError(f"{label} is not a readable workbook ({fault}). Save it again as xlsx.") from None
+    heads = {
+        name: [as_text(row, config.decimal) for row in islice(sheet.iter_rows(), HEAD_ROWS)]
+        for name, sheet in sheets.items()
+        if sheet.height
+    }
+    name = choose_sheet(heads, label, expected)
+    position = find_header(heads[name], expected)
+    rows = (as_text(row, config.decimal) for row in islice(sheets[name].iter_rows(), position + 1, None))
+    stage_rows(db, label, heads[name][position], rows, target, has_footer=True)
+
+
+def check_size(file: Path, label: str) -> None:
+    fix = "Save the table as CSV or Parquet."
+    with zipfile.ZipFile(file) as archive:
+        if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_WORKBOOK_BYTES:
+            raise ChurnError(
+                f"{label} unpacks past the limit of {MAX_UNPACKED_WORKBOOK_BYTES:,} bytes. {fix}"
+            )
+        for member in archive.namelist():
+            with archive.open(member) as xml:
+                corner = DIMENSION.search(xml.read(4096))
+            # A sheet is held in memory as a full rectangle, so one stray cell can make it huge.
+            if corner and column_number(corner[1]) * int(corner[2]) > MAX_SHEET_CELLS:
+                raise ChurnError(f"{label} has a sheet past the limit of {MAX_SHEET_CELLS:,} cells. {fix}")
+
+
+def column_number(letters: bytes) -> int:
+    return sum((letter - ord("A") + 1) * 26**place for place, letter in enumerate(reversed(letters)))
+
+
+def sheet_names(book: CalamineWorkbook, label: str, chosen: str | None) -> list[str]:
+    sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
+    if chosen is None:
+        return [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
+    if names := [sheet.name for sheet in sheets if fold(sheet.name) == fold(chosen)]:
+        return names
+    raise ChurnError(
+        f'{label} has no sheet "{chosen}". Set `sheet` to one of: {", ".join(book.sheet_names)}.'
+    )
+
+
+def choose_sheet(heads: dict[str, list[list[str]]], label: str, expected: Collection[str]) -> str:
+    """The only sheet that holds the table. Cover sheets and notes do not count."""
+
+    def merit(head: list[list[str]]) -> tuple[int, bool]:
+        position = find_header(head, expected)
+        return names_found(head[position], expected), len(head[0]) > 1 and len(head) > position + 2
+
+    if not heads:
+        raise ChurnError(f"{label} is empty. Export it again.")
+    merits = {name: merit(head) for name, head in heads.items()}
+    best = [name for name in merits if merits[name] == max(merits.values())]
+    if len(best) > 1:
+        raise ChurnError(f"{label} has several sheets that fit: {', '.join(best)}. Set `sheet` to one.")
+    return best[0]

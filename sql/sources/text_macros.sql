@@ -1,0 +1,42 @@
+-- Reading text: trimming, blank markers and ids.
+
+create or replace temp macro tidy(value) as case
+    when regexp_full_match(value, '[!-<>-~]([ -~]*[!-~])?') then value
+    else nfc_normalize(regexp_replace(
+        regexp_replace(replace(value, e'\r\n', e'\n'), '^[\s\pZ\x{feff}\x{200b}]+|[\s\pZ\x{200b}]+$', '', 'g'),
+        '^="(.*)"$', '\1'  -- how exports stop Excel from dropping leading zeros
+    ))
+end;
+
+-- These mean "no value" in any column.
+create or replace temp macro is_blank(tidied) as coalesce(lower(tidied) in (
+    '', 'n/a', '#n/a', 'null', '(null)', '<null>', '\n', 'nan', 'nat', '<na>', '(blank)', '-', '--', '–', '—'
+), true);
+
+-- These do among numbers and times. Among words they are words: NA is Namibia.
+create or replace temp macro is_gap(tidied) as regexp_full_match(
+    lower(tidied),
+    'n\.?a\.?|none|nil|\.|\?|-+|[$€£] *-|[+-]?inf(inity)?|#div/0!|#nv'
+    || '|0+[-./]00?[-./]0+([ t]00:00.*)?'
+);
+
+create or replace temp macro unless_blank(tidied) as case when not is_blank(tidied) then tidied end;
+
+create or replace temp macro read_text(value) as
+    list_transform([tidy(value)], lambda tidied: unless_blank(tidied))[1];
+
+create or replace temp macro without_float_tail(tidied) as
+    if(contains(tidied, '.0'), regexp_replace(tidied, '^(-?\d+)\.0+$', '\1'), tidied);
+
+create or replace temp macro read_id(value) as
+    list_transform([read_text(value)], lambda tidied: without_float_tail(tidied))[1];
+
+-- Past `exact_below` a float has lost digits. An exponent shows that, as it does in a spreadsheet.
+create or replace temp macro float_text(value, exact_below) as case
+    when not isfinite(value) then null
+    when abs(value) >= exact_below then printf('%.16E', value)
+    when value = trunc(value) then value::bigint::varchar
+    else value::varchar
+end;
+
+create or replace temp macro is_rounded_id(tidied) as regexp_full_match(tidied, '\d([.,]\d+[eE]\+?|[eE]\+)\d+');
