@@ -1,6 +1,7 @@
 from hypothesis import HealthCheck, settings
 
-pytest_plugins = ["postgres", 
+pytest_plugins = [
+    "postgres",
     "prefect_server",
 ]
 
