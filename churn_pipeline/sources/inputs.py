@@ -1,6 +1,8 @@
 """A source's inputs: each file, or its database table, staged as Parquet and surveyed."""
 
+import threading
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -14,7 +16,8 @@ from churn_pipeline.files import cached
 from churn_pipeline.sources.delimited import is_gzipped, stage_delimited
 from churn_pipeline.sources.json_lines import stage_json_lines
 from churn_pipeline.sources.locate import content_hash, find_files, label_of
-from churn_pipeline.sources.spec import Reader, Spec
+from churn_pipeline.sources.reader import Reader
+from churn_pipeline.sources.spec import Spec
 from churn_pipeline.sources.survey import Survey, survey_file
 from churn_pipeline.spread import Spread
 
@@ -25,7 +28,7 @@ PARQUET = (".parquet", ".pq", ".parq")
 WORKBOOKS = (".xlsx", ".xlsm")
 JSON_LINES = (".jsonl", ".ndjson", ".json")
 # Files share a connection in batches, as opening one takes longer than a small file does.
-FILES_PER_JOB = 12
+FILES_PER_JOB = 18
 SURVEYS = TypeAdapter(Survey)
 
 
@@ -65,14 +68,19 @@ def for_each(
 def run_batch(
     spec: Spec, job: Callable[[Reader, Item], Result], items: Sequence[Item]
 ) -> list[Result | ChurnError]:
-    reader = Reader(spec)
-    outcomes: list[Result | ChurnError] = []
-    for item in items:
+    """Two at a time, so that one file is hashed or planned while another is scanned."""
+    readers = threading.local()
+
+    def attempt(item: Item) -> Result | ChurnError:
         try:
-            outcomes.append(job(reader, item))
+            return job(vars(readers).setdefault("reader", Reader(spec)), item)
         except ChurnError as fault:
-            outcomes.append(fault)
-    return outcomes
+            return fault
+
+    if len(items) == 1:
+        return [attempt(items[0])]
+    with ThreadPoolExecutor(2) as threads:
+        return list(threads.map(attempt, items))
 
 
 def read_file(reader: Reader, file: Path) -> Input:
@@ -108,7 +116,7 @@ def survey(reader: Reader, label: str, file: Path, content: str) -> Input:
     spec = reader.spec
 
     def write(target: Path) -> None:
-        target.write_bytes(SURVEYS.dump_json(survey_file(reader.db, file, label, spec.expectations)))
+        target.write_bytes(SURVEYS.dump_json(survey_file(reader, file, label)))
 
     record = cached(
         spec.project.cache / "surveys", (content, spec.expectations, spec.macro_values), ".json", write

@@ -12,7 +12,8 @@ from churn_pipeline.files import cached, code_version, digest
 from churn_pipeline.sources.inputs import Input
 from churn_pipeline.sources.schema import Schema
 from churn_pipeline.sources.source import Part
-from churn_pipeline.sources.spec import ROLES, Reader, Spec
+from churn_pipeline.sources.reader import Reader
+from churn_pipeline.sources.spec import ROLES, Spec
 from churn_pipeline.sources.typed import POSITION, typed_rows
 from churn_pipeline.sources.user_sql import first_line
 

@@ -17,7 +17,15 @@ WHOLE = {"small_integer", "integer", "code", "counted_time", "stored_integer"}
 BY_MARK = {".": "point", ",": "comma"}
 EITHER_MARK = {"point_or_thousands", "comma_or_thousands"}
 NUMBERS = WHOLE | EITHER_MARK | {"point", "comma", "stored_number"}
-TIMES = {"time", "day_first", "month_first", "either_order", "year_in_doubt", "stored_time"}
+TIMES = {
+    "time",
+    "time_with_offset",
+    "day_first",
+    "month_first",
+    "either_order",
+    "year_in_doubt",
+    "stored_time",
+}
 FLAGS = {"flag", "stored_flag"}
 # Up to this share of other values are taken for mistakes. More of them make the column text.
 MISTAKE_SHARE = 0.2

@@ -3,15 +3,15 @@
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
-
-import duckdb
+from typing import Literal
 
 from churn_pipeline.config import SourceConfig
-from churn_pipeline.engine import Connection, connect, literal, render
-from churn_pipeline.errors import ChurnError
 from churn_pipeline.project import Project
 from churn_pipeline.sources.names import fold
-from churn_pipeline.sources.survey import Expectation
+
+# What a column is expected to hold. "end" is a time that may be a placeholder, and "maybe_time"
+# is a column named like a time, whose whole numbers may count days or seconds.
+Expectation = Literal["id", "time", "end", "maybe_time", "text", "any"]
 
 # Each key that names a column: the role that it fills and what it must hold. A later one wins.
 ROLES: dict[str, tuple[str, Expectation]] = {
@@ -50,7 +50,7 @@ class Spec:
         """The column that each of the keys in `ROLES` names, as it is written in the config."""
         label = self.project.config.churn.label if self.defines_churn else None
         written = self.config.model_dump() | {"label": label}
-        return {key: written[key] for key in ROLES if written[key]}
+        return {key: str(written[key]) for key in ROLES if written[key]}
 
     @cached_property
     def expectations(self) -> dict[str, Expectation]:
@@ -85,31 +85,3 @@ def as_date(written: date | str) -> date | None:
         return date.fromisoformat(str(written))
     except ValueError:
         return None
-
-
-class Reader:
-    """A connection that knows the macros for reading text. It opens at first use, as most loads are cached."""
-
-    def __init__(self, spec: Spec) -> None:
-        self.spec = spec
-
-    @cached_property
-    def db(self) -> Connection:
-        db = connect(self.spec.project)
-        if date_format := self.spec.config.date_format:
-            self.check_date_format(db, date_format)
-        for kind in ("text", "number", "time"):
-            db.execute(render(f"sources/{kind}_macros", **self.spec.macro_values))
-        return db
-
-    def check_date_format(self, db: Connection, date_format: str) -> None:
-        try:
-            db.execute(f"select try_strptime('', {literal(date_format)})")
-            is_valid = any(f"%{year}" in date_format for year in "YyGFcx")
-        except duckdb.Error:
-            is_valid = False
-        if not is_valid:
-            raise ChurnError(
-                f'{self.spec.key("date_format")} = "{date_format}" is not a strptime format with a year. '
-                'Write one such as "%d/%m/%Y".'
-            )

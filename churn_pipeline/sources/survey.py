@@ -1,6 +1,7 @@
 """One pass over every row of a file, which counts how the values of each column are written."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -9,11 +10,10 @@ from churn_pipeline.engine import Connection, file_literal, parquet, render
 from churn_pipeline.sources.grid import TAIL_ROWS, count_footer_rows, filled
 from churn_pipeline.sources.limits import check_width
 from churn_pipeline.sources.names import fold, header_names, suggests_time
+from churn_pipeline.sources.reader import Reader
+from churn_pipeline.sources.spec import Expectation
 from churn_pipeline.sources.staging import ORIGIN
 
-# What a column is expected to hold. "end" is a time that may be a placeholder, and "maybe_time"
-# is a column named like a time, whose whole numbers may count days or seconds.
-Expectation = Literal["id", "time", "end", "maybe_time", "text", "any"]
 Native = Literal["integer", "number", "time", "flag"]
 
 INTEGERS = {f"{sign}{size}" for sign in ("", "U") for size in ("TINYINT", "SMALLINT", "INTEGER", "BIGINT")}
@@ -21,10 +21,12 @@ INTEGERS = {f"{sign}{size}" for sign in ("", "U") for size in ("TINYINT", "SMALL
 
 @dataclass(frozen=True)
 class Form:
-    """The values of a column that are written alike. `sql/sources/forms.sql` names the forms."""
+    """The values of a column that are written alike. `sql/sources/*_forms.sql` name the forms."""
 
     rows: int
     example: str
+    is_tidy: bool = True  # none needs trimming or blanking to serve as text
+    is_plain: bool = True  # all are spelt as DuckDB's casts expect
 
 
 @dataclass(frozen=True)
@@ -32,8 +34,18 @@ class Surveyed:
     name: str
     type: str
     native: Native | None  # set where the stored type will do, so that nothing needs parsing
-    is_tidy: bool  # no value needs trimming or blanking to serve as text
     forms: dict[str, Form]
+
+
+@dataclass(frozen=True)
+class Probe:
+    """How `sql/sources/samples.sql` looks at one column."""
+
+    place: int
+    value: str
+    expected: Expectation
+    native: Native | None
+    is_repetitive: bool
 
 
 @dataclass(frozen=True)
@@ -58,46 +70,39 @@ def select_stored(file: Path, names: list[str], rows: int | None) -> str:
     return select if rows is None else f"select * from ({select}) where position < {rows}"
 
 
-def survey_file(db: Connection, file: Path, label: str, expectations: dict[str, Expectation]) -> Survey:
-    """Needs the macros of `sql/sources/`. `expectations` goes by folded name."""
+def survey_file(reader: Reader, file: Path, label: str) -> Survey:
+    db = reader.db
     stored = db.sql(f"select * from {parquet([file])}")
     check_width(label, len(stored.columns))
-    names, types = header_names(stored.columns), [str(type) for type in stored.types]
-    rows, noted = db.execute(render("sources/file_facts", file=file_literal(file), key=ORIGIN)).fetchall()[0]
+    names = header_names(stored.columns)
+    facts = render("sources/file_facts", file=file_literal(file), key=ORIGIN)
+    rows, noted, repetitive = db.execute(facts).fetchall()[0]
     origin = json.loads(noted or "{}")
     footer = read_footer(db, select_stored(file, names, None), rows) if origin.get("has_footer") else []
     rows -= len(footer)
 
-    expected = [
-        expectations.get(fold(name), "maybe_time" if suggests_time(name) else "any") for name in names
-    ]
-    natives = [native_kind(type, expectation) for type, expectation in zip(types, expected, strict=True)]
-    query = render(
-        "sources/forms",
-        stored=select_stored(file, names, rows if footer else None),
-        columns=[
-            {
-                "value": f"c{place}" if native else as_written(place, type),
-                "native": native,
-                "expected": wanted,
-            }
-            for place, (type, native, wanted) in enumerate(zip(types, natives, expected, strict=True))
-        ],
-    )
-    forms: list[dict[str, Form]] = [{} for _ in names]
-    untidy = set()
-    for place, form, count, example, is_tidy, may_start_with_year in db.execute(query).fetchall():
-        forms[place]["year_in_doubt" if may_start_with_year else form] = Form(count, (example or "")[:100])
-        if not is_tidy:
-            untidy.add(place)
-    for found, native in zip(forms, natives, strict=True):
-        if native and rows:
-            found[f"stored_{native}"] = Form(rows, f"a stored {native}")
-    columns = [
-        Surveyed(name, types[place], natives[place], place not in untidy, forms[place])
-        for place, name in enumerate(names)
-    ]
+    columns, probes = [], []
+    for place, (name, type) in enumerate(zip(names, map(str, stored.types), strict=True)):
+        expected = reader.spec.expectations.get(fold(name), "maybe_time" if suggests_time(name) else "any")
+        native = native_kind(type, expected)
+        forms = {f"stored_{native}": Form(rows, f"a stored {native}")} if native and rows else {}
+        columns.append(Surveyed(name, type, native, forms))
+        value = f"c{place}" if native else as_written(place, type)
+        probes.append(Probe(place, value, expected, native, is_repetitive=name in repetitive))
+    for place, name, form in find_forms(reader, select_stored(file, names, rows if footer else None), probes):
+        columns[place].forms[name] = form
     return Survey(rows, columns, origin.get("delimiter"), footer)
+
+
+def find_forms(reader: Reader, stored: str, probes: list[Probe]) -> Iterator[tuple[int, str, Form]]:
+    reader.db.execute(render("sources/samples", stored=stored, columns=probes))
+    for kind in ("text", "number", "time"):
+        reader.run(render(f"sources/{kind}_forms", **reader.spec.macro_values))
+        if not reader.db.execute("select 1 from samples where form is null limit 1").fetchall():
+            break
+    forms = reader.db.execute(render("sources/forms")).fetchall()
+    for place, name, rows, example, is_tidy, is_plain in forms:
+        yield place, name, Form(rows, example, is_tidy, is_plain)
 
 
 def read_footer(db: Connection, stored: str, rows: int) -> list[str]:
@@ -130,5 +135,7 @@ def native_kind(type: str, expected: Expectation) -> Native | None:
 def as_written(place: int, type: str) -> str:
     """SQL for a stored column as text."""
     if type in ("DOUBLE", "FLOAT"):
-        return f"float_text(c{place}, {2**53 if type == 'DOUBLE' else 2**24})"
+        return render(
+            "sources/float_text", value=f"c{place}", exact_below=2 ** (53 if type == "DOUBLE" else 24)
+        )
     return f"c{place}" if type == "VARCHAR" else f"c{place}::varchar"

@@ -1,6 +1,8 @@
 """The typed rows of one file, under the names that users wrote."""
 
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 
 from churn_pipeline.engine import identifier, literal, render
 from churn_pipeline.files import cached, digest
@@ -8,7 +10,8 @@ from churn_pipeline.sources.inputs import Input
 from churn_pipeline.sources.names import fold
 from churn_pipeline.sources.readings import Reading
 from churn_pipeline.sources.schema import Schema
-from churn_pipeline.sources.spec import Reader, Spec
+from churn_pipeline.sources.reader import Reader
+from churn_pipeline.sources.spec import Spec
 from churn_pipeline.sources.survey import Surveyed, as_written, select_stored
 from churn_pipeline.sources.user_sql import SQL_TYPES, finite
 
@@ -30,18 +33,14 @@ def typed_rows(reader: Reader, schema: Schema, input: Input) -> TypedRows:
     for place, column in enumerate(input.survey.columns):
         if reading := readings.get(fold(column.name)):
             value = stored_value(f"c{place}", column, reading, spec.project.config.timezone)
-            values[fold(column.name)] = value or reading.parse.format(as_written(place, column.type))
+            values[fold(column.name)] = value or parsed_value(spec, place, column, reading)
             needs_parsing |= value is None
     recipe = (input.content, input.survey.rows, values, spec.macro_values)
     stored = input.survey.select(input.file)
     if needs_parsing:
-        select = f"select {', '.join(f'{value} as c{place}' for place, value in enumerate(values.values()))} from ({stored})"
-        copy = cached(
-            spec.project.cache / "typed",
-            recipe,
-            ".parquet",
-            lambda target: reader.db.execute(f"copy ({select}) to {literal(target)} (format parquet)"),
-        )
+        parsed = ", ".join(f"{value} as c{place}" for place, value in enumerate(values.values()))
+        write = partial(write_copy, reader, f"select {parsed} from ({stored})")
+        copy = cached(spec.project.cache / "typed", recipe, ".parquet", write)
         values = {folded: f"c{place}" for place, folded in enumerate(values)}
         stored = select_stored(copy, list(values.values()), None)
     named = {name: named_value(spec, schema, name, values.get(fold(name))) for name in schema.readings}
@@ -50,8 +49,9 @@ def typed_rows(reader: Reader, schema: Schema, input: Input) -> TypedRows:
 
 def stored_value(value: str, column: Surveyed, reading: Reading, timezone: str) -> str | None:
     """Plain SQL for a column that is stored as it is to be read."""
+    is_tidy = all(form.is_tidy for form in column.forms.values()) and "point" not in column.forms
     match reading.kind, column.native:
-        case "text", None if column.type == "VARCHAR" and column.is_tidy and "nullif" not in reading.parse:
+        case "text", None if column.type == "VARCHAR" and is_tidy and "nullif" not in reading.parse:
             return value
         case "text", "integer":
             return f"{value}::varchar"
@@ -67,6 +67,22 @@ def stored_value(value: str, column: Surveyed, reading: Reading, timezone: str) 
         case "flag", "flag":
             return value
     return None
+
+
+def parsed_value(spec: Spec, place: int, column: Surveyed, reading: Reading) -> str:
+    """SQL that reads a column's text, by a cast if the survey found that enough."""
+    text = as_written(place, column.type)
+    forms = {name: form for name, form in column.forms.items() if name not in ("blank", "gap")}
+    if all(form.is_plain for form in forms.values()) and not column.native:
+        if reading.kind == "number":
+            return finite(f"try_cast({text} as double)")
+        if reading.kind == "time" and forms.keys() <= {"time"} and not spec.config.date_format:
+            return finite(f"try_cast({text} as timestamp)")
+    return reading.parse.format(text)
+
+
+def write_copy(reader: Reader, select: str, target: Path) -> None:
+    reader.run(f"copy ({select}) to {literal(target)} (format parquet)")
 
 
 def named_value(spec: Spec, schema: Schema, name: str, value: str | None) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 import duckdb
 
-from churn_pipeline.engine import Connection, identifier
+from churn_pipeline.engine import Connection, identifier, literal
 from churn_pipeline.errors import ChurnError
 from churn_pipeline.sources.names import fold, suggestion
 from churn_pipeline.sources.readings import Kind
@@ -76,7 +76,8 @@ def parse(db: Connection, written: str, fault: str) -> object:
         duckdb.SQLExpression(written)
     except duckdb.Error as said:
         raise ChurnError(f"{fault} is not one SQL expression: {first_line(said)}") from None
-    tree = json.loads(db.execute("select json_serialize_sql(?)", [f"select ({written}\n)"]).fetchall()[0][0])
+    select = literal(f"select ({written}\n)")
+    tree = json.loads(db.execute(f"select json_serialize_sql({select})").fetchall()[0][0])
     if tree["error"]:
         raise ChurnError(f"{fault} is not one SQL expression: {tree['error_message']}")
     return tree["statements"]

@@ -1,4 +1,11 @@
--- One row: how many rows a Parquet file has, and what staging noted about its origin.
+-- One row: a Parquet file's rows, what staging noted about it, and its columns of few distinct values.
+with columns as (
+    select path_in_schema as name, sum(total_uncompressed_size) / sum(num_values) as bytes_per_row
+    from parquet_metadata({{ file }})
+    group by name
+)
+
 select
     (select sum(num_rows)::bigint from parquet_file_metadata({{ file }})),
-    (select any_value(decode(value)) from parquet_kv_metadata({{ file }}) where key = '{{ key }}'::blob)
+    (select any_value(decode(value)) from parquet_kv_metadata({{ file }}) where key = '{{ key }}'::blob),
+    (select coalesce(list(name), []) from columns where bytes_per_row < 3)

@@ -31,12 +31,10 @@ create or replace temp macro without_float_tail(tidied) as
 create or replace temp macro read_id(value) as
     list_transform([read_text(value)], lambda tidied: without_float_tail(tidied))[1];
 
--- Past `exact_below` a float has lost digits. An exponent shows that, as it does in a spreadsheet.
-create or replace temp macro float_text(value, exact_below) as case
-    when not isfinite(value) then null
-    when abs(value) >= exact_below then printf('%.16E', value)
-    when value = trunc(value) then value::bigint::varchar
-    else value::varchar
-end;
-
 create or replace temp macro is_rounded_id(tidied) as regexp_full_match(tidied, '\d([.,]\d+[eE]\+?|[eE]\+)\d+');
+
+create or replace temp macro is_no_end_word(tidied) as lower(tidied) in (
+    {% for word in no_end_words %}{{ word | literal }}, {% endfor %}
+    '0', 'active', 'still active', 'ongoing', 'open', 'open-ended', 'current', 'present', 'running', 'never',
+    'no end', 'not cancelled', 'not canceled', 'indefinite', 'unlimited', 'tbd', 'aktiv', 'offen', 'unbefristet'
+);

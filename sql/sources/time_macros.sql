@@ -1,13 +1,8 @@
 -- Reading times, as local times of the project's zone. What does not fit is NULL.
+{% from "sources/iso.sql" import iso, iso_with_offset %}
 
 create or replace temp macro local_time(utc) as
     {{ "utc" if timezone == "UTC" else "timezone(" ~ timezone | literal ~ ", timezone('UTC', utc))" }};
-
-create or replace temp macro is_iso(value) as
-    regexp_full_match(value, '\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?)?');
-
-create or replace temp macro is_iso_with_offset(value) as
-    regexp_full_match(value, '\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d(:?\d\d)?)');
 
 -- The three fields of the date are `a`, `b` and `c`, in the order written.
 create or replace temp macro time_parts(tidied) as regexp_extract(
@@ -80,20 +75,9 @@ create or replace temp macro formatted_time(value) as
 
 create or replace temp macro read_time(value, day_first) as coalesce(formatted_time(value), case
     when value is null then null
-    when is_iso(value) then try_cast(value as timestamp)
-    when is_iso_with_offset(value) then local_time(make_timestamp(epoch_us(try_cast(value as timestamptz))))
+    when regexp_full_match(value, '{{ iso }}') then try_cast(value as timestamp)
+    when regexp_full_match(value, '{{ iso_with_offset }}')
+        then local_time(make_timestamp(epoch_us(try_cast(value as timestamptz))))
     when regexp_full_match(tidy(value), '\d+([.,]\d+)?') then counted_time(tidy(value))
     else list_transform([time_parts(tidy(value))], lambda p: with_offset(from_parts(p, day_first), p))[1]
 end);
-
-create or replace temp macro is_version(tidied) as
-    regexp_full_match(tidied, '\d\d?\.\d\d?\.\d\d') and length(tidied) < 8;
-
-create or replace temp macro short_date_ends(tidied) as
-    if(regexp_matches(tidied, '^\d\d\D\d\d\D\d\d\b'), [tidied[1:2]::int, tidied[7:8]::int], null);
-
-create or replace temp macro is_no_end_word(tidied) as lower(tidied) in (
-    {% for word in no_end_words %}{{ word | literal }}, {% endfor %}
-    '0', 'active', 'still active', 'ongoing', 'open', 'open-ended', 'current', 'present', 'running', 'never',
-    'no end', 'not cancelled', 'not canceled', 'indefinite', 'unlimited', 'tbd', 'aktiv', 'offen', 'unbefristet'
-);

@@ -1,0 +1,63 @@
+"""A copy of a source as it would have been at a cutoff, for `churn audit`."""
+
+from datetime import date
+from pathlib import Path
+
+from churn_pipeline.config import SourceConfig
+from churn_pipeline.engine import identifier, literal, render
+from churn_pipeline.project import Project
+from churn_pipeline.sources.inputs import read_inputs
+from churn_pipeline.sources.names import fold
+from churn_pipeline.sources.reader import Reader
+from churn_pipeline.sources.schema import Schema, find_schema
+from churn_pipeline.sources.spec import Spec
+from churn_pipeline.sources.typed import typed_rows
+from churn_pipeline.spread import in_turn
+
+# The copy is typed Parquet, so the keys that say where and how to read the original no longer apply.
+READING_KEYS = {"url", "table", "query", "date_format", "decimal", "delimiter", "encoding", "sheet"}
+
+
+def write_past(project: Project, name: str, cutoff: date, folder: Path) -> SourceConfig:
+    """Writes the typed rows, before `where` and `derive`, less the future. Returns the copy's config."""
+    spec = Spec(project, name)
+    inputs = read_inputs(spec, in_turn)
+    schema = find_schema(spec, inputs)
+    reader = Reader(spec)
+    select = render(
+        "sources/past",
+        files=[typed_rows(reader, schema, input).sql for input in inputs],
+        names=list(schema.readings),
+        empty=schema.empty,
+        roles={role: identifier(column) for role, column in schema.roles.items()},
+        hidden_until=hidden_until(spec, schema),
+    )
+    folder.mkdir(parents=True, exist_ok=True)
+    copy = folder.resolve() / f"{name}.parquet"
+    reader.db.execute(f"copy ({select}) to {literal(copy)} (format parquet)", {"cutoff": cutoff})
+
+    # Fewer rows must not turn a column of text into one of numbers.
+    types = {
+        column: reading.kind
+        for column, reading in schema.readings.items()
+        if reading.kind != "flag" and column not in schema.empty and fold(column) not in spec.expectations
+    }
+    kept = spec.config.model_dump(exclude_unset=True, exclude=READING_KEYS)
+    return SourceConfig.model_validate(kept | {"path": str(copy), "types": spec.config.types | types})
+
+
+def hidden_until(spec: Spec, schema: Schema) -> dict[str, str]:
+    """The columns that are filled in after their row is written, and SQL for when that is."""
+    roles = schema.roles
+    hidden = {}
+    if spec.config.kind == "events":
+        hidden = {name: identifier(name) for name, read in schema.readings.items() if read.kind == "time"}
+    if "_end" in roles:
+        stops = identifier(roles["_end"])
+        if spec.config.end_inclusive:
+            stops = f"date_trunc('day', {stops}) + interval 1 day"
+        if notice := roles.get("_end_known_at"):
+            hidden[notice] = identifier(notice)
+            stops = f"coalesce({identifier(notice)}, {stops})"
+        hidden[roles["_end"]] = stops
+    return hidden

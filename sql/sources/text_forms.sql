@@ -1,0 +1,20 @@
+-- Gives a form to the samples that are blank, ids or words. Those with digits are left to later steps.
+create or replace temp table samples as
+with tidied as (
+    select *, tidy(value) as text from samples
+)
+
+select * replace (case
+    when form is not null then form
+    when is_blank(text) or (expected = 'end' and is_no_end_word(text)) then 'blank'
+    when expected = 'id' then case
+        when is_rounded_id(text) then 'rounded'
+        when text in ('NA', 'None') then 'gap'
+        else if(regexp_full_match(text, '[\d.]+'), 'integer', 'text')
+    end
+    when expected = 'text' then 'text'
+    when is_gap(text) then 'gap'
+    when lower(text) in ('true', 'false') then 'flag'
+    when not regexp_matches(text, '\d') then 'text'
+end as form), value is null or value is not distinct from without_float_tail(unless_blank(text)) as is_tidy
+from tidied
