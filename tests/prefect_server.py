@@ -3,6 +3,7 @@
 import atexit
 import os
 import shutil
+import socket
 import tempfile
 from contextlib import closing
 from pathlib import Path
@@ -38,3 +39,11 @@ def prefect_client(prefect_url):
         get_client(sync_client=True) as client,
     ):
         yield client
+
+
+@pytest.fixture
+def closed_port():
+    """A port on loopback that is held, so that nothing else takes it, but that refuses connections."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield held.getsockname()[1]

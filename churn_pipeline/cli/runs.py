@@ -1,0 +1,95 @@
+"""The commands that run a flow. They import Prefect only once the config is known to be good."""
+
+import gc
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import date
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from churn_pipeline.cli.common import CutoffOption, ProjectOption, date_option, progress, say
+
+AcceptWeakOption = Annotated[
+    bool, typer.Option("--accept-weak", help="Publish even if the model ranks no better than chance.")
+]
+
+
+def score(
+    project: ProjectOption = Path(), cutoff: CutoffOption = None, accept_weak: AcceptWeakOption = False
+) -> None:
+    """Retrain, score the active base and publish the call list."""
+    with running_flows(project):
+        from churn_pipeline.flows import monthly_score
+
+        summary = monthly_score(project, cutoff, accept_weak)
+    say(*summary.lines)
+
+
+def backfill(
+    start: Annotated[date, date_option("--from", help="The first cutoff.")],
+    end: Annotated[date, date_option("--to", help="The last cutoff.")],
+    project: ProjectOption = Path(),
+    accept_weak: AcceptWeakOption = False,
+    replace: Annotated[bool, typer.Option("--replace", help="Also overwrite months that were live.")] = False,
+) -> None:
+    """Score past months as they would have been scored at the time."""
+    with running_flows(project):
+        from churn_pipeline import flows
+
+        summary = flows.backfill(project, start, end, accept_weak, replace)
+    say(*summary.lines)
+
+
+def schedule(
+    project: ProjectOption = Path(),
+    day: Annotated[int | None, typer.Option(min=1, max=28, help="Default: schedule.day, or 1.")] = None,
+    hour: Annotated[int | None, typer.Option(min=0, max=23, help="Default: schedule.hour, or 6.")] = None,
+    timezone: Annotated[
+        str | None, typer.Option(metavar="ZONE", help="Default: schedule.timezone, or the project's.")
+    ] = None,
+    port: Annotated[
+        int,
+        typer.Option(
+            min=0, max=65535, show_default=False, help="For the local server. Default: any free one."
+        ),
+    ] = 0,
+    once: Annotated[
+        bool, typer.Option("--once", help="Score the months that are due and exit, for cron.")
+    ] = False,
+) -> None:
+    """Score every month, catching up on any that were missed."""
+    from churn_pipeline.config import known_zone
+    from churn_pipeline.errors import ChurnError
+    from churn_pipeline.project import Project
+
+    opened = Project.open(project)
+    try:
+        options = {"day": day, "hour": hour, "timezone": known_zone(timezone) if timezone else None}
+    except ValueError as fault:
+        raise ChurnError(f"--timezone: {fault}") from None
+    when = opened.config.schedule.model_copy(
+        update={key: value for key, value in options.items() if value is not None}
+    )
+
+    from churn_pipeline.flows.schedule import run_what_is_due, serve_monthly
+
+    (run_what_is_due if once else serve_monthly)(opened, when, port)
+
+
+@contextmanager
+def running_flows(project: Path) -> Iterator[None]:
+    """Checks the config, gives the temporary server a head start and shows the flows' progress."""
+    from churn_pipeline.flows.local_server import temporary_server
+    from churn_pipeline.flows.progress import reporting_to
+    from churn_pipeline.project import Project
+
+    Project.open(project)
+    if not os.environ.get("PREFECT_API_URL"):
+        temporary_server()
+    # Imports make millions of lasting objects, which the default threshold would search again and again.
+    gc.set_threshold(100_000)
+    with progress() as show, reporting_to(show):
+        yield

@@ -1,0 +1,41 @@
+"""A Prefect flow that needs no set-up: called with no server named, it brings its own."""
+
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, ParamSpec, TypeVar
+
+from churn_pipeline.flows.connection import (
+    check_named_server,
+    named_server,
+    on_temporary_server,
+    quiet_console,
+)
+from churn_pipeline.flows.local_server import temporary_server
+from churn_pipeline.pipeline.steps import warm_up
+from prefect import Flow
+from prefect.context import FlowRunContext
+
+from churn_pipeline.project import Project
+
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
+
+
+class ProjectFlow(Flow[Parameters, Result]):
+    """Deployments bypass `__call__`: they already have a server."""
+
+    def __call__(self, project: str | Path, *args: Any, **kwargs: Any) -> Result:  # type: ignore[override]
+        with ExitStack() as stack:
+            stack.enter_context(quiet_console())
+            if named_server():
+                check_named_server()
+            elif not FlowRunContext.get():  # a subflow stays on its parent's server
+                start_server_and_load(Project.open(project))
+                stack.enter_context(on_temporary_server())
+            return super().__call__(str(project), *args, **kwargs)
+
+
+def start_server_and_load(project: Project) -> None:
+    """The server starts in its own process, so this one loads data instead of waiting for it."""
+    if not temporary_server().has_answered:
+        warm_up(project)

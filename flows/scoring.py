@@ -1,0 +1,117 @@
+"""The two flows. Each task calls one function of the library."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, date, datetime
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from churn_pipeline.flows import tasks
+from churn_pipeline.flows.cluster import spread_for
+from churn_pipeline.flows.project_flow import ProjectFlow
+from churn_pipeline.flows.summary import show_in_prefect
+from churn_pipeline.flows.unattended import current_run, is_unattended, report_failure, scheduled_time
+from churn_pipeline.pipeline.run import Run, begin
+from churn_pipeline.warehouse.read import latest_live_cutoff
+from churn_pipeline.warehouse.summary import Summary
+
+if TYPE_CHECKING:
+    from churn_pipeline.history.history import History
+    from churn_pipeline.pipeline.month import Month
+
+from churn_pipeline.dates import as_date, cutoffs_due
+from churn_pipeline.errors import TooLittleHistory
+from churn_pipeline.project import Project
+
+project_flow = partial(
+    ProjectFlow, persist_result=False, retries=0, on_failure=[report_failure], on_crashed=[report_failure]
+)
+
+
+@project_flow
+def monthly_score(
+    project: str | Path,
+    cutoff: str | date | None = None,
+    accept_weak: bool = False,
+    scheduled_for: datetime | None = None,
+) -> Summary | None:
+    """Retrains, scores the active base and publishes the list.
+
+    With no cutoff, a run by hand takes the latest month that the data cover. A deployment's run, or one
+    given `scheduled_for`, takes the month in which it was due, after any that were missed. It returns
+    None if that month is already published.
+    """
+    opened = Project.open(project)
+    due = scheduled_for or scheduled_time(current_run())
+    if due and not cutoff:
+        return catch_up(opened, due, accept_weak)
+    return score_and_publish(opened, as_date(cutoff) if cutoff else None, accept_weak)
+
+
+@project_flow
+def backfill(
+    project: str | Path, start: str | date, end: str | date, accept_weak: bool = False, replace: bool = False
+) -> Summary:
+    """Scores each 1st of a month from `start` to `end` as it would have been scored at the time."""
+    opened, first, last = Project.open(project), as_date(start), as_date(end)
+    with journalled(opened, "backfill") as run:
+        history = tasks.load(run)
+        plan = tasks.plan_backfill(run, history, first, last, replace)
+        months, skipped = list(plan.staged), dict(plan.skipped)
+        for cutoff in plan.todo:
+            try:
+                months.append(score_month(run, history, cutoff, accept_weak))
+            except TooLittleHistory as fault:
+                skipped[cutoff] = str(fault)
+        summary = tasks.publish(run, history, months, skipped)
+        tasks.mirror(run)
+    return announced(opened, summary)
+
+
+def score_and_publish(project: Project, cutoff: date | None, accept_weak: bool) -> Summary:
+    with journalled(project, "score") as run:
+        history = tasks.load(run)
+        month = score_month(run, history, tasks.choose_cutoff(run, history, cutoff), accept_weak)
+        summary = tasks.publish(run, history, [month])
+        tasks.mirror(run)
+    return announced(project, summary)
+
+
+def score_month(run: Run, history: "History", cutoff: date, accept_weak: bool) -> "Month":
+    training = tasks.build_training(run, history, cutoff)
+    model = tasks.train(run, history, training)
+    return tasks.score(run, history, training, model, accept_weak=accept_weak)
+
+
+def catch_up(project: Project, due: datetime, accept_weak: bool) -> Summary | None:
+    """The warehouse says which months were missed, since Prefect plans only three ahead."""
+    published = latest_live_cutoff(project.folder)
+    cutoffs = cutoffs_due(due, project.config.timezone, published)
+    if not cutoffs:
+        tasks.say(f"The list for {published} is already published.")
+        if project.config.publish:  # the database may have been down at the time
+            from churn_pipeline.warehouse.mirror import mirror  # SQLAlchemy is slow to import
+
+            tasks.as_task(mirror)(project)
+        return None
+    for missed in cutoffs[:-1]:
+        try:
+            score_and_publish(project, missed, accept_weak)
+        except TooLittleHistory as fault:
+            tasks.say(f"Skipped {missed}: {fault}")
+    return score_and_publish(project, cutoffs[-1], accept_weak)
+
+
+@contextmanager
+def journalled(project: Project, kind: Literal["score", "backfill"]) -> Iterator[Run]:
+    with spread_for(project) as spread, begin(project, kind, datetime.now(UTC), spread, tasks.say) as run:
+        yield run
+
+
+def announced(project: Project, summary: Summary) -> Summary:
+    show_in_prefect(project, summary.lines)
+    if is_unattended(current_run()):
+        for line in summary.lines:
+            tasks.say(line)
+    return summary
