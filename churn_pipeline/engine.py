@@ -1,7 +1,7 @@
 """DuckDB connections, quoting, and the SQL files in `sql/`."""
 
 import uuid
-from collections.abc import Iterable
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,6 +11,7 @@ import jinja2
 
 import churn_pipeline.sql
 from churn_pipeline.project import Project
+from churn_pipeline.quoting import file_literal, identifier, literal, parquet  # noqa: F401
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -31,26 +32,21 @@ def connect(project: Project) -> Connection:
     return db
 
 
+def sealed(tables: Mapping[str, object]) -> Connection:
+    """A database for users' SQL that holds these Arrow tables or frames and can reach nothing else.
+
+    One thread keeps their sums of doubles the same from run to run.
+    """
+    db = duckdb.connect(config={"autoinstall_known_extensions": False, "threads": 1})
+    for name, table in tables.items():
+        db.register(name, table)
+    db.execute("set TimeZone = 'UTC'; set enable_external_access = false; set lock_configuration = true")
+    return db
+
+
 def fetch(db: Connection, sql: str, values: object = None) -> "pd.DataFrame":
     """Through Arrow, which keeps text out of Python objects. Numbers with NULLs become floats."""
-    return db.execute(sql, values).to_arrow_table().to_pandas()
-
-
-def identifier(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
-
-
-def literal(value: object) -> str:
-    return "'" + str(value).replace("'", "''").replace("\0", "' || chr(0) || '") + "'"
-
-
-def file_literal(path: Path) -> str:
-    """A path for DuckDB's readers, which would take `[`, `*` and `?` in it for a pattern."""
-    return literal("".join(f"[{letter}]" if letter in "[*?" else letter for letter in str(path)))
-
-
-def parquet(paths: Iterable[Path]) -> str:
-    return f"read_parquet([{', '.join(map(file_literal, paths))}], hive_partitioning = false)"
+    return db.sql(sql, params=values).to_arrow_table().to_pandas()
 
 
 def render(name: str, /, **values: object) -> str:

@@ -11,8 +11,8 @@ from importlib.metadata import version
 from pathlib import Path
 
 import churn_pipeline.sql
+from churn_pipeline.layout import PARTIAL
 
-PARTIAL = ".partial-"
 
 
 @contextmanager

@@ -20,3 +20,4 @@ LOCK = OUTPUT / ".lock"
 
 # The run history and notification blocks of the server that `churn schedule` starts.
 PREFECT = OUTPUT / "prefect"
+PARTIAL = ".partial-"  # starts the name of anything still being written

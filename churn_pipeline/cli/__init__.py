@@ -1,0 +1,41 @@
+"""The `churn` command. Each command imports what it needs when it runs, so that all start at once."""
+
+import sys
+
+import typer
+
+from churn_pipeline.cli import data, demo, results, runs
+from churn_pipeline.cli.common import error_console
+from churn_pipeline.errors import ChurnError
+
+app = typer.Typer(
+    help="From raw customer history to a monthly call list ranked by expected profit.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (
+    demo.demo,
+    data.init,
+    data.check,
+    runs.score,
+    runs.backfill,
+    runs.schedule,
+    results.export,
+    results.query,
+    results.explain,
+    results.report,
+    results.status,
+    data.training_table,
+    data.audit,
+):
+    app.command()(command)
+
+
+def main() -> None:
+    try:
+        app()
+    except (ChurnError, OSError) as fault:
+        error_console.print(str(fault))
+        sys.exit(2)

@@ -1,6 +1,6 @@
 """What the commands share: options, plain output and a progress display. Light to import."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import date
 from pathlib import Path
@@ -49,3 +49,25 @@ def progress(first: str = "Starting") -> Iterator[Callable[[str], None]]:
     with Progress(*columns, console=error_console, transient=True) as display:
         spinner = display.add_task(first, total=None)
         yield lambda line: display.update(spinner, description=line)
+
+
+def show_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    from rich import box
+    from rich.table import Table
+    from rich.text import Text
+
+    rows = list(rows)
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for position, name in enumerate(columns):
+        is_numeric = any(isinstance(row[position], int | float) for row in rows)
+        table.add_column(Text(name), justify="right" if is_numeric else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(shown(value)) for value in row))
+    # Piped output is never folded, so that ids stay whole.
+    (console if console.is_terminal else Console(width=10_000)).print(table)
+
+
+def shown(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:.4g}" if abs(value) < 100 else f"{value:.2f}"
+    return "" if value is None else str(value)

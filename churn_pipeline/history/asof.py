@@ -5,8 +5,11 @@ Every query here joins a relation `cohort` of (row_id, customer_key, cutoff, cut
 
 from dataclasses import dataclass
 
+import pandas as pd
+
 from churn_pipeline.config import Config
-from churn_pipeline.engine import render
+from churn_pipeline.engine import identifier, render
+from churn_pipeline.history.streams import later_times
 from churn_pipeline.sources.source import Column, Source
 
 
@@ -23,6 +26,13 @@ class Shard:
 
 def all_shards(count: int) -> list[Shard]:
     return [Shard(index, count) for index in range(count)]
+
+
+def split_by_shard(rows: pd.DataFrame, count: int) -> list[tuple[Shard, pd.DataFrame]]:
+    """The shards that have rows, and at least one."""
+    if count == 1 or rows.empty:
+        return [(Shard(0, count), rows)]
+    return [(Shard(int(index), count), own) for index, own in rows.groupby(rows.customer_key % count)]
 
 
 def dated_columns(config: Config, source: Source) -> list[Column]:
@@ -52,19 +62,47 @@ def versions_sql(config: Config, source: Source, columns: list[Column], shard: S
     return f"(from ({sql}) where {shard.holds()})"
 
 
-def subscriptions_as_of(config: Config, source: Source, columns: list[Column], shard: Shard) -> str:
+def subscriptions_as_of(
+    config: Config, source: Source, columns: list[Column], shard: Shard, moments: str = "cohort"
+) -> str:
     versions = versions_sql(config, source, columns, shard)
-    return render("history/subscriptions_as_of", versions=versions, moments="cohort")
+    return render("history/subscriptions_as_of", versions=versions, moments=moments)
 
 
 def attributes_as_of(
-    rows: str, columns: list[Column], valid_from: bool = False, known_at: bool = False
+    rows: str, columns: list[Column], valid_from: bool, known_at: bool, moments: str = "cohort"
 ) -> str:
     times = ["_time"] * valid_from + ["_known_at"] * known_at
-    return render(
-        "history/attributes_as_of", rows=rows, columns=[column.key for column in columns], times=times
-    )
+    keys = [column.key for column in columns]
+    return render("history/attributes_as_of", rows=rows, columns=keys, times=times, moments=moments)
 
 
-def source_attributes_as_of(source: Source, columns: list[Column]) -> str:
-    return attributes_as_of(source.sql, columns, bool(source.config.valid_from), bool(source.config.known_at))
+def public_view(config: Config, source: Source, shard: Shard) -> str:
+    """A source as users' SQL sees it: the past of the customers in `moment`, under its own column names."""
+    roles = source.config
+    if roles.kind == "events":
+        columns = [column for column in source.columns if not column.is_ignored]
+        values = [
+            f"if({' and '.join(f'past.{identifier(time)} < moment.cutoff' for time in times) or 'true'}, "
+            f"past.{identifier(column.key)}, null)"
+            for column in columns
+            for times in [later_times(source, column)]
+        ]
+        visible = "greatest(_time, _known_at)" if roles.known_at else "_time"
+        rows = f"({source.sql}) as past join moment on _customer = moment.customer_id and {visible} < moment.cutoff"
+        named = {roles.time: "_time"}
+    else:
+        columns = dated_columns(config, source)
+        values = [f"value_{position}" for position in range(1, len(columns) + 1)]
+        if roles.kind == "subscriptions":
+            past = subscriptions_as_of(config, source, columns, shard, "moment")
+            named = {roles.start: "started_at", roles.end: "ended_at"}
+        else:
+            past = attributes_as_of(
+                source.sql, columns, bool(roles.valid_from), bool(roles.known_at), "moment"
+            )
+            named = {}
+        rows = f"({past}) join moment using (row_id)"
+    named |= {column.name: value for column, value in zip(columns, values, strict=True)}
+    selected = "".join(f", {sql} as {identifier(str(name))}" for name, sql in named.items())
+    return f"select moment.customer_id{selected} from {rows} order by all"

@@ -80,7 +80,7 @@ class Cohorts:
             everyone, members = "labelled", "select customer_key, 0 as window_id, churned from labelled"
             values: dict[str, object] = {}
         elif self.activity:
-            db.execute(f"create view activity as from {self.activity.sql(shard.index)}")
+            db.execute(f"create view activity as from {self.activity.sql(shard)}")
             everyone, members = "activity", render("history/inactivity_cohort")
             values = {
                 "offset_days": offset,

@@ -60,9 +60,9 @@ class Coverage:
     def has_rhythm(self, cutoff: date) -> bool:
         return self.declared is not None or len(self.live_days(cutoff)) >= FEW_DAYS
 
-    def gaps(self) -> list[tuple[date, date]]:
+    def gaps(self, before: date) -> list[tuple[date, date]]:
         """Implausible silences inside the history, each as its first and last day."""
-        days = self.live_days(date.max)
+        days = self.live_days(before)
         allowed = plausible_silence(days)
         return [
             (earlier + DAY, later - DAY)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from churn_pipeline.engine import connect, literal, parquet, render
 from churn_pipeline.files import cached
+from churn_pipeline.history.asof import Shard
 from churn_pipeline.history.streams import Stream
 from churn_pipeline.project import Project
 from churn_pipeline.sources.source import Part
@@ -31,9 +32,10 @@ class Recipe:
 class Rollup:
     folders: tuple[Path, ...]
 
-    def sql(self, shard: int) -> str:
+    def sql(self, shard: Shard) -> str:
         """Reads only that shard's files."""
-        files = [file for folder in self.folders for file in sorted(folder.glob(f"shard={shard}/*.parquet"))]
+        pattern = f"shard={shard.index if shard.count > 1 else '*'}/*.parquet"
+        files = [file for folder in self.folders for file in sorted(folder.glob(pattern))]
         return parquet(files or [self.folders[0] / "empty.parquet"])
 
 

@@ -6,10 +6,11 @@ from pathlib import Path
 
 from churn_pipeline import layout
 from churn_pipeline.dates import local_time, midnight
-from churn_pipeline.engine import connect, identifier, literal, parquet, render
+from churn_pipeline.engine import connect, identifier, literal, parquet
 from churn_pipeline.files import digest, flush_to_disk, replacing
 from churn_pipeline.history.asof import dated_columns
 from churn_pipeline.history.history import History
+from churn_pipeline.history.today import todays_values
 from churn_pipeline.project import Project
 from churn_pipeline.sources.source import Column, Source
 
@@ -30,19 +31,6 @@ def undated_columns(project: Project, source: Source) -> list[Column]:
         return []
     dated = dated_columns(project.config, source)
     return [column for column in source.columns if column not in dated and not column.is_ignored]
-
-
-def todays_values(source: Source, columns: list[Column]) -> str:
-    """One row per customer: `_customer` and the columns, from their latest row."""
-    has_time = source.config.kind != "attributes" or source.config.valid_from
-    return render(
-        "history/todays_values",
-        rows=source.sql,
-        columns=[column.key for column in columns],
-        order=["_end is null"] * bool(source.config.end and not source.config.id)
-        + ["_time"] * bool(has_time)
-        + ["_known_at"] * bool(source.config.known_at),
-    )
 
 
 def record_snapshots(history: History, now: datetime) -> None:

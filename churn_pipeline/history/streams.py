@@ -14,7 +14,7 @@ from churn_pipeline.project import Project
 from churn_pipeline.sources.source import Column, Part, Source
 from churn_pipeline.spread import Spread
 
-WAIT = Column("days after the event", "_wait_days", "number")
+WAIT = Column("days waited", "_wait_days", "number")
 
 
 @dataclass(frozen=True)
@@ -22,11 +22,12 @@ class Stream:
     key: str
     noun: str  # what reasons call one of its events
     source: str
+    source_key: str
     parts: tuple[Part, ...]  # each with `_customer`, `_time`, `_visible_at` and the columns below
     numbers: tuple[Column, ...]
     categories: tuple[Column, ...]
     arrives_late: bool
-    follows: str | None = None  # the key of the stream whose events these complete
+    follows: bool  # whether its events complete those of the source's main stream
     tallies: tuple[Path, ...] = ()  # one per part
 
 
@@ -66,6 +67,7 @@ def stream(source: Source, times: tuple[str, ...], columns: list[Column]) -> Str
         key="_".join([source.key, *times]),
         noun=" ".join([source.name, *times]).replace("_", " "),
         source=source.name,
+        source_key=source.key,
         parts=tuple(
             replace(part, sql=f"select {', '.join(selected)} from ({part.sql}) where {passed}")
             for part in source.parts
@@ -73,7 +75,7 @@ def stream(source: Source, times: tuple[str, ...], columns: list[Column]) -> Str
         numbers=tuple(numbers),
         categories=tuple(categories),
         arrives_late=bool(source.config.known_at),
-        follows=source.key if times else None,
+        follows=bool(times),
     )
 
 

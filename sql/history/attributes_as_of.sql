@@ -5,7 +5,7 @@ select
     attributes.{{ key | identifier }} as value_{{ loop.index }},
 {% endfor %}
     cohort.cutoff
-from cohort
+from {{ moments }} as cohort
 join ({{ rows }}) as attributes on hash(_customer) = cohort.customer_key
 {% if times %}
 where greatest({{ times | join(", ") }}) < cohort.cutoff

@@ -1,0 +1,85 @@
+"""The commands that look at the sources. None of them trains or publishes."""
+
+from datetime import date
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from churn_pipeline.cli.common import CutoffOption, ProjectOption, date_option, progress, say, show_table
+from churn_pipeline.errors import ChurnError
+
+
+def init(
+    inputs: Annotated[list[str], typer.Argument(metavar="FILE_OR_URL...", help="Exports, or a database.")],
+    project: ProjectOption = Path(),
+) -> None:
+    """Profile the data and write a churn.toml that runs."""
+    from churn_pipeline.init.propose import write_config
+
+    with progress("Profiling the data"):
+        lines = write_config(project, inputs)
+    say(*lines)
+
+
+def check(project: ProjectOption = Path()) -> None:
+    """List every problem in the data, then the active base and churn by month."""
+    from churn_pipeline.pipeline.check import check_project
+    from churn_pipeline.project import Project
+
+    with progress("Checking the sources"):
+        findings = check_project(Project.open(project), date.today())
+    say(*(f"Problem: {line}" for line in findings.problems), *(f"Note: {line}" for line in findings.notes))
+    if not findings.problems:
+        say("Nothing stops a run.")
+    if findings.table:
+        say("", findings.title)
+        show_table(list(findings.table[0]), [list(row.values()) for row in findings.table])
+    raise typer.Exit(2 if findings.problems else 0)
+
+
+def training_table(
+    cutoff: Annotated[
+        date, date_option("--cutoff", help="Features use only what was known before this day.")
+    ],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="A .parquet, .csv or .xlsx file.")],
+    project: ProjectOption = Path(),
+) -> None:
+    """Write the active base at a cutoff, with labels and features."""
+    from churn_pipeline.history.history import load_history
+    from churn_pipeline.pipeline.training import table_at
+    from churn_pipeline.project import Project
+    from churn_pipeline.warehouse.export import writer_for
+
+    opened = Project.open(project)
+    write = writer_for(opened, out)
+    with progress("Building the table"):
+        history = load_history(opened)
+        table, plan = table_at(history, cutoff)
+        write(table)
+    say(
+        *history.notes,
+        *plan.left_out.values(),
+        f"Wrote {len(table):,} customers and {len(plan.features)} features to {out}: "
+        f"{table.churned.sum():,} churned, and {table.churned.isna().sum():,} have no label.",
+    )
+
+
+def audit(project: ProjectOption = Path(), cutoff: CutoffOption = None) -> None:
+    """Rebuild the features with the future removed, and name each one that differs."""
+    from churn_pipeline.history.history import load_history
+    from churn_pipeline.pipeline.audit import audit_features, default_cutoff
+    from churn_pipeline.project import Project
+
+    with progress("Rebuilding without the future"):
+        history = load_history(Project.open(project))
+        if history.is_labelled:
+            raise ChurnError(
+                "A labelled table has no dates, so it has no future to remove. `churn check` screens it."
+            )
+        cutoff = cutoff or default_cutoff(history, date.today())
+        differences, compared = audit_features(history, cutoff)
+    if differences:
+        say(f"With everything from {cutoff} on removed, these change, so they read the future:", *differences)
+        raise typer.Exit(1)
+    say(f"No leak at {cutoff}: {compared} are the same with the future removed.")

@@ -1,0 +1,115 @@
+"""The commands that read the published warehouse."""
+
+import csv
+import json
+import math
+import sys
+from decimal import Decimal
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from churn_pipeline.cli.common import ProjectOption, progress, say, show_table
+
+TABLE_ROWS = 200
+RECENT_RUNS = 8
+
+
+def query(
+    sql: Annotated[str, typer.Argument(metavar="SQL")],
+    project: ProjectOption = Path(),
+    output: Annotated[Literal["table", "csv", "json"], typer.Option("--format")] = "table",
+) -> None:
+    """Query the published warehouse."""
+    from churn_pipeline.quoting import csv_cell
+    from churn_pipeline.warehouse.read import answering
+
+    with answering(project, sql) as answer:
+        columns = [column[0] for column in answer.description or []]
+        rows = answer.fetchmany(TABLE_ROWS + 1) if output == "table" else answer.fetchall()
+    if output == "table":
+        show_table(columns, rows[:TABLE_ROWS])
+        if len(rows) > TABLE_ROWS:
+            say(f"These are the first {TABLE_ROWS} rows. --format csv gives them all.")
+    elif output == "csv":
+        csv.writer(sys.stdout, lineterminator="\n").writerows(map(csv_cell, row) for row in [columns, *rows])
+    else:
+        print(
+            json.dumps([dict(zip(columns, map(json_value, row), strict=True)) for row in rows], default=str)
+        )
+
+
+def json_value(value: object) -> object:
+    if isinstance(value, float | Decimal):
+        return float(value) if math.isfinite(value) else None
+    return value
+
+
+def export(
+    out: Annotated[Path, typer.Option(metavar="FILE", help="A .csv, .xlsx or .parquet file.")],
+    project: ProjectOption = Path(),
+    columns: Annotated[
+        str | None,
+        typer.Option(metavar="A,B", help="Columns to add from the sources. Default: export.columns."),
+    ] = None,
+) -> None:
+    """Write the call list for the CRM. Controls are never in it."""
+    from churn_pipeline.pipeline.call_list import call_list
+    from churn_pipeline.project import Project
+    from churn_pipeline.warehouse.export import writer_for
+
+    opened = Project.open(project)
+    write = writer_for(opened, out)
+    table = call_list(opened, opened.config.export.columns if columns is None else columns.split(","))
+    write(table)
+    say(f"Wrote {len(table):,} customers to {out}.")
+
+
+def explain(customer_id: str, project: ProjectOption = Path()) -> None:
+    """Show one customer's timeline, risk history and reasons."""
+    from churn_pipeline.pipeline.explain import explain_customer
+    from churn_pipeline.project import Project
+
+    with progress("Looking the customer up"):
+        story = explain_customer(Project.open(project), customer_id)
+    say(story.headline, *(f"  - {reason}" for reason in story.reasons))
+    for title, rows in (("Risk history", story.risks), ("Timeline", story.timeline)):
+        if rows:
+            say("", title)
+            show_table(list(rows[0]), [list(row.values()) for row in rows])
+
+
+def report(project: ProjectOption = Path()) -> None:
+    """Write the HTML report again from the warehouse, and say where it is."""
+    from churn_pipeline.report.page import write_report
+
+    say(f"Report: {write_report(project.resolve())}")
+
+
+def status(project: ProjectOption = Path()) -> None:
+    """Show the current list, its model, the sources and the latest runs."""
+    from churn_pipeline.warehouse import journal
+    from churn_pipeline.warehouse.read import is_published, open_warehouse, records
+    from churn_pipeline.warehouse.summary import CURRENT_CUTOFF, describe_cutoff
+
+    runs = []
+    if is_published(project):
+        with open_warehouse(project) as db:
+            [(cutoff,)] = db.execute(CURRENT_CUTOFF).fetchall()
+            say(*describe_cutoff(db, cutoff), "")
+            sources = db.sql(
+                "select source, kind, row_count as rows, first_day, last_day from source_health "
+                f"where cutoff_date = ({CURRENT_CUTOFF})"
+            )
+            show_table(sources.columns, sources.fetchall())
+            runs = records(db, f"from runs order by run_id desc limit {RECENT_RUNS}")
+    else:
+        say("Nothing is published here yet. Run `churn score`, or pass --project.")
+    by_id = {run["run_id"]: run for run in [*runs, *journal.entries(project)]}
+    columns = ["started_at", "kind", "cutoff_date", "status", "seconds", "error"]
+    if latest := sorted(by_id, reverse=True)[:RECENT_RUNS]:
+        say("")
+        show_table(
+            ["started (UTC)", *columns[1:]], [[by_id[run][column] for column in columns] for run in latest]
+        )

@@ -1,0 +1,79 @@
+"""Features that are a customer's attributes: static, from a history table, or from recorded snapshots."""
+
+from dataclasses import dataclass, replace
+from datetime import date
+
+import pyarrow as pa
+
+from churn_pipeline.engine import Connection, identifier
+from churn_pipeline.errors import ChurnError
+from churn_pipeline.features.feature import Feature, select, value_feature
+from churn_pipeline.history import snapshots
+from churn_pipeline.history.asof import Shard, attributes_as_of, dated_columns
+from churn_pipeline.project import Project
+from churn_pipeline.sources.source import Column, Source
+
+CUTOFFS_TO_TRAIN_ON = 3  # closed cutoffs that a recorded column needs before it is a feature
+
+
+@dataclass(frozen=True)
+class AttributeFamily:
+    features: tuple[Feature, ...]
+    columns: list[Column]
+    rows: str
+    valid_from: bool = False
+    known_at: bool = False
+
+    def compute(self, db: Connection, features: list[Feature], shard: Shard) -> pa.Table:
+        rows = attributes_as_of(self.rows, self.columns, self.valid_from, self.known_at)
+        return db.sql(select(features, rows)).to_arrow_table()
+
+
+def values_of(source: Source, columns: list[Column], is_undated: bool) -> tuple[Feature, ...]:
+    return tuple(
+        value_feature(source.name, source.key, column, f"value_{position}", is_undated)
+        for position, column in enumerate(columns, 1)
+    )
+
+
+def attribute_family(project: Project, source: Source) -> AttributeFamily:
+    columns = dated_columns(project.config, source)
+    valid_from, known_at = bool(source.config.valid_from), bool(source.config.known_at)
+    return AttributeFamily(
+        values_of(source, columns, not valid_from), columns, source.sql, valid_from, known_at
+    )
+
+
+def recorded_family(project: Project, source: Source, cutoff: date, closed: list[date]) -> AttributeFamily:
+    """`closed` holds the training cutoffs, newest first."""
+    columns = []
+    if len(closed) >= CUTOFFS_TO_TRAIN_ON:
+        for latest in snapshots.snapshots(project, source, closed[CUTOFFS_TO_TRAIN_ON - 1])[-1:]:
+            held = snapshots.recorded_keys(project, latest)
+            columns = [column for column in snapshots.undated_columns(project, source) if column.key in held]
+    recorded = snapshots.snapshots(project, source, cutoff) if columns else []
+    rows = snapshots.recorded_rows(project, recorded, columns)
+    return AttributeFamily(values_of(source, columns, False), columns, rows, valid_from=True)
+
+
+def reading_from(family: AttributeFamily, other: Source, wanted: set[str]) -> AttributeFamily:
+    """The same features from the table to be scored, which must hold the same kinds of value."""
+    theirs = {column.key: column for column in other.columns}
+    selected, problems = ["_customer", "_row"], []
+    for feature, column in zip(family.features, family.columns, strict=True):
+        key, found = identifier(column.key), theirs.get(column.key)
+        if feature.name not in wanted:
+            selected.append(f"null as {key}")
+        elif not found:
+            problems.append(
+                f"Source `{other.name}` has no column `{column.name}`, which the model uses. Add it."
+            )
+        elif column.kind == "text" and found.kind == "number":
+            selected.append(rf"regexp_replace({key}::varchar, '\.0$', '') as {key}")
+        elif column.kind == "time":
+            selected.append(f"{key}::timestamp as {key}")
+        else:
+            selected.append(key)
+    if problems:
+        raise ChurnError(*problems)
+    return replace(family, rows=f"select {', '.join(selected)} from ({other.sql})")

@@ -1,0 +1,83 @@
+"""Users' own features: each `features/*.sql` runs once per cutoff, in a database that holds only the past."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from datetime import date
+from pathlib import Path
+
+import duckdb
+import pyarrow as pa
+
+from churn_pipeline import layout
+from churn_pipeline.dates import midnight
+from churn_pipeline.engine import Connection, connect, identifier, sealed
+from churn_pipeline.errors import ChurnError
+from churn_pipeline.features.feature import Feature, select, snake_case
+from churn_pipeline.history.asof import Shard, public_view
+from churn_pipeline.history.history import History
+
+
+@dataclass(frozen=True)
+class CustomFamily:
+    features: tuple[Feature, ...]
+    history: History
+    file: Path
+    query: str
+
+    def compute(self, db: Connection, features: list[Feature], shard: Shard) -> pa.Table:
+        tables = []
+        for (cutoff,) in db.execute("select distinct cutoff from cohort").fetchall():
+            with self.results(db, cutoff, shard) as past:
+                rows = "select _rows.row_id, _results.* from _results join _rows using (customer_id)"
+                tables.append(past.sql(select(features, rows)).to_arrow_table())
+        return pa.concat_tables(tables)
+
+    @contextmanager
+    def results(self, db: Connection, cutoff: object, shard: Shard) -> Iterator[Connection]:
+        """A sealed database with the query's answer in `_results`."""
+        name, words = layout.USER_FEATURES / self.file.name, set(re.findall(r"\w+", self.query.lower()))
+        db.execute("create or replace table moment as from cohort where cutoff = $1", [cutoff])
+        views = {"cohort": "select customer_id, cutoff from moment"} | {
+            source.key: public_view(self.history.project.config, source, shard)
+            for source in self.history.sources.values()
+            if source.key in words and source.config.kind != "contacts"
+        }
+        try:
+            with sealed({view: db.sql(sql).to_arrow_table() for view, sql in views.items()}) as past:
+                past.sql(self.query).create("_results")
+                past.register("_rows", db.sql("select row_id, customer_id from moment").to_arrow_table())
+                if past.execute("from _results group by customer_id having count(*) > 1 select 1").fetchall():
+                    raise ChurnError(f"{name} gives some customers several rows. Group it by customer_id.")
+                yield past
+        except (duckdb.Error, AttributeError) as fault:
+            raise ChurnError(
+                f"{name} must be one select of customer_id and features, over `cohort` and the sources' "
+                f"as-of views, which are all that it can reach. DuckDB said: {fault}"
+            ) from None
+
+
+def custom_families(history: History, cutoff: date) -> Iterator[CustomFamily]:
+    for file in sorted((history.project.folder / layout.USER_FEATURES).glob("*.sql")):
+        family = CustomFamily((), history, file, file.read_text("utf-8-sig"))
+        with connect(history.project) as db:
+            db.execute(
+                "create table cohort as select 0 as row_id, 0::ubigint as customer_key, '' as customer_id, "
+                "$1 as cutoff limit 0",
+                [midnight(cutoff)],
+            )
+            with family.results(db, midnight(cutoff), Shard()) as past:
+                columns = past.execute("select column_name, column_type from (describe _results)").fetchall()
+        features = [custom_feature(name, kind) for name, kind in columns if name.lower() != "customer_id"]
+        yield replace(family, features=tuple(features))
+
+
+def custom_feature(column: str, sql_type: str) -> Feature:
+    name, sql = snake_case(column), identifier(column)
+    feature = Feature(name, sql, name.replace("_", " "), name, source="")
+    if sql_type.startswith(("DATE", "TIME", "INTERVAL")):
+        raise ChurnError(f"The feature `{column}` is a {sql_type}. Turn it into days from `cohort.cutoff`.")
+    if sql_type.startswith(("VARCHAR", "ENUM")):
+        return replace(feature, unit="category")
+    return replace(feature, unit="flag") if sql_type == "BOOLEAN" else feature

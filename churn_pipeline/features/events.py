@@ -1,0 +1,135 @@
+"""Features of an event stream: recency, frequency, trends, amounts and category mix."""
+
+from dataclasses import dataclass, replace
+from datetime import date
+from itertools import pairwise
+
+import pyarrow as pa
+
+from churn_pipeline.dates import days_into_month, month_number
+from churn_pipeline.engine import Connection, parquet, render
+from churn_pipeline.features.feature import Feature, select, snake_case
+from churn_pipeline.history.asof import Shard
+from churn_pipeline.history.history import History
+from churn_pipeline.history.rollup import Category, Recipe, Rollup, roll_up
+from churn_pipeline.history.streams import WAIT, Stream
+from churn_pipeline.sources.source import Column
+from churn_pipeline.spread import Spread
+
+# The columns of sql/features/events.sql, each with its theme and label.
+OF_EVENTS = {
+    "days_since_last": ("recency", "days without {}"),
+    "usual_gap_days": ("recency", "usual days between {}"),
+    "gaps_overdue": ("recency", "time without {}, in usual gaps"),
+    "days_since_first": ("tenure", "days since first {}"),
+    "count_all": ("volume", "{} in all"),
+    "count_1m": ("volume", "{} in the last month"),
+    "count_3m": ("volume", "{} in the last 3 months"),
+    "count_12m": ("volume", "{} in the last year"),
+    "count_decayed": ("volume", "recent {}, older months counting less"),
+    "count_per_active_day": ("depth", "{} per active day"),
+    "active_days_all": ("volume", "days with {} in all"),
+    "active_days_7d": ("volume", "days with {} in the last week"),
+    "active_days_14d": ("volume", "days with {} in the last 2 weeks"),
+    "active_days_1m": ("volume", "days with {} in the last month"),
+    "active_days_3m": ("volume", "days with {} in the last 3 months"),
+    "active_days_6m": ("volume", "days with {} in the last 6 months"),
+    "active_days_decayed": ("volume", "recent days with {}, older months counting less"),
+    "active_days_per_month": ("volume", "days with {} per month"),
+    "active_months_12m": ("volume", "months with {} in the last year"),
+    "active_days_same_season_last_year": ("season", "days with {} in the coming season, a year ago"),
+    "trend_1m": ("trend", "{} last month, against their usual"),
+    "trend_3m": ("trend", "{} in the last 3 months, against their usual"),
+}
+OF_COMPLETIONS = ("days_since_last", "count_all", "count_3m")
+OF_NUMBERS = {
+    "sum_all": "total {column} of {noun}",
+    "sum_1m": "{column} of {noun} in the last month",
+    "sum_3m": "{column} of {noun} in the last 3 months",
+    "mean_all": "average {column} of {noun}",
+    "mean_3m": "average {column} of {noun} in the last 3 months",
+}
+
+
+@dataclass(frozen=True)
+class EventFamily:
+    features: tuple[Feature, ...]
+    rollup: Rollup
+    recipe: Recipe
+    repeats_months: bool
+    season_ages: tuple[int, int]  # how many months back the window's months lay, a year earlier
+
+    def compute(self, db: Connection, features: list[Feature], shard: Shard) -> pa.Table:
+        rows = render(
+            "features/events",
+            rollup=self.rollup.sql(shard),
+            repeats_months=self.repeats_months,
+            number_count=len(self.recipe.numbers),
+            category_count=len(self.recipe.categories),
+        )
+        first, last = self.season_ages
+        values = {"season_first_age": first, "season_last_age": last}
+        return db.sql(select(features, rows), params=values).to_arrow_table()
+
+
+def event_family(
+    db: Connection, history: History, stream: Stream, cutoff: date, spread: Spread
+) -> EventFamily:
+    churn, offset = history.project.config.churn, days_into_month(cutoff)
+    tallies = parquet(stream.tallies)
+    filled = db.execute(
+        f"select distinct column_key from {tallies} where day < $1 and row_count > 0", [cutoff]
+    )
+    filled_keys = {key for (key,) in filled.fetchall()}
+    numbers = [column for column in stream.numbers if column.key in filled_keys]
+    common = db.execute(render("features/categories", tallies=tallies), {"cutoff": cutoff}).fetchall()
+
+    features = [
+        Feature(
+            f"{stream.key}_{name}", name, label.format(stream.noun), f"{stream.key}_{theme}", stream.source
+        )
+        for name, (theme, label) in OF_EVENTS.items()
+        if not stream.follows or name in OF_COMPLETIONS
+    ]
+    features = [adjusted(feature, history, stream) for feature in features]
+    for position, column in enumerate(numbers, 1):
+        features += number_features(stream, column, position)
+    names = {column.key: column.name for column in stream.categories}
+    for position, (key, category, spellings) in enumerate(common, 1):
+        name = f"{stream.source_key}_{key}_{snake_case(category) or 'other'}_share"
+        label = f"share of {stream.noun} with {names[key].replace('_', ' ')} {spellings[0]}"
+        theme = f"{stream.key}_{key}"
+        features.append(Feature(name, f"category_{position}_share", label, theme, stream.source, "share"))
+
+    categories = tuple(Category(key, tuple(spellings)) for key, _, spellings in common)
+    recipe = Recipe(offset, history.shards, tuple(column.key for column in numbers), categories)
+    parts = history.parts_before(stream.key, cutoff) or [stream.parts[0]]
+    spans = sorted(history.days_of_part[stream.key, part.fingerprint] for part in parts)
+    share_months = any(month_number(a[1], offset) >= month_number(b[0], offset) for a, b in pairwise(spans))
+    lead, window = round(churn.lead.in_months), max(1, round(churn.window.in_months))
+    return EventFamily(
+        tuple(features),
+        roll_up(history.project, stream, parts, recipe, spread),
+        recipe,
+        repeats_months=stream.arrives_late or share_months,
+        season_ages=(13 - lead - window, 12 - lead),
+    )
+
+
+def adjusted(feature: Feature, history: History, stream: Stream) -> Feature:
+    if feature.sql == "days_since_first" and stream.key == history.defining.key:
+        return replace(feature, name="tenure_days", label="days as a customer", theme="tenure")
+    if feature.sql == "days_since_last":
+        return replace(feature, unit="idle_days", clarity=10, usual=f"{stream.key}_usual_gap_days")
+    if feature.sql.endswith(("decayed", "overdue")):
+        return replace(feature, clarity=0.1)
+    return replace(feature, unit="share") if feature.sql.startswith("trend") else feature
+
+
+def number_features(stream: Stream, column: Column, position: int) -> list[Feature]:
+    prefix = f"{stream.key}_wait_days" if column == WAIT else f"{stream.source_key}_{column.key}"
+    words = {"column": column.name.replace("_", " "), "noun": stream.noun}
+    return [
+        Feature(f"{prefix}_{name}", f"number_{position}_{name}", label.format(**words), prefix, stream.source)
+        for name, label in OF_NUMBERS.items()
+    ]

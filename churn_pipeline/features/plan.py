@@ -1,0 +1,126 @@
+"""The features of one run, chosen from the past alone. Training and scoring share this one path."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field, replace
+from datetime import date
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from churn_pipeline.dates import days_into_month
+from churn_pipeline.engine import connect, render
+from churn_pipeline.features.attributes import (
+    AttributeFamily,
+    attribute_family,
+    reading_from,
+    recorded_family,
+)
+from churn_pipeline.features.custom import custom_families
+from churn_pipeline.features.events import event_family
+from churn_pipeline.features.feature import Family, Feature
+from churn_pipeline.features.subscriptions import subscription_family
+from churn_pipeline.history.asof import Shard, split_by_shard
+from churn_pipeline.history.history import History
+from churn_pipeline.spread import Spread, in_turn
+
+RESERVED = ("row_id", "cutoff", "cutoff_date", "customer_id", "churned")
+
+
+@dataclass(frozen=True)
+class FeaturePlan:
+    history: History
+    cutoff: date
+    families: tuple[Family, ...]
+    left_out: dict[str, str] = field(default_factory=dict)  # by theme: a sentence that says why
+
+    @property
+    def everything(self) -> dict[str, Feature]:
+        return {feature.name: feature for family in self.families for feature in family.features}
+
+    @property
+    def features(self) -> dict[str, Feature]:
+        """Those that passed the leak screen."""
+        return {name: each for name, each in self.everything.items() if each.theme not in self.left_out}
+
+    def compute(self, rows: pd.DataFrame, names: Collection[str], spread: Spread = in_turn) -> pd.DataFrame:
+        """The named features of each row's customer at its cutoff, under the rows' own index."""
+        frames = spread(partial(self.compute_shard, names), split_by_shard(rows, self.history.shards))
+        return frames[0] if len(frames) == 1 else pd.concat(frames).loc[rows.index]
+
+    def compute_shard(self, names: Collection[str], job: tuple[Shard, pd.DataFrame]) -> pd.DataFrame:
+        shard, rows = job
+        cohort = rows[["customer_key", "customer_id", "cutoff"]].assign(
+            row_id=np.arange(len(rows), dtype="int32")
+        )
+        columns = {}
+        with connect(self.history.project) as db:
+            db.execute("set preserve_insertion_order = false")
+            db.register("given", pa.Table.from_pandas(cohort, preserve_index=False))
+            db.execute(f"create table cohort as {render('features/cohort')}", [days_into_month(self.cutoff)])
+            for family in self.families:
+                if wanted := [feature for feature in family.features if feature.name in names]:
+                    columns |= in_row_order(family.compute(db, wanted, shard), len(rows))
+        return (
+            pd.DataFrame({name: columns[name] for name in names}, copy=False).set_axis(rows.index)
+            if names
+            else rows[[]]
+        )
+
+    def reading(self, source: str, names: Collection[str]) -> "FeaturePlan":
+        """The same features of a labelled table, from the one to be scored."""
+        defining, other = self.history.defining.name, self.history.sources[source]
+        families = tuple(
+            reading_from(family, other, set(names))
+            if isinstance(family, AttributeFamily) and family.features[0].source == defining
+            else family
+            for family in self.families
+        )
+        return replace(self, families=families)
+
+
+def in_row_order(table: pa.Table, row_count: int) -> dict[str, pd.Series]:
+    positions = np.full(row_count, -1)
+    positions[table["row_id"].to_numpy()] = np.arange(len(table))
+    order = pa.array(positions, mask=positions < 0)
+    return {name: table[name].take(order).to_pandas() for name in table.column_names[1:]}
+
+
+def plan_features(
+    history: History, cutoff: date, closed: list[date], spread: Spread = in_turn
+) -> FeaturePlan:
+    """`closed` holds the training cutoffs, newest first."""
+    taken, families = set(RESERVED), []
+    for family in all_families(history, cutoff, closed, spread):
+        features = []
+        for feature in family.features:
+            name = next(each for each in numbered(feature.name) if each not in taken)
+            taken.add(name)
+            features.append(replace(feature, name=name))
+        if features:
+            families.append(replace(family, features=tuple(features)))  # type: ignore[type-var]
+    return FeaturePlan(history, cutoff, tuple(families))
+
+
+def numbered(name: str) -> Iterator[str]:
+    yield name
+    yield from (f"{name}_{number}" for number in range(2, 10_000))
+
+
+def all_families(history: History, cutoff: date, closed: list[date], spread: Spread) -> Iterator[Family]:
+    project = history.project
+    with connect(project) as db:
+        for source in history.of_kind("subscriptions"):
+            yield subscription_family(db, project.config, source, cutoff)
+        for stream in history.streams.values():
+            if history.sources[stream.source].config.kind == "events" and (
+                not stream.follows or history.parts_before(stream.key, cutoff)
+            ):
+                yield event_family(db, history, stream, cutoff, spread)
+    for source in history.of_kind("attributes"):
+        if source.name != project.config.churn.score:
+            yield attribute_family(project, source)
+    for source in history.sources.values():
+        yield recorded_family(project, source, cutoff, closed)
+    yield from custom_families(history, cutoff)

@@ -1,0 +1,70 @@
+"""Features of subscriptions: tenure, anniversaries, known ends, earlier spells and static values."""
+
+from dataclasses import dataclass
+from datetime import date
+
+import pyarrow as pa
+
+from churn_pipeline.config import Config
+from churn_pipeline.engine import Connection, render
+from churn_pipeline.features.feature import Feature, select, value_feature
+from churn_pipeline.history.asof import Shard, dated_columns, subscriptions_as_of, versions_sql
+from churn_pipeline.sources.source import Source
+
+# The columns of sql/features/subscriptions.sql, each with its theme and label.
+OF_SUBSCRIPTIONS = {
+    "tenure_days": ("tenure", "days as a customer"),
+    "start_year": ("tenure", "customer since"),
+    "days_since_last": ("tenure", "days since the latest subscription began"),
+    "days_since_first": ("tenure", "days since the first subscription began"),
+    "days_to_anniversary": ("anniversary", "days to their anniversary"),
+    "count_all": ("spells", "subscriptions so far"),
+    "earlier_spells": ("spells", "times they left before"),
+    "live_count": ("live", "live subscriptions"),
+    "days_since_notice": ("ending", "days since they gave notice"),
+    "days_until_end": ("ending", "days until the subscription ends"),
+}
+
+
+@dataclass(frozen=True)
+class SubscriptionFamily:
+    features: tuple[Feature, ...]
+    config: Config
+    source: Source
+
+    def compute(self, db: Connection, features: list[Feature], shard: Shard) -> pa.Table:
+        columns, grace = dated_columns(self.config, self.source), self.config.churn.grace
+        known = subscriptions_as_of(self.config, self.source, columns, shard)
+        rows = render("features/subscriptions", known=known, columns=columns)
+        values = {"grace_months": grace.months, "grace_days": grace.days}
+        return db.sql(select(features, rows), params=values).to_arrow_table()
+
+
+def subscription_family(db: Connection, config: Config, source: Source, cutoff: date) -> SubscriptionFamily:
+    is_defining, features = source.name == config.churn.source, []
+    for sql, (theme, label) in OF_SUBSCRIPTIONS.items():
+        if theme == "ending" and not source.config.end_known_at:
+            continue
+        if sql == "days_until_end" and has_notices_without_ends(db, config, source, cutoff):
+            continue
+        name = sql if is_defining and sql == "tenure_days" else f"{source.key}_{sql}"
+        if not is_defining:
+            theme, label = f"{source.key}_{theme}", f"{label} ({source.name})"
+        features.append(Feature(name, sql, label, theme, source.name, "year" if "year" in sql else "number"))
+    for position, column in enumerate(dated_columns(config, source), 1):
+        value = value_feature(source.name, source.key, column, f"value_{position}", is_undated=True)
+        features.append(value)
+        if column.kind == "number":
+            name, sql = f"{value.name}_sum_all", f"{value.sql}_sum_all"
+            features.append(Feature(name, sql, f"total {value.label} so far", value.theme, source.name))
+    return SubscriptionFamily(tuple(features), config, source)
+
+
+def has_notices_without_ends(db: Connection, config: Config, source: Source, cutoff: date) -> bool:
+    """Some exports fill in the end only once it passes. Past months would then know more than today."""
+    [(found,)] = db.execute(
+        f"select count(*) > 0 from {versions_sql(config, source, [], Shard())} "
+        "where known_from < $1 and notice_at < $1 and notice_at > started_at and ended_at is null",
+        [cutoff],
+    ).fetchall()
+    return found

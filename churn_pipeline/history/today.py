@@ -1,0 +1,60 @@
+"""Today's values of subscriptions and attributes: for rules on whom to contact, exports and snapshots."""
+
+from collections.abc import Iterable
+
+import pandas as pd
+import pyarrow as pa
+
+from churn_pipeline.config import Config
+from churn_pipeline.engine import connect, fetch, render
+from churn_pipeline.project import Project
+from churn_pipeline.quoting import identifier
+from churn_pipeline.sources.source import Column, Source
+
+
+def todays_values(source: Source, columns: list[Column]) -> str:
+    """One row per customer: the columns and `_customer`, from their latest row."""
+    roles = source.config
+    order = {"_time": roles.start or roles.valid_from, "_known_at": roles.known_at}
+    keys = [column.key for column in columns]
+    return render(
+        "history/todays_values", rows=source.sql, columns=keys, order=list(filter(order.get, order))
+    )
+
+
+def undated_sources(config: Config) -> list[str]:
+    """The sources that describe the customers being scored."""
+    return [
+        name
+        for name, source in config.sources.items()
+        if source.kind in ("subscriptions", "attributes")
+        and not (config.churn.score and name == config.churn.source)
+    ]
+
+
+def current_names(config: Config, sources: Iterable[Source]) -> dict[str, tuple[Source, Column]]:
+    """What stands behind each `<source>_<column>`. A scored table answers to the labelled one's name."""
+    return {
+        f"{prefix}_{column.key}": (source, column)
+        for source in sources
+        if source.name in undated_sources(config)
+        for prefix in [config.churn.source.lower() if source.name == config.churn.score else source.key]
+        for column in source.columns
+    }
+
+
+def current_columns(
+    project: Project, customer_ids: pd.Series, wanted: dict[str, tuple[Source, Column]]
+) -> pd.DataFrame:
+    frame = pd.DataFrame(index=range(len(customer_ids)))
+    with connect(project) as db:
+        db.register(
+            "wanted", pa.table({"_customer": pa.array(customer_ids, pa.string()), "_position": frame.index})
+        )
+        for name, (source, column) in wanted.items():
+            frame[name] = fetch(
+                db,
+                f"select {identifier(column.key)} as value from wanted "
+                f"left join ({todays_values(source, [column])}) using (_customer) order by _position",
+            ).value
+    return frame.set_axis(customer_ids.index)

@@ -1,0 +1,26 @@
+"""The candidate models, simplest first. Their budgets depend on the number of rows, never on the clock."""
+
+from churn_pipeline.model.additive import Additive
+from churn_pipeline.model.external import External, user_estimators
+from churn_pipeline.model.learner import Learner
+from churn_pipeline.model.trees import Trees
+from churn_pipeline.project import Project
+
+ADDITIVE, SMALL_TREES, DEEP_TREES, BLEND = (
+    "additive logistic",
+    "small boosted trees",
+    "deep boosted trees",
+    "blend",
+)
+
+
+def learners(project: Project, category_counts: list[int], row_count: int) -> dict[str, Learner]:
+    rate = 0.06 if row_count < 50_000 else 0.12
+    own: dict[str, Learner] = {
+        ADDITIVE: Additive(category_counts),
+        SMALL_TREES: Trees(category_counts, leaves=6, learning_rate=rate, rounds=250),
+        DEEP_TREES: Trees(category_counts, leaves=31, learning_rate=rate, rounds=400, min_leaf_rows=20),
+    }
+    return own | {
+        name: External(category_counts, name, each) for name, each in user_estimators(project).items()
+    }

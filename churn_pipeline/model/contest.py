@@ -1,0 +1,152 @@
+"""The monthly contest: validate every candidate, choose one, and refit it on all the rows."""
+
+import copy
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from churn_pipeline.dates import Window
+from churn_pipeline.errors import TooLittleHistory
+from churn_pipeline.model import candidates
+from churn_pipeline.model.calibration import Calibration
+from churn_pipeline.model.encoding import Encoder
+from churn_pipeline.model.folds import (
+    CUSTOMER_FOLDS,
+    Fold,
+    customer_fold,
+    customer_folds,
+    has_both,
+    rolling_folds,
+    slice_of,
+)
+from churn_pipeline.model.learner import HeldOut, Learner
+from churn_pipeline.model.model import Model, on_all_cores
+from churn_pipeline.model.selection import Judge
+from churn_pipeline.project import Project
+
+
+@dataclass(frozen=True)
+class TrainingTable:
+    rows: pd.DataFrame  # customer_key, cutoff, churned, lot, draw, weight, and value with a campaign
+    features: pd.DataFrame
+    windows: list[Window]
+    rates: tuple[float, float]  # at which stayers and churners were sampled
+
+
+@dataclass(frozen=True)
+class Contest:
+    model: Model
+    validation: str  # "rolling" or "by customer"
+    criterion: str
+    merits: dict[str, float]  # on the customers who chose
+    reporting: np.ndarray  # positions of the held-out rows that had no say
+    risks: dict[str, np.ndarray]  # for those rows, from each candidate
+
+
+def hold_contest(
+    project: Project, table: TrainingTable, judge: Judge, hides_own_rows: bool = False
+) -> Contest:
+    """With `hides_own_rows`, each training customer is scored by a model that did not see them."""
+    encoder = Encoder.fit(table.features)
+    if not encoder.names:
+        raise TooLittleHistory(
+            "No feature varies among the training rows. Add a source, or columns under `static`."
+        )
+    matrix, churned = encoder.matrix(table.features), table.rows.churned.to_numpy("int8")
+    rolling = rolling_folds(table.rows, table.windows)
+    folds = rolling or customer_folds(table.rows)
+    held_out = np.concatenate([fold.validation for fold in folds])
+    chooses = choosing_half(table.rows, held_out)
+    learners = candidates.learners(project, encoder.category_counts, len(matrix))
+    fits, logits = validate(learners, matrix, churned, folds, chooses)
+
+    truth, chosen_by = churned[held_out], chooses[held_out]
+    tuning = HeldOut(matrix[:0], truth[chosen_by])
+    trees = min(
+        candidates.SMALL_TREES, candidates.DEEP_TREES, key=lambda name: tuning.loss(logits[name][chosen_by])
+    )
+    teams = {name: [name] for name in learners} | {candidates.BLEND: [candidates.ADDITIVE, trees]}
+    logits = {name: np.mean([logits[member] for member in team], axis=0) for name, team in teams.items()}
+    risks = {
+        name: Calibration.fit(each[chosen_by], truth[chosen_by]).unsampled(table.rates)(each)
+        for name, each in logits.items()
+    }
+
+    criterion = project.config.model.select_by or ("profit" if judge.policy else "log_loss")
+    choosers, their_risks = (
+        table.rows.iloc[held_out[chosen_by]],
+        {name: risk[chosen_by] for name, risk in risks.items()},
+    )
+    winner = judge.choose(criterion, choosers, their_risks)
+
+    growth = len(matrix) / np.mean([len(fold.training) for fold in folds])
+    tuned = [
+        learners[name].tuned(fits[name], encoder.category_counts, float(growth)) for name in teams[winner]
+    ]
+    numbers = customer_fold(table.rows.lot.to_numpy())
+    subsets = [numbers != number for number in range(CUSTOMER_FOLDS)] if hides_own_rows else [slice(None)]
+    fitted = on_all_cores(
+        lambda job: copy.deepcopy(job[1]).fit(matrix[job[0]], churned[job[0]]),
+        [(subset, learner) for subset in subsets for learner in tuned],
+    )
+    model = Model(
+        winner,
+        encoder,
+        [fitted[start : start + len(tuned)] for start in range(0, len(fitted), len(tuned))],
+        Calibration.fit(logits[winner], truth).unsampled(table.rates),
+        typical_values(table, encoder),
+    )
+    return Contest(
+        model,
+        "rolling" if rolling else "by customer",
+        criterion,
+        {name: judge.merit(criterion, choosers, risk) for name, risk in their_risks.items()},
+        held_out[~chosen_by],
+        {name: risk[~chosen_by] for name, risk in risks.items()},
+    )
+
+
+def choosing_half(rows: pd.DataFrame, held_out: np.ndarray) -> np.ndarray:
+    chooses, churned = slice_of(rows.lot.to_numpy(), 2) == 0, rows.churned.to_numpy()
+    if not all(has_both(churned[held_out][chooses[held_out] == half], 1) for half in (True, False)):
+        raise TooLittleHistory(
+            f"Validation has only {churned[held_out].sum():.0f} churners among {len(held_out):,} rows, too "
+            "few to split between choosing a model and measuring it. About 30 are needed."
+        )
+    return chooses
+
+
+def validate(
+    learners: dict[str, Learner],
+    matrix: np.ndarray,
+    churned: np.ndarray,
+    folds: list[Fold],
+    chooses: np.ndarray,
+) -> tuple[dict[str, list[Learner]], dict[str, np.ndarray]]:
+    """Each learner's fits, and its log-odds for the folds' validation rows."""
+
+    def run(job: tuple[str, Fold]) -> tuple[Learner, np.ndarray]:
+        name, fold = job
+        tuning = fold.validation[chooses[fold.validation]]
+        if not has_both(churned[tuning], 1):
+            tuning = fold.training
+        held_out = HeldOut(matrix[tuning], churned[tuning])
+        learner = copy.deepcopy(learners[name]).fit(matrix[fold.training], churned[fold.training], held_out)
+        return learner, learner.logits(matrix[fold.validation])
+
+    results = on_all_cores(run, [(name, fold) for fold in folds for name in learners])
+    own = {name: results[position :: len(learners)] for position, name in enumerate(learners)}
+    return (
+        {name: [fit for fit, _ in each] for name, each in own.items()},
+        {name: np.concatenate([logits for _, logits in each]) for name, each in own.items()},
+    )
+
+
+def typical_values(table: TrainingTable, encoder: Encoder) -> dict[str, float]:
+    """Medians over a plain sample of the latest cutoff."""
+    is_latest = (table.rows.cutoff == table.rows.cutoff.max()) & (table.rows.draw < min(table.rates))
+    numbers = [name for name in encoder.names if name not in encoder.categories]
+    return {
+        str(name): float(value) for name, value in table.features.loc[is_latest, numbers].median().items()
+    }

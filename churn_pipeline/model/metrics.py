@@ -1,0 +1,99 @@
+"""How good a list of scores is. Rows have `cutoff`, `churned` and `weight`: the customers each stands for."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+from sklearn.metrics import average_precision_score, roc_auc_score, roc_curve
+
+Metric = Callable[[pd.DataFrame, np.ndarray], float]
+
+
+def months(rows: pd.DataFrame) -> list[np.ndarray]:
+    return list(rows.groupby("cutoff").indices.values())
+
+
+def within_months(measure: Callable[..., float]) -> Metric:
+    """A list is ranked within one month. Months with one outcome only have nothing to rank."""
+
+    def metric(rows: pd.DataFrame, scores: np.ndarray) -> float:
+        churned, weights = rows.churned.to_numpy(), rows.weight.to_numpy()
+        ranked = [month for month in months(rows) if 0 < churned[month].mean() < 1]
+        values = [measure(churned[month], scores[month], sample_weight=weights[month]) for month in ranked]
+        return (
+            float(np.average(values, weights=[churned[month].sum() for month in ranked]))
+            if ranked
+            else np.nan
+        )
+
+    return metric
+
+
+auc = within_months(roc_auc_score)
+average_precision = within_months(average_precision_score)
+
+
+def mean(rows: pd.DataFrame, values: np.ndarray | pd.Series) -> float:
+    return float(np.average(values, weights=rows.weight))
+
+
+def brier(rows: pd.DataFrame, risk: np.ndarray) -> float:
+    return mean(rows, (risk - rows.churned.to_numpy()) ** 2)
+
+
+def log_loss(rows: pd.DataFrame, risk: np.ndarray) -> float:
+    return mean(rows, -np.log(np.where(rows.churned, risk, 1 - risk)))
+
+
+def depth(rows: pd.DataFrame, scores: np.ndarray) -> np.ndarray:
+    """For each row, the share of its month's customers that are ranked above it."""
+    shares, weights = np.empty(len(rows)), rows.weight.to_numpy()
+    for month in months(rows):
+        order = month[np.argsort(-scores[month], kind="stable")]
+        shares[order] = (weights[order].cumsum() - weights[order]) / weights[order].sum()
+    return shares
+
+
+def deciles(rows: pd.DataFrame, risk: np.ndarray) -> pd.DataFrame:
+    weighted = pd.DataFrame({"customers": 1.0, "churners": rows.churned.to_numpy(), "expected": risk})
+    table = (
+        weighted.mul(rows.weight.to_numpy(), axis=0)
+        .groupby((depth(rows, risk) * 10 + 1e-9).astype(int) + 1)
+        .sum()
+    )
+    rate = table.churners / table.customers
+    return pd.DataFrame(
+        {
+            "decile": table.index,
+            "customer_count": table.customers,
+            "churner_count": table.churners,
+            "predicted_rate": table.expected / table.customers,
+            "churn_rate": rate,
+            "lift": rate / mean(rows, rows.churned),
+            "cumulative_capture": table.churners.cumsum() / table.churners.sum(),
+        }
+    )
+
+
+def top_decile_lift(rows: pd.DataFrame, scores: np.ndarray) -> float:
+    top = rows[depth(rows, scores) < 0.1]
+    return mean(top, top.churned) / mean(rows, rows.churned) if rows.churned.any() else np.nan
+
+
+def calibration_error(table: pd.DataFrame) -> float:
+    """`table` comes from `deciles`."""
+    return float(np.average((table.predicted_rate - table.churn_rate).abs(), weights=table.customer_count))
+
+
+def roc(rows: pd.DataFrame, risk: np.ndarray) -> pd.DataFrame:
+    grid = np.linspace(0, 1, 51)
+    false_rate, true_rate, _ = roc_curve(rows.churned, -depth(rows, risk), sample_weight=rows.weight)
+    return pd.DataFrame(
+        {"false_positive_rate": grid, "true_positive_rate": np.interp(grid, false_rate, true_rate)}
+    )
+
+
+def beats_chance(rows: pd.DataFrame, risk: np.ndarray) -> bool:
+    """One-sided at 95%, by the spread of the AUC of random scores. Each customer counts once."""
+    stayers, churners = (max(1, rows.customer_key[rows.churned == label].nunique()) for label in (0, 1))
+    return auc(rows, risk) - 0.5 > 1.645 * np.sqrt((stayers + churners + 1) / (12 * stayers * churners))

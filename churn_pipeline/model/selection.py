@@ -1,0 +1,131 @@
+"""Judging candidates on held-out rows: one half of the customers chooses, and the other half reports."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import pandas as pd
+
+from churn_pipeline.model import metrics
+from churn_pipeline.model.folds import slice_of
+
+NOISE_GROUPS = 8
+NOISE_ERRORS = 2  # a lead of fewer standard errors is noise
+TIED_LOG_LOSS = 0.001
+
+
+class Policy(Protocol):
+    """The campaign's rules, on rows that have `cutoff`, `weight` and `value`."""
+
+    def contacts(self, rows: pd.DataFrame, risk: np.ndarray) -> np.ndarray: ...
+
+    def earnings(self, rows: pd.DataFrame) -> np.ndarray:
+        """What contacting each row's customer would have earned, given whether they churned."""
+
+
+@dataclass(frozen=True)
+class Judge:
+    policy: Policy | None
+    customers_per_month: float
+    own_metrics: dict[str, Callable[[np.ndarray, np.ndarray], float]]
+    uniform_rate: float  # rows with a lower draw are a plain random sample, which needs no weights
+
+    def at_full_size(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """Limits on contacts and budget bite as they will on the real list."""
+        return rows.assign(
+            weight=rows.weight * self.customers_per_month / rows.groupby("cutoff").weight.transform("sum")
+        )
+
+    def contacts(self, rows: pd.DataFrame, risk: np.ndarray) -> np.ndarray:
+        return self.policy.contacts(rows, risk) if self.policy else metrics.depth(rows, risk) < 0.1
+
+    def profit(self, rows: pd.DataFrame, contacted: np.ndarray) -> float:
+        if not self.policy:
+            return np.nan
+        return float((rows.weight * self.policy.earnings(rows))[contacted].sum() / rows.cutoff.nunique())
+
+    def own_metric(self, name: str, rows: pd.DataFrame, risk: np.ndarray) -> float:
+        plain = (rows.draw < self.uniform_rate).to_numpy()
+        churned = rows.churned.to_numpy(int)[plain]
+        return (
+            float(self.own_metrics[name](churned, risk[plain]))
+            if 0 < churned.sum() < len(churned)
+            else np.nan
+        )
+
+    def merit(self, criterion: str, rows: pd.DataFrame, risk: np.ndarray) -> float:
+        """Higher is better. As in scikit-learn, a name that ends in loss or error is the reverse."""
+        if criterion in self.own_metrics:
+            names = (criterion, getattr(self.own_metrics[criterion], "__name__", ""))
+            is_loss = any(name.endswith(("loss", "error")) for name in names)
+            return self.own_metric(criterion, rows, risk) * (-1 if is_loss else 1)
+        if criterion == "profit":
+            rows = self.at_full_size(rows)
+            return self.profit(rows, self.contacts(rows, risk))
+        if criterion == "log_loss":
+            return -metrics.log_loss(rows, risk)
+        return {"auc": metrics.auc, "lift": metrics.top_decile_lift}[criterion](rows, risk)
+
+    def choose(self, criterion: str, rows: pd.DataFrame, risks: dict[str, np.ndarray]) -> str:
+        """`risks` are in order of simplicity. Of those that the leader does not clearly beat, the one
+        with the truest probabilities wins, and the simpler where that is tied too."""
+        merits = {
+            name: np.nan_to_num(self.merit(criterion, rows, risk), nan=-np.inf)
+            for name, risk in risks.items()
+        }
+        leader = max(merits, key=merits.__getitem__)
+        groups = [
+            group for group in rows.groupby(slice_of(rows.lot.to_numpy(), 2 * NOISE_GROUPS)).indices.values()
+        ]
+        by_group = pd.DataFrame(
+            {
+                name: [self.merit(criterion, rows.iloc[group], risk[group]) for group in groups]
+                for name, risk in risks.items()
+            }
+        )
+        noise = NOISE_ERRORS * by_group.sub(by_group[leader], axis=0).sem()
+        losses = {
+            name: metrics.log_loss(rows, risk)
+            for name, risk in risks.items()
+            if not merits[name] + noise[name] < merits[leader]
+        }
+        return next(
+            name for name, loss in losses.items() if loss <= min(losses.values()) * (1 + TIED_LOG_LOSS)
+        )
+
+    def figures(
+        self, rows: pd.DataFrame, scores: np.ndarray, contacted: np.ndarray, is_risk: bool
+    ) -> dict[str, object]:
+        """A row of the leaderboard. Counts and money are per month, for a base of today's size."""
+        churned = rows.churned.to_numpy(bool)
+
+        def count(chosen: np.ndarray) -> float:
+            return float(rows.weight[chosen].sum() / rows.cutoff.nunique())
+
+        figures: dict[str, object] = {
+            "auc": metrics.auc(rows, scores),
+            "average_precision": metrics.average_precision(rows, scores),
+            "top_decile_lift": metrics.top_decile_lift(rows, scores),
+            "profit": self.profit(rows, contacted),
+            "contacted_churners": count(contacted & churned),
+            "contacted_stayers": count(contacted & ~churned),
+            "missed_churners": count(~contacted & churned),
+            "other_stayers": count(~contacted & ~churned),
+            "accuracy": metrics.mean(rows, (scores >= 0.5 if is_risk else contacted) == churned),
+            "accuracy_if_nobody_churns": metrics.mean(rows, ~churned),
+        }
+        if self.policy:
+            figures["gain_on_churners"] = self.profit(rows, contacted & churned)
+            figures["loss_on_stayers"] = -self.profit(rows, contacted & ~churned)
+            figures["value_missed"] = (rows.weight * rows.value)[
+                ~contacted & churned
+            ].sum() / rows.cutoff.nunique()
+        if is_risk:
+            figures["brier"] = metrics.brier(rows, scores)
+            figures["log_loss"] = metrics.log_loss(rows, scores)
+            figures["calibration_error"] = metrics.calibration_error(metrics.deciles(rows, scores))
+            figures["own_metrics"] = pd.Series(
+                {name: self.own_metric(name, rows, scores) for name in self.own_metrics}
+            ).to_json()
+        return figures

@@ -1,0 +1,45 @@
+"""Model files: skops, never pickle, and read only under the versions that wrote them."""
+
+import json
+import zipfile
+from importlib.metadata import version
+from pathlib import Path
+
+import skops.io
+
+from churn_pipeline import layout
+from churn_pipeline.files import code_version, replacing
+from churn_pipeline.model.external import user_estimators
+from churn_pipeline.model.model import Model
+from churn_pipeline.project import Project
+
+TRUSTED = ("churn_pipeline.model.", "sklearn.", "numpy.dtype")
+
+
+def path_of(project: Project, model_id: str) -> Path:
+    return project.folder / layout.MODELS / f"{model_id}.skops"
+
+
+def written_with() -> bytes:
+    versions = {name: version(name) for name in ("scikit-learn", "numpy", "scipy", "skops")}
+    return json.dumps(versions | {"code": code_version()}).encode()
+
+
+def save_model(project: Project, model_id: str, model: Model) -> None:
+    with replacing(path_of(project, model_id)) as draft:
+        skops.io.dump(model, draft, compression=zipfile.ZIP_DEFLATED, compresslevel=1)
+        with zipfile.ZipFile(draft, "a") as archive:
+            archive.comment = written_with()
+
+
+def load_model(project: Project, model_id: str) -> Model | None:
+    """None if the file is gone, was written under other versions, or holds types that are not trusted."""
+    path = path_of(project, model_id)
+    if not zipfile.is_zipfile(path):
+        return None
+    with zipfile.ZipFile(path) as archive:
+        if archive.comment != written_with():
+            return None
+    packages = (f"{type(each).__module__.partition('.')[0]}." for each in user_estimators(project).values())
+    allowed, types = (*TRUSTED, *packages), skops.io.get_untrusted_types(file=path)
+    return skops.io.load(path, trusted=types) if all(name.startswith(allowed) for name in types) else None

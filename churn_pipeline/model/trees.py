@@ -1,0 +1,113 @@
+"""Boosted trees, and what each feature contributes along their paths."""
+
+import copy
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.ensemble import HistGradientBoostingClassifier
+
+from churn_pipeline.model.learner import HeldOut
+
+PATIENCE = 15
+
+
+@dataclass
+class Trees:
+    category_counts: list[int]
+    leaves: int
+    learning_rate: float
+    rounds: int  # the most allowed while tuning, then the number found
+    min_leaf_rows: int = 30
+    category_risks: dict[int, np.ndarray] = field(default_factory=dict)
+    columns: list[int] = field(default_factory=list)
+    boosted: Any = None
+
+    def fit(self, matrix: np.ndarray, churned: np.ndarray, held_out: HeldOut | None = None) -> "Trees":
+        # Ordered by risk, categories split like numbers, however many there are.
+        self.category_risks = {
+            position: smoothed_risks(matrix[:, position], churned, codes)
+            for position, codes in enumerate(self.category_counts)
+            if codes
+        }
+        self.columns = np.flatnonzero(~np.isnan(matrix).all(axis=0)).tolist() or [0]
+        self.boosted = HistGradientBoostingClassifier(
+            learning_rate=self.learning_rate,
+            max_iter=self.rounds,
+            max_leaf_nodes=self.leaves,
+            min_samples_leaf=min(self.min_leaf_rows, len(matrix) // 20 + 1),
+            l2_regularization=10,
+            max_features=0.3,
+            max_bins=127,
+            early_stopping=held_out is not None,
+            n_iter_no_change=PATIENCE,
+            random_state=0,
+        )
+        if not held_out:
+            self.boosted.fit(self.numbers(matrix), churned)
+            return self
+        self.boosted.fit(
+            self.numbers(matrix), churned, X_val=self.numbers(held_out.matrix), y_val=held_out.churned
+        )
+        self.rounds = self.boosted.n_iter_
+        return self
+
+    def tuned(self, fits: "list[Trees]", category_counts: list[int], growth: float) -> "Trees":
+        rounds = round(np.mean([fit.rounds for fit in fits]) * growth**0.25)
+        return replace(self, category_counts=category_counts, rounds=min(rounds, self.rounds))
+
+    def numbers(self, matrix: np.ndarray) -> np.ndarray:
+        numbers = matrix.astype("float64", order="C")
+        for position, risks in self.category_risks.items():
+            numbers[:, position] = risks[slots(matrix[:, position], len(risks) - 1)]
+        return numbers if len(self.columns) == matrix.shape[1] else numbers[:, self.columns]
+
+    def logits(self, matrix: np.ndarray) -> np.ndarray:
+        return self.boosted.decision_function(self.numbers(matrix))
+
+    def contributions(self, matrix: np.ndarray) -> np.ndarray:
+        """Each split credits its feature with the change it makes. scikit-learn has no public way to
+        reach the trees, so a test holds the sum of these to the prediction."""
+        numbers = self.numbers(matrix)
+        no_categories = self.boosted._bin_mapper.make_known_categories_bitsets()
+        paths, leaves = [], np.empty((len(self.boosted._predictors), len(matrix)), "int32")
+        first_node = 0
+        for number, (tree,) in enumerate(self.boosted._predictors):
+            paths.append(path_effects(tree.nodes, self.columns, matrix.shape[1]))
+            finder = copy.copy(tree)
+            finder.nodes = tree.nodes.copy()
+            finder.nodes["value"] = first_node + np.arange(len(tree.nodes))
+            leaves[number] = finder.predict(numbers, *no_categories, n_threads=1)
+            first_node += len(tree.nodes)
+        starts = np.arange(0, leaves.size + 1, len(paths))
+        reached = sparse.csr_array(
+            (np.ones(leaves.size, "float32"), leaves.T.ravel(), starts), (len(matrix), first_node)
+        )
+        return reached @ np.vstack(paths)
+
+
+def slots(codes: np.ndarray, count: int) -> np.ndarray:
+    return np.where(np.isnan(codes), count, codes).astype(int)
+
+
+def smoothed_risks(codes: np.ndarray, churned: np.ndarray, count: int) -> np.ndarray:
+    rows, churners = (np.bincount(slots(codes, count), weights, count + 1) for weights in (None, churned))
+    return (churners + 50 * churned.mean()) / (rows + 50)
+
+
+def path_effects(nodes: np.ndarray, columns: list[int], width: int) -> np.ndarray:
+    """For each node and column, the change in the expected value on the way from the root."""
+    values, counts = nodes["value"].tolist(), nodes["count"].tolist()
+    splits = np.flatnonzero(~nodes["is_leaf"].astype(bool))
+    children = list(
+        zip(splits, nodes["left"][splits], nodes["right"][splits], nodes["feature_idx"][splits], strict=True)
+    )
+    for node, left, right, _ in reversed(children):
+        values[node] = (values[left] * counts[left] + values[right] * counts[right]) / counts[node]
+    effects = np.zeros((len(nodes), width), "float32")
+    for node, left, right, feature in children:
+        for child in (left, right):
+            effects[child] = effects[node]
+            effects[child, columns[feature]] += values[child] - values[node]
+    return effects

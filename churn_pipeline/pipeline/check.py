@@ -1,0 +1,107 @@
+"""`churn check`: every problem at once, then how the active base moved month by month."""
+
+from dataclasses import dataclass, field
+from datetime import date
+from typing import Any
+
+from churn_pipeline.dates import month_start, monthly_cutoffs, months_before
+from churn_pipeline.engine import connect, render
+from churn_pipeline.errors import ChurnError
+from churn_pipeline.history.asof import Shard
+from churn_pipeline.history.cohort import ALL_DATA, Cohorts
+from churn_pipeline.history.faults import find_faults
+from churn_pipeline.history.history import History, load_sources, tally_history
+from churn_pipeline.history.sample import choose_rows
+from churn_pipeline.history.snapshots import undated_columns
+from churn_pipeline.pipeline.training import require_enough, screened_plan
+from churn_pipeline.project import Project
+from churn_pipeline.warehouse.read import records
+
+SHOWN_MONTHS = 36
+
+
+@dataclass
+class Findings:
+    problems: list[str]
+    notes: list[str] = field(default_factory=list)
+    title: str = ""
+    table: list[dict[str, Any]] = field(default_factory=list)
+
+
+def check_project(project: Project, today: date) -> Findings:
+    sources, problems = load_sources(project)
+    faults = find_faults(project, sources)
+    findings = Findings(problems + faults.problems)
+    history = tally_history(project, sources, faults.notes)
+    findings.notes += history.notes
+    if project.config.churn.source not in sources or not history.defining.rows:
+        return findings
+    cutoff = history.latest_cutoff(today)
+    findings.problems += history.short_of(cutoff)
+    findings.notes += source_notes(history, today)
+
+    sample = choose_rows(history, cutoff)
+    try:
+        require_enough(history, cutoff, sample)
+        findings.notes += screened_plan(history, cutoff, sample).left_out.values()
+    except ChurnError as fault:
+        findings.problems += fault.problems
+    if history.is_labelled:
+        findings.title = "Labelled customers"
+        rate = sample.total(1) / max(sample.total(0) + sample.total(1), 1)
+        findings.table = [
+            {"churned": sample.total(1), "stayed": sample.total(0), "churn rate": f"{rate:.1%}"}
+        ]
+    else:
+        findings.title = (
+            f"The active base up to {cutoff}: opening + new + returned - churned = closing. The last column "
+            f"is what the model predicts: the share of the opening base that left within {project.config.churn.window}."
+        )
+        findings.table = movements(history, cutoff)
+    return findings
+
+
+def source_notes(history: History, today: date) -> list[str]:
+    notes = []
+    with connect(history.project) as db:
+        for name, source in history.sources.items():
+            [found] = records(db, render("history/strangers", rows=source.sql, defining=history.defining.sql))
+            if found["duplicate_count"]:
+                notes.append(
+                    f"Source `{name}` has {found['duplicate_count']:,} exact duplicate rows, such as for customer "
+                    f"{found['duplicated_customer']}. Each counts; if exports overlap, remove the overlap."
+                )
+            if found["stranger_count"] and name != history.project.config.churn.score:
+                notes.append(
+                    f"Source `{name}`: {found['stranger_count']:,} of {found['customer_count']:,} ids match no "
+                    f"customer in `{history.defining.name}`, such as {found['stranger']}. Their rows are not used."
+                )
+            if undated := undated_columns(history.project, source):
+                notes.append(
+                    f"Source `{name}`: {', '.join(column.name for column in undated)} may show today's values, so "
+                    "they are recorded at each run and used later. List any that never change under `static`."
+                )
+    for name, coverage in history.coverage.items():
+        if history.sources[name].config.kind != "contacts" and (gaps := coverage.gaps(date.max)):
+            first, last = max(gaps, key=lambda gap: gap[1] - gap[0])
+            notes.append(
+                f"Source `{name}` has {len(gaps)} unusual gap(s) with no rows; the longest is {first} to {last}."
+            )
+        if future := {day: rows for day, rows in coverage.rows_by_day.items() if day > today}:
+            notes.append(
+                f"Source `{name}` has {sum(future.values()):,} rows dated after today, up to {max(future)}."
+            )
+    return notes
+
+
+def movements(history: History, cutoff: date) -> list[dict[str, Any]]:
+    first = max(
+        month_start(history.coverage[history.defining.name].first_day), months_before(cutoff, SHOWN_MONTHS)
+    )
+    windows = [history.project.config.churn.window_at(each) for each in monthly_cutoffs(first, cutoff)]
+    if not windows:
+        return []
+    cohorts = Cohorts.of(history, windows, ALL_DATA)
+    with connect(history.project) as db:
+        cohorts.create_members(db, Shard())
+        return records(db, render("history/movements", defining=history.defining.sql))

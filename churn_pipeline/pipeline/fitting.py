@@ -1,0 +1,164 @@
+"""From training tables to a chosen model, with the tables that show how good it is."""
+
+from dataclasses import dataclass
+from datetime import date
+
+import numpy as np
+import pandas as pd
+
+from churn_pipeline import layout
+from churn_pipeline.campaign.policy import Policy
+from churn_pipeline.dates import months_before
+from churn_pipeline.history.history import History
+from churn_pipeline.model import metrics
+from churn_pipeline.model.contest import Contest, TrainingTable, hold_contest
+from churn_pipeline.model.external import user_metrics
+from churn_pipeline.model.model import Model
+from churn_pipeline.model.reasons import importance
+from churn_pipeline.model.rescues import find_rescues
+from churn_pipeline.model.selection import Judge
+from churn_pipeline.model.store import load_model
+from churn_pipeline.pipeline.base import Base
+from churn_pipeline.pipeline.training import Training
+
+RECENT_ROWS = 5000
+
+
+@dataclass(frozen=True)
+class Trained:
+    model: Model
+    policy: Policy | None
+    base: Base
+    table: TrainingTable
+    recent: np.ndarray  # positions of a plain sample of the latest training rows
+    tables: dict[str, pd.DataFrame]
+    notes: list[str]
+
+    @property
+    def beats_chance(self) -> bool:
+        return bool(self.tables["models"].beats_chance[0])
+
+
+def fit(history: History, training: Training, base: Base, policy: Policy | None) -> Trained:
+    project, notes = history.project, []
+    table, contact_save_rate = without_rescues(history, training, policy)
+    judge = Judge(policy, base.size, user_metrics(project), min(table.rates))
+    contest = hold_contest(project, table, judge, base.is_training_data)
+    model = contest.model
+
+    rows = judge.at_full_size(table.rows.iloc[contest.reporting])
+    risk = contest.risks[model.name]
+    board = leaderboard(history, training, table, judge, contest)
+    deciles = metrics.deciles(rows, risk)
+    deciles[["customer_count", "churner_count"]] /= rows.cutoff.nunique()
+    recent = recent_rows(table)
+    facts = {
+        "name": model.name,
+        "selected_by": contest.criterion,
+        "validation": contest.validation,
+        "first_training_cutoff": table.rows.cutoff.min(),
+        "last_training_cutoff": table.rows.cutoff.max(),
+        "training_row_count": len(table.rows),
+        "validation_row_count": len(rows),
+        "feature_count": len(model.encoder.names),
+        **board[board.is_winner].iloc[0][["auc", "brier"]],
+        "beats_chance": metrics.beats_chance(rows, risk),
+        "contact_save_rate": contact_save_rate,
+    }
+    if contest.validation != "rolling" and not history.is_labelled:
+        notes.append(
+            "The history is too short to validate forward in time, so folds of customers were used. Expect less."
+        )
+    if not facts["beats_chance"]:
+        notes.append(
+            f"Warning: the model validates no better than chance (AUC {facts['auc']:.2f}). Add sources."
+        )
+    if contact_save_rate > 0:
+        notes.append(
+            f"Training allowed for past contacts, which saved an estimated {contact_save_rate:.0%} of leavers."
+        )
+    tables = {
+        "models": pd.DataFrame([facts]),
+        "leaderboard": board,
+        "lift": deciles,
+        "calibration": deciles,
+        "roc_curve": metrics.roc(rows, risk),
+        "feature_importance": importance(
+            model, training.plan.features, table.features.iloc[recent], table.rows.lot.to_numpy()[recent]
+        ),
+    }
+    return Trained(model, policy, base, table, recent, tables, notes)
+
+
+def without_rescues(
+    history: History, training: Training, policy: Policy | None
+) -> tuple[TrainingTable, float]:
+    rows, features, sample, save_rate = training.rows, training.features, training.sample, np.nan
+    if rows.contact_days.notna().any():
+        # A list proves no call, so with no log of contacts only the data can show an effect.
+        assumed = policy.save_rate if policy and history.of_kind("contacts") else 0.0
+        rescues = find_rescues(rows, features, assumed, min(sample.rates))
+        rows, save_rate = rows.assign(churned=rows.churned.mask(rescues.rescued, 1)), rescues.save_rate
+        kept = sample.keeps(rows)
+        rows, features = rows[kept].reset_index(drop=True), features[kept].reset_index(drop=True)
+    rows = rows.assign(weight=1 / np.where(rows.churned == 1, sample.rates[1], sample.rates[0]))
+    return TrainingTable(rows, features, sample.windows, sample.rates), save_rate
+
+
+def recent_rows(table: TrainingTable) -> np.ndarray:
+    rows = table.rows
+    is_recent = rows.cutoff.isin(sorted(rows.cutoff.unique())[-2:]) & (rows.draw < min(table.rates))
+    positions = np.flatnonzero(is_recent if is_recent.any() else rows.cutoff.notna())
+    return positions[:: len(positions) // RECENT_ROWS + 1]
+
+
+def leaderboard(
+    history: History, training: Training, table: TrainingTable, judge: Judge, contest: Contest
+) -> pd.DataFrame:
+    rows, features = (
+        judge.at_full_size(table.rows.iloc[contest.reporting]),
+        table.features.iloc[contest.reporting],
+    )
+    entries = [
+        {"candidate": name, "kind": "model", "selection_merit": contest.merits[name]}
+        | judge.figures(rows, risk, judge.contacts(rows, risk), is_risk=True)
+        for name, risk in contest.risks.items()
+    ]
+    # The plain rules contact as many customers as the winner does.
+    share = metrics.mean(rows, judge.contacts(rows, contest.risks[contest.model.name]))
+    shuffled = (rows.lot.to_numpy() * 2**22) % 1
+    rules = {"random": shuffled}
+    idle = [name for name, feature in training.plan.features.items() if feature.unit == "idle_days"]
+    if idle:
+        busiest = max(
+            idle,
+            key=lambda name: (
+                training.plan.features[name].source == history.defining.name,
+                features[name].count(),
+            ),
+        )
+        rules["longest idle"] = features[busiest].fillna(1e6).to_numpy() + shuffled
+    if judge.policy:
+        rules["highest value"] = rows.value.fillna(0).rank(method="dense").to_numpy() + shuffled
+    entries += [
+        {"candidate": name, "kind": "rule"}
+        | judge.figures(rows, scores, metrics.depth(rows, scores) < share, is_risk=False)
+        for name, scores in rules.items()
+    ]
+
+    earlier = None if history.is_labelled else last_months_model(history, training.cutoff)
+    if earlier and set(earlier.encoder.names) <= set(features):
+        # It trained on every validation cutoff but the newest.
+        unseen = (rows.cutoff == table.rows.cutoff.max()).to_numpy()
+        if unseen.any():
+            risk = earlier.risk(features[unseen], rows.lot.to_numpy()[unseen])
+            figures = judge.figures(rows[unseen], risk, judge.contacts(rows[unseen], risk), is_risk=True)
+            entries.append({"candidate": "last month's model", "kind": "rule"} | figures)
+    board = pd.DataFrame(entries)
+    return board.assign(is_winner=(board.candidate == contest.model.name) & (board.kind == "model"))
+
+
+def last_months_model(history: History, cutoff: date) -> Model | None:
+    files = (history.project.folder / layout.MODELS).glob(f"{months_before(cutoff, 1)}-*.skops")
+    newest = max(files, key=lambda file: file.stat().st_mtime, default=None)
+    return load_model(history.project, newest.stem) if newest else None

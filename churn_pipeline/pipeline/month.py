@@ -1,0 +1,138 @@
+"""One scored cutoff, staged as files until it is published. A backfill resumes from these."""
+
+import tempfile
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+
+import pandas as pd
+
+from churn_pipeline import layout
+from churn_pipeline.dates import Span
+from churn_pipeline.engine import connect
+from churn_pipeline.errors import ChurnError
+from churn_pipeline.files import code_version, digest, remove, replacing
+from churn_pipeline.history.history import History
+from churn_pipeline.history.snapshots import snapshots
+from churn_pipeline.model.store import save_model, written_with
+from churn_pipeline.pipeline import monitoring
+from churn_pipeline.pipeline.contacts import holds
+from churn_pipeline.pipeline.fitting import Trained
+from churn_pipeline.pipeline.run import Run
+from churn_pipeline.pipeline.scoring import score_base
+from churn_pipeline.pipeline.training import Training
+from churn_pipeline.warehouse.publish import write_staged
+from churn_pipeline.warehouse.read import stored
+
+
+@dataclass(frozen=True)
+class Month:
+    cutoff: date
+    folder: Path
+
+    @classmethod
+    def staged_for(cls, run: Run, cutoff: date, inputs: str) -> "Month":
+        return cls(cutoff, run.project.cache / "staged" / f"{cutoff}-{run.id if run.is_live else inputs}")
+
+
+def inputs_digest(history: History, cutoff: date) -> str:
+    """Of everything that a cutoff's model can depend on. Files that begin after it play no part."""
+    project = history.project
+    parts = [
+        history.parts_before(source.key, cutoff) if source.key in history.streams else source.parts
+        for source in history.sources.values()
+    ]
+    code = [*(project.folder / layout.USER_FEATURES).glob("*.sql"), *project.folder.glob("*.py")]
+    lists = "select run_id from lists where cutoff_date < $1 group by run_id order by run_id"
+    return digest(
+        code_version(),
+        written_with(),
+        cutoff,
+        project.config.model_dump(include={"timezone", "churn", "sources", "campaign", "model"}),
+        [[part.fingerprint for part in own] for own in parts],
+        [file.read_bytes() for file in sorted(code)],
+        [
+            [each.path.name for each in snapshots(project, source, cutoff)]
+            for source in history.sources.values()
+        ],
+        stored(project.folder, lists, [cutoff]),
+    )
+
+
+def stage_month(run: Run, history: History, training: Training, trained: Trained, accept_weak: bool) -> Month:
+    project, cutoff = run.project, training.cutoff
+    if run.is_live and not trained.beats_chance and not accept_weak:
+        protect_good_list(run, trained)
+    inputs = inputs_digest(history, cutoff)
+    month, model_id = Month.staged_for(run, cutoff, inputs), f"{cutoff}-{inputs[:8]}"
+    window = project.config.churn.window_at(cutoff)
+    held_until = Span(months=1).after(cutoff) if history.is_labelled else window.closes
+    held = holds(project, cutoff, held_until).iloc[: None if run.is_live else 0]
+
+    month.folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=month.folder.parent) as scratch:
+        Path(scratch).chmod(month.folder.parent.stat().st_mode)  # workers write here too
+        scores, sample = score_base(
+            training.plan, trained, held.action, run.is_live, Path(scratch), run.spread
+        )
+    save_model(project, model_id, trained.model)
+
+    notes = [*history.notes, *training.plan.left_out.values(), *trained.notes]
+    if trained.policy and (unknown := scores.customer_value.isna().sum()):
+        notes.append(
+            f"{unknown:,} customers have no customer_value, so they cannot be listed. Use coalesce() in it."
+        )
+    facts = {"definition": project.config.churn.definition, "notes": notes, "inputs_digest": inputs}
+    if not history.is_labelled:
+        facts |= {"window_starts": window.starts, "window_ends": window.ends, "window_closes": window.closes}
+    listed = scores[scores.action.isin(["contact", "control"]) & run.is_live]
+    frames = trained.tables | {
+        "risk_scores": scores,
+        "cutoffs": pd.DataFrame([list_totals(scores, trained)]),
+        "lists": listed.assign(is_carried_over=listed.customer_id.isin(held.index[held.is_carried_over])),
+        "drift": monitoring.drift(trained, sample, scores.churn_probability),
+        "segments": monitoring.segments(trained, training.plan.features),
+        "churn_by_month": monitoring.churn_by_month(training.sample),
+        "source_health": monitoring.source_health(history, cutoff),
+    }
+    shared = {
+        "cutoff_date": cutoff,
+        "model_id": model_id,
+        "run_id": run.id,
+        "backfilled": not run.is_live,
+        "held_until": held_until,
+    }
+    if policy := trained.policy:
+        shared |= policy.campaign.model_dump(include={"offer_cost", "offer_paid", "contact_cost"})
+        shared |= {"save_rate": policy.save_rate, "save_rate_is_measured": policy.is_measured}
+    remove(month.folder)
+    with connect(project) as db, replacing(month.folder) as draft:
+        write_staged(db, draft, frames, {**shared, **facts})
+    return month
+
+
+def list_totals(scores: pd.DataFrame, trained: Trained) -> dict[str, object]:
+    counts, contacts = scores.action.value_counts(), scores[scores.action == "contact"]
+    totals: dict[str, object] = {
+        "active_count": len(scores),
+        "expected_churners": scores.churn_probability.sum(),
+    }
+    totals |= {f"{action}_count": counts[action] for action in ("contact", "control", "excluded")}
+    if policy := trained.policy:
+        risk, value = contacts.churn_probability.to_numpy(), contacts.customer_value.to_numpy()
+        totals["expected_cost"], totals["expected_profit"] = (
+            policy.cost(risk).sum(),
+            contacts.expected_profit.sum(),
+        )
+        totals["break_even_save_rate"] = policy.break_even_save_rate(risk, value)
+    return totals
+
+
+def protect_good_list(run: Run, trained: Trained) -> None:
+    sql = "from models where beats_chance and cutoff_date = (select max(cutoff_date) from runs where is_live)"
+    for current in stored(run.project.folder, sql):
+        raise ChurnError(
+            f"The new model validates no better than chance (AUC {trained.tables['models'].auc[0]:.2f}), so the "
+            f"list of {current['cutoff_date']} (AUC {current['auc']:.2f}) stays. Look for broken data with "
+            "`churn check`, or publish anyway with `churn score --accept-weak`."
+        )

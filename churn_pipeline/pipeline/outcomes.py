@@ -1,0 +1,124 @@
+"""As windows close: what happened to each scored customer, and what the campaigns earned."""
+
+from collections.abc import Iterator
+from datetime import date
+from typing import Any
+
+import pandas as pd
+
+from churn_pipeline.campaign.policy import Policy
+from churn_pipeline.campaign.results import campaign_results
+from churn_pipeline.dates import Span, Window
+from churn_pipeline.engine import Connection, fetch, render
+from churn_pipeline.errors import ChurnError
+from churn_pipeline.history.cohort import ALL_DATA, Cohorts
+from churn_pipeline.history.history import History
+from churn_pipeline.model import metrics
+from churn_pipeline.spread import Spread, in_turn
+from churn_pipeline.warehouse.publish import Draft
+from churn_pipeline.warehouse.read import is_published, open_warehouse, records, stored
+
+REVISED_FOR = Span(months=3)  # after closing, outcomes follow late rows and corrections this long
+
+
+def observe(
+    history: History, db: Connection, closed_by: date, settled: set[date], spread: Spread
+) -> Iterator[tuple[date, pd.DataFrame]]:
+    """Labels for the cutoffs in `db` whose windows, as they were defined then, are closed and not settled."""
+    sql = "from cutoffs where window_closes <= $1 and definition = $2 order by cutoff_date"
+    for row in records(db, sql, [closed_by, history.project.config.churn.definition]):
+        if row["cutoff_date"] not in settled or REVISED_FOR.after(row["window_closes"]) > closed_by:
+            window = Window(
+                row["cutoff_date"], row["window_starts"], row["window_ends"], row["window_closes"]
+            )
+            yield (
+                window.cutoff,
+                Cohorts.of(history, [window], ALL_DATA, spread).all_rows(spread)[["customer_id", "churned"]],
+            )
+
+
+def fill_outcomes(draft: Draft, history: History, restaged: set[date], spread: Spread) -> None:
+    db, has_stored = draft.db, "outcomes" in draft.published_tables
+    settled = (
+        {row[0] for row in db.execute("select cutoff_date from published.performance").fetchall()}
+        if has_stored
+        else set()
+    )
+    outcomes: dict[object, str] = {}
+    performance: dict[object, str] = {}
+    closed_by = date.min if history.is_labelled else history.complete_until()
+    for cutoff, observed in observe(history, db, closed_by, settled - restaged, spread):
+        draft.relation("observed", observed)
+        outcomes[cutoff] = f"outcomes_{cutoff:%Y%m%d}"
+        sql = render("warehouse/outcomes", has_stored=has_stored)
+        db.execute(f"create temp table {outcomes[cutoff]} as {sql}", {"cutoff": cutoff})
+        known = f"select cutoff_date as cutoff, churned, churn_probability, backfilled, 1.0::double as weight from {outcomes[cutoff]}"
+        if len(rows := fetch(db, f"{known} where churned is not null and risk_decile is not null")):
+            performance[cutoff] = draft.relation(
+                f"performance_{cutoff:%Y%m%d}", pd.DataFrame([realised(rows)])
+            )
+    draft.fill_by_cutoff("outcomes", outcomes)
+    draft.fill_by_cutoff("performance", performance)
+    if len(results := campaign_results(assigned_with_outcomes(db))):
+        draft.insert("campaign_results", f"from {draft.relation('results', results)}")
+
+
+def assigned_with_outcomes(db: Connection) -> pd.DataFrame:
+    sql = "select assignments.*, churned from assignments join outcomes using (cutoff_date, customer_id)"
+    return fetch(db, f"{sql} order by cutoff_date, customer_id")
+
+
+def realised(rows: pd.DataFrame) -> dict[str, Any]:
+    risk = rows.churn_probability.to_numpy()
+    deciles = metrics.deciles(rows, risk)
+    return {
+        "cutoff_date": rows.cutoff[0],
+        "backfilled": rows.backfilled[0],
+        "customer_count": len(rows),
+        "predicted_rate": risk.mean(),
+        "churn_rate": rows.churned.mean(),
+        "auc": metrics.auc(rows, risk),
+        "brier": metrics.brier(rows, risk),
+        "calibration_error": metrics.calibration_error(deciles),
+        "top_decile_lift": deciles.lift.iloc[0],
+        "top_30_capture": deciles.cumulative_capture[deciles.decile <= 3].max(),
+    }
+
+
+def policy_at(history: History, cutoff: date, spread: Spread = in_turn) -> Policy | None:
+    project, campaign = history.project, history.project.config.campaign
+    if not campaign:
+        return None
+    if campaign.save_rate != "measured":
+        return Policy(campaign, float(campaign.save_rate))
+    if (measured := measured_save_rate(history, cutoff, spread)) is not None:
+        return Policy(campaign, measured, is_measured=True)
+    earlier = stored(
+        project.folder, "select save_rate from cutoffs where save_rate is not null order by cutoff_date desc"
+    )
+    for rate in [campaign.assumed_save_rate, *(row["save_rate"] for row in earlier)]:
+        if rate is not None:
+            return Policy(campaign, rate)
+    raise ChurnError(
+        'campaign.save_rate is "measured", but no campaign has been measured yet. Add the rate to use '
+        "until then, such as assumed_save_rate = 0.3."
+    )
+
+
+def measured_save_rate(history: History, cutoff: date, spread: Spread) -> float | None:
+    """Pooled over the lists that had closed by the cutoff, once they are enough to tell."""
+    if history.is_labelled or not is_published(history.project.folder):
+        return None
+    with open_warehouse(history.project.folder) as db:
+        months = dict(list(assigned_with_outcomes(db).groupby("cutoff_date")))
+        unlisted = db.execute(
+            "select cutoff_date from cutoffs anti join lists using (cutoff_date)"
+        ).fetchall()
+        for day, observed in observe(history, db, cutoff, {*months, *(day for (day,) in unlisted)}, spread):
+            assigned = fetch(db, "from assignments where cutoff_date = $1 order by customer_id", [day])
+            months[day] = assigned.merge(observed, on="customer_id")
+    closed = [month[month.held_until <= cutoff] for month in months.values()]
+    results = campaign_results(pd.concat(closed)) if closed else pd.DataFrame()
+    if results.empty or not results.is_pooled[0] or results.is_too_small[0] or pd.isna(results.save_rate[0]):
+        return None
+    return min(max(float(results.save_rate[0]), 0.0), 1.0)

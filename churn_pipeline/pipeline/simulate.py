@@ -1,0 +1,187 @@
+"""A simulated subscription business whose true chances of churn, and true effect of contact, are known."""
+
+from collections.abc import Collection
+from datetime import date
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+
+from churn_pipeline.dates import Span, months_before
+
+TRUE_SAVE_RATE = 0.4
+PLANS = {"starter": 29.0, "team": 79.0, "business": 199.0}
+CONFIG = """\
+[churn]
+definition = "subscription"
+source = "subscriptions"
+window = "1 month"
+
+[sources.subscriptions]
+kind = "subscriptions"
+path = "data/subscriptions.csv"
+customer = "customer_id"
+start = "started_at"
+end = "ended_at"
+static = ["plan", "price"]
+
+[sources.logins]
+kind = "events"
+path = "data/logins/*.csv"
+customer = "customer_id"
+time = "logged_in_at"
+
+[sources.tickets]
+kind = "events"
+path = "data/tickets.csv"
+customer = "customer_id"
+time = "opened_at"
+
+[sources.crm]
+kind = "attributes"
+path = "data/crm.csv"
+customer = "customer_id"
+static = ["region"]
+ignore = ["name", "phone"]
+
+{calls}[campaign]
+customer_value = "12 * subscriptions_price"
+offer_cost = 25
+contact_cost = 5
+save_rate = 0.3
+max_contacts = {max_contacts}
+control_share = 0.25
+exclude_when = "crm_do_not_contact"
+
+[export]
+columns = ["name", "phone"]
+"""
+CALLS = """\
+[sources.calls]
+kind = "contacts"
+path = "data/calls.csv"
+customer = "customer_id"
+time = "called_at"
+
+"""
+
+
+class Business:
+    """Runs a month at a time. `today` is always a 1st, and the data hold everything before it."""
+
+    def __init__(self, customers: int, seed: int, opens: date, months: int) -> None:
+        self.random = random = np.random.default_rng(seed)
+        self.today, self.month = opens, 0
+        self.joins_in = np.maximum(random.integers(-months // 2, months, customers), 0)
+        self.plan = random.choice(len(PLANS), customers, p=[0.5, 0.35, 0.15])
+        self.engagement, self.appetite = random.normal(0, 0.8, customers), random.normal(0, 0.4, customers)
+        never = np.full(customers, np.datetime64("NaT"), "datetime64[s]")
+        self.started, self.ended, self.last_login = never.copy(), never.copy(), never.copy()
+        self.logins_last_month, self.tickets_by_month = np.zeros(customers), np.zeros((3, customers))
+        self.ids = np.array([f"C{number:05}" for number in range(1, customers + 1)])
+        self.crm = pd.DataFrame(
+            {
+                "customer_id": self.ids,
+                "name": [f"Account {number}" for number in range(1, customers + 1)],
+                "phone": [f"+1 202 555 01{number % 100:02}" for number in range(customers)],
+                "region": random.choice(["north", "south", "east", "west"], customers),
+                "do_not_contact": random.random(customers) < 0.02,
+            }
+        )
+        self.logins: dict[date, pd.DataFrame] = {}
+        self.tickets: list[pd.DataFrame] = []
+        self.calls: list[pd.DataFrame] = []
+        self.saved: dict[date, list[str]] = {}
+
+    def true_risk(self) -> pd.Series:
+        """Each active customer's chance of leaving in the coming month, if nobody calls."""
+        now, day = np.datetime64(self.today, "s"), np.timedelta64(1, "D")
+        tenure_days = (now - self.started) / day
+        idle_days = (now - np.where(np.isnat(self.last_login), self.started, self.last_login)) / day
+        log_odds = (
+            -2.5
+            + 0.8 * (tenure_days < 90)
+            - 0.6 * np.log1p(self.logins_last_month)
+            + 0.03 * np.minimum(idle_days, 45)
+            + 0.75 * np.minimum(self.tickets_by_month.sum(axis=0), 3)
+            - 0.3 * self.plan
+        )
+        return pd.Series(expit(log_odds), self.ids)[~np.isnat(self.started) & np.isnat(self.ended)]
+
+    def advance(self, contacted: Collection[str] = ()) -> None:
+        random, following = self.random, Span(months=1).after(self.today)
+        begins, ends = (np.full(len(self.ids), np.datetime64(day, "s")) for day in (self.today, following))
+        would_leave = random.random(len(self.ids)) < self.true_risk().reindex(self.ids).to_numpy()
+        is_called = np.isin(self.ids, list(contacted))
+        is_saved = would_leave & is_called & (random.random(len(self.ids)) < TRUE_SAVE_RATE)
+        self.saved[self.today] = self.ids[is_saved].tolist()
+        self.calls.append(pd.DataFrame({"customer_id": self.ids[is_called], "called_at": begins[is_called]}))
+
+        joins, leaves = self.joins_in == self.month, would_leave & ~is_saved
+        self.started[joins] = begins[joins] = self.moments(begins[joins], ends[joins])
+        is_here = ~np.isnat(self.started) & np.isnat(self.ended)
+        self.ended[leaves] = ends[leaves] = self.moments(begins[leaves], ends[leaves])
+        share = is_here * ((ends - begins) / np.timedelta64(30, "D"))
+
+        self.engagement = 0.85 * self.engagement + random.normal(0, 0.45, len(self.ids))
+        self.logins_last_month = random.poisson(4 * share * np.exp(self.appetite + self.engagement))
+        who = np.repeat(np.arange(len(self.ids)), self.logins_last_month)
+        times = self.moments(begins[who], ends[who])
+        np.fmax.at(self.last_login, who, times)
+        minutes = random.lognormal(2.5, 0.7, len(who)).round(1)
+        self.logins[self.today] = pd.DataFrame(
+            {"customer_id": self.ids[who], "logged_in_at": times, "minutes": minutes}
+        )
+
+        tickets = random.poisson(0.15 * share)
+        self.tickets_by_month[self.month % 3] = tickets
+        who = np.repeat(np.arange(len(self.ids)), tickets)
+        times, topics = (
+            self.moments(begins[who], ends[who]),
+            random.choice(["billing", "bug", "how-to"], len(who)),
+        )
+        self.tickets.append(pd.DataFrame({"customer_id": self.ids[who], "opened_at": times, "topic": topics}))
+        self.today, self.month = following, self.month + 1
+
+    def moments(self, after: np.ndarray, before: np.ndarray) -> np.ndarray:
+        return after + ((before - after).astype(int) * self.random.random(len(after))).astype(
+            "timedelta64[s]"
+        )
+
+    def write(self, folder: Path) -> None:
+        """Exports the data as they stand, with a config for them."""
+        data, has_joined, calls = folder / "data", ~np.isnat(self.started), pd.concat(self.calls)
+        (data / "logins").mkdir(parents=True, exist_ok=True)
+        subscriptions = {
+            "customer_id": self.ids,
+            "started_at": self.started,
+            "ended_at": self.ended,
+            "plan": np.array(list(PLANS))[self.plan],
+            "price": np.array(list(PLANS.values()))[self.plan],
+        }
+        pd.DataFrame(subscriptions)[has_joined].to_csv(data / "subscriptions.csv", index=False)
+        self.crm[has_joined].to_csv(data / "crm.csv", index=False)
+        pd.concat(self.tickets).to_csv(data / "tickets.csv", index=False)
+        for month, logins in self.logins.items():
+            if not (file := data / "logins" / f"{month:%Y-%m}.csv").exists():
+                logins.to_csv(file, index=False)
+        if len(calls):
+            calls.to_csv(data / "calls.csv", index=False)
+        config = CONFIG.format(calls=CALLS if len(calls) else "", max_contacts=max(10, len(self.ids) // 20))
+        (folder / "churn.toml").write_text(config)
+
+
+def business_until(
+    today: date, customers: int, seed: int, months: int = 14, months_ahead: int = 0
+) -> Business:
+    business = Business(customers, seed, months_before(today, months), months + months_ahead)
+    for _ in range(months):
+        business.advance()
+    return business
+
+
+def write_business(folder: Path, customers: int, seed: int, today: date = date(2025, 7, 1)) -> Business:
+    business = business_until(today, customers, seed)
+    business.write(folder)
+    return business

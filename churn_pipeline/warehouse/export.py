@@ -1,0 +1,60 @@
+"""Tables as files for people and CRMs. Text stays text in a spreadsheet."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import pandas as pd
+
+from churn_pipeline.errors import ChurnError
+from churn_pipeline.files import replacing
+from churn_pipeline.project import Project
+from churn_pipeline.quoting import csv_cell
+
+SHEET_ROWS = 1_048_575
+
+
+def write_parquet(table: pd.DataFrame, path: Path) -> None:
+    table.to_parquet(path, index=False)
+
+
+def write_csv(table: pd.DataFrame, path: Path) -> None:
+    texts = {name: table[name].map(csv_cell) for name in table.select_dtypes(["str", "object"])}
+    safe = table.assign(**texts).rename(columns=csv_cell)
+    # Excel reads UTF-8 only after a byte-order mark, and some importers trip on one, so it is added only if needed.
+    is_ascii = all(
+        str(text).isascii() for column in [safe.columns, *texts.values()] for text in column.unique()
+    )
+    safe.to_csv(path, index=False, encoding="utf-8" if is_ascii else "utf-8-sig")
+
+
+def write_xlsx(table: pd.DataFrame, path: Path) -> None:
+    if len(table) > SHEET_ROWS:
+        raise ChurnError(
+            f"A sheet holds {SHEET_ROWS:,} rows, and there are {len(table):,}. Write .csv or .parquet."
+        )
+    with pd.ExcelWriter(path, engine="xlsxwriter") as workbook:
+        sheet = workbook.book.add_worksheet("Sheet1")
+        sheet.add_write_handler(
+            str,
+            lambda own, row, column, text, *style: own.write_string(row, column, text, *style) if text else 0,
+        )
+        table.to_excel(workbook, index=False, freeze_panes=(1, 0))
+        sheet.autofit()
+
+
+WRITERS = {".csv": write_csv, ".xlsx": write_xlsx, ".parquet": write_parquet}
+
+
+def writer_for(project: Project, out: Path) -> Callable[[pd.DataFrame], None]:
+    """Refuses a bad target before any work is done."""
+    if out.suffix.lower() not in WRITERS:
+        raise ChurnError(f"--out must end in {', '.join(WRITERS)}; {out.name} does not.")
+    for name, source in project.config.sources.items():
+        if source.path and out.resolve().match(str(project.folder / source.path)):
+            raise ChurnError(f"{out} is read as the source `{name}`. Write to another file.")
+
+    def write(table: pd.DataFrame) -> None:
+        with replacing(out) as draft:
+            WRITERS[out.suffix.lower()](table, draft)
+
+    return write

@@ -1,0 +1,64 @@
+"""What a run says at its end, in a retention team's terms."""
+
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+
+from duckdb import DuckDBPyConnection
+
+from churn_pipeline import layout
+from churn_pipeline.quoting import literal
+from churn_pipeline.warehouse.read import records
+
+CURRENT_CUTOFF = "select cutoff_date from current_cutoff"
+
+
+@dataclass(frozen=True)
+class Summary:
+    cutoff: date
+    lines: list[str]
+
+    def __str__(self) -> str:
+        return "\n".join(self.lines)
+
+    __repr__ = __str__
+
+
+def describe_cutoff(db: DuckDBPyConnection, cutoff: date) -> list[str]:
+    [month] = records(
+        db,
+        "select *, window_ends - 1 as last_day, "
+        "(select list(cumulative_capture order by decile) from lift where lift.cutoff_date = cutoffs.cutoff_date) as captures, "
+        "(select verdict from campaign_results where is_pooled) as verdict, "
+        "(select net_earnings from campaign_results where is_pooled and not is_too_small) as earned "
+        f"from cutoffs join models using (cutoff_date) where cutoff_date = {literal(cutoff)}",
+    )
+    when = f" between {month['window_starts']} and {month['last_day']}" if month["window_starts"] else ""
+    lines = [
+        f"{cutoff}: {month['active_count']:,} customers are active, and about {month['expected_churners']:,.0f} "
+        f"({month['expected_churners'] / month['active_count']:.1%}) are expected to leave{when}.",
+        f"In validation the top 10% of the ranking reached {month['captures'][0]:.0%} of the leavers, and the top "
+        f"30% reached {month['captures'][:3][-1]:.0%} ({month['name']}, AUC {month['auc']:.3f}).",
+    ]
+    kind = "Backfilled list, for comparison only" if month["backfilled"] else "Call list"
+    if month["expected_profit"] is None:
+        lines.append(f"{kind}: the riskiest {month['contact_count']:,}. Add [campaign] to rank by profit.")
+    elif not month["contact_count"]:
+        lines.append(f"{kind}: empty, since no contact within the limits is expected to earn its cost.")
+    else:
+        controls = f" and {month['control_count']:,} held back as controls" if month["control_count"] else ""
+        lines.append(
+            f"{kind}: {month['contact_count']:,} to contact{controls}. Forecast profit {month['expected_profit']:,.0f}, "
+            f"at {'the measured' if month['save_rate_is_measured'] else 'an assumed'} save rate of {month['save_rate']:.0%}."
+        )
+    if month["verdict"]:
+        earned = f" Net earnings: {month['earned']:,.0f}." if month["earned"] is not None else ""
+        lines.append(f"Measured on past lists: {month['verdict']}{earned}")
+    return [*lines, *month["notes"]]
+
+
+def where_to_look(folder: Path) -> list[str]:
+    return [
+        f"List: `call_list` and `risk_scores` in {folder / layout.WAREHOUSE}",
+        f"Report: {folder / layout.REPORT}",
+    ]

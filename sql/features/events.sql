@@ -1,0 +1,105 @@
+-- One row per cohort row: what its customer did in one stream before the cutoff.
+-- `age` counts months back from the cutoff: 1 is the month just gone.
+with past as (
+    select row_id, cutoff_month - month as age, last_month_days, rollup.*
+    from {{ rollup }} as rollup
+    join cohort using (customer_key)
+    where known_month < cutoff_month
+),
+
+months as (
+{% if repeats_months %}
+    -- Late rows, and files that share a month, give it several rows, whose days must count once.
+    select
+        row_id,
+        age,
+        last_month_days,
+        sum(columns('^(events|sum_|filled_|category_)')),
+        bit_or(day_bits) as day_bits,
+        min(first_at) as first_at,
+        max(last_at) as last_at
+    from past
+    group by row_id, age, last_month_days
+{% else %}
+    from past
+{% endif %}
+),
+
+-- Whole-number weights keep the sums exact. They halve every month, and about every four months.
+weighted as (
+    select
+        *,
+        bit_count(day_bits)::integer as days,
+        (8192 >> least(age, 14))::bigint as fast,
+        ((8192 - 1024 * ((age - 1) & 3)) >> least((age - 1) >> 2, 14))::bigint as slow
+    from months
+),
+
+totals as (
+    select
+        row_id,
+        min(first_at) as first_at,
+        max(last_at) as last_at,
+        sum(events)::double as events,
+{% for span in (1, 3, 6, 12) %}
+        sum(if(age <= {{ span }}, events, 0))::double as events_{{ span }}m,
+        sum(if(age <= {{ span }}, days, 0))::double as days_{{ span }}m,
+{% endfor %}
+{% for span in (7, 14) %}
+        max(if(age = 1, bit_count(day_bits >> (last_month_days - {{ span }})), 0)) as days_{{ span }}d,
+{% endfor %}
+{% for n in range(1, number_count + 1) %}
+        sum(sum_{{ n }})::double as sum_{{ n }},
+        sum(filled_{{ n }})::double as filled_{{ n }},
+        sum(sum_{{ n }}) filter (age = 1)::double as sum_{{ n }}_1m,
+        sum(sum_{{ n }}) filter (age <= 3)::double as sum_{{ n }}_3m,
+        sum(if(age <= 3, filled_{{ n }}, 0))::double as filled_{{ n }}_3m,
+{% endfor %}
+{% for n in range(1, category_count + 1) %}
+        sum(category_{{ n }})::double as category_{{ n }},
+{% endfor %}
+        sum(days)::double as days,
+        count(if(age <= 12, 1, null)) as months_12m,
+        sum(if(age between $season_first_age and $season_last_age, days, 0))::double as season_days,
+        sum(events * fast)::double / 4096 as fast_events,
+        sum(days * slow)::double / 8192 as slow_days
+    from weighted
+    group by row_id
+)
+
+select
+    row_id,
+    (epoch_us(cutoff) - epoch_us(last_at)) // 86400000000 as days_since_last,
+    (epoch_us(cutoff) - epoch_us(first_at)) // 86400000000 as days_since_first,
+    (last_at::date - first_at::date) / nullif(days - 1, 0) as usual_gap_days,
+    days_since_last / usual_gap_days as gaps_overdue,
+    coalesce(events, 0) as count_all,
+    coalesce(days, 0) as active_days_all,
+{% for span in (1, 3, 6, 12) %}
+    coalesce(events_{{ span }}m, 0) as count_{{ span }}m,
+    coalesce(days_{{ span }}m, 0) as active_days_{{ span }}m,
+{% endfor %}
+    coalesce(days_7d, 0) as active_days_7d,
+    coalesce(days_14d, 0) as active_days_14d,
+    coalesce(months_12m, 0) as active_months_12m,
+    coalesce(season_days, 0) as active_days_same_season_last_year,
+    coalesce(fast_events, 0) as count_decayed,
+    coalesce(slow_days, 0) as active_days_decayed,
+    -- Two weeks are added so that a first visit yesterday does not read as a daily habit.
+    (days_since_first + 14) / 30 as months_seen,
+    coalesce(days / months_seen, 0) as active_days_per_month,
+    (events_1m + 1) / (events / months_seen + 1) as trend_1m,
+    (events_3m + 1) / (least(3, months_seen) * events / months_seen + 1) as trend_3m,
+{% for n in range(1, number_count + 1) %}
+    coalesce(sum_{{ n }}, 0) as number_{{ n }}_sum_all,
+    coalesce(sum_{{ n }}_1m, 0) as number_{{ n }}_sum_1m,
+    coalesce(sum_{{ n }}_3m, 0) as number_{{ n }}_sum_3m,
+    sum_{{ n }} / filled_{{ n }} as number_{{ n }}_mean_all,
+    sum_{{ n }}_3m / filled_{{ n }}_3m as number_{{ n }}_mean_3m,
+{% endfor %}
+{% for n in range(1, category_count + 1) %}
+    category_{{ n }} / events as category_{{ n }}_share,
+{% endfor %}
+    events / days as count_per_active_day
+from cohort
+left join totals using (row_id)
