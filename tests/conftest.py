@@ -1,6 +1,6 @@
 from hypothesis import HealthCheck, settings
 
-pytest_plugins = [
+pytest_plugins = ["live", 
     "postgres",
     "prefect_server",
 ]

@@ -1,7 +1,12 @@
 """Small projects for tests."""
 
+import tomllib
+from datetime import UTC, datetime
+
 import tomli_w
 
+from churn_pipeline.dates import as_date
+from churn_pipeline.pipeline import steps
 from churn_pipeline.project import Project
 
 SUBSCRIPTION = {
@@ -52,3 +57,28 @@ def write_project(folder, base, files=None, **changes):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
     return Project.open(folder)
+
+
+def score(folder, cutoff=None, now=None, accept_weak=False):
+    """What `monthly_score` does, without Prefect."""
+    with steps.begin(Project.open(folder), "score", now or datetime.now(UTC)) as run:
+        history = steps.load(run)
+        cutoff = steps.choose_cutoff(run, history, cutoff and as_date(cutoff))
+        return steps.publish(run, history, [score_month(run, history, cutoff, accept_weak)])
+
+
+def backfill(folder, start, end, replace=False):
+    with steps.begin(Project.open(folder), "backfill", datetime.now(UTC)) as run:
+        history = steps.load(run)
+        plan = steps.plan_backfill(run, history, as_date(start), as_date(end), replace)
+        months = [score_month(run, history, cutoff) for cutoff in plan.todo]
+        return steps.publish(run, history, plan.staged + months, plan.skipped)
+
+
+def score_month(run, history, cutoff, accept_weak=False):
+    training = steps.build_training(run, history, cutoff)
+    return steps.score(run, history, training, steps.train(run, history, training), accept_weak)
+
+
+def edit_config(folder, **changes):
+    return write_project(folder, tomllib.loads((folder / "churn.toml").read_text("utf-8")), **changes)
