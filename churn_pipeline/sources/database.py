@@ -16,13 +16,16 @@ from churn_pipeline.sources.locate import hash_file
 from churn_pipeline.sources.names import header_names
 from churn_pipeline.sources.staging import as_text, scratch_beside, write_regular_csv, write_staged
 
+FILE_DATABASES = ("sqlite", "duckdb")
 BATCH_ROWS = 20_000
+NUMERIC = 1700
 # By PostgreSQL's type number. Others, such as NUMERIC, are read as text, which loses no digit.
 POSTGRES_TYPES = {
     16: "boolean",
     20: "bigint",
     21: "bigint",
     23: "bigint",
+    700: "double",
     701: "double",
     1082: "date",
     1114: "timestamp",
@@ -32,7 +35,7 @@ POSTGRES_TYPES = {
 
 def open_url(written: str, folder: Path, key: str) -> sqlalchemy.URL:
     url = urls.resolve(written, folder, key)
-    if url.get_backend_name() in ("sqlite", "duckdb") and not Path(url.database or "").is_file():
+    if url.get_backend_name() in FILE_DATABASES and not Path(url.database or "").is_file():
         raise ChurnError(f"{key}: there is no database file {url.database or ''}. Correct the path.")
     return url
 
@@ -45,7 +48,7 @@ def stage_database(project: Project, name: str, config: SourceConfig) -> Path:
         with urls.transaction(url, key) as connection:
             query = (config.query or "").strip().rstrip(";") or select_all(connection, config.table or "")
             if connection.dialect.driver == "psycopg":
-                types = copy_from_postgres(connection, query, dump)
+                types = copy_from_postgres(connection, query, dump, config.decimal)
             else:
                 types = stream_rows(connection, query, dump, config.decimal)
         check_width(f"sources.{name}", len(types))
@@ -63,7 +66,11 @@ def select_all(connection: sqlalchemy.Connection, table: str) -> str:
     return f"select * from {'.'.join(quote(part).replace('%%', '%') for part in table.split('.'))}"
 
 
-def copy_from_postgres(connection: sqlalchemy.Connection, query: str, dump: Path) -> dict[str, str]:
+def copy_from_postgres(
+    connection: sqlalchemy.Connection, query: str, dump: Path, decimal: str | None
+) -> dict[str, str]:
+    # `decimal` is about text, and must not turn the point of a NUMERIC into a thousands mark.
+    known = POSTGRES_TYPES | ({NUMERIC: "double"} if decimal == "," else {})
     with connection.connection.cursor() as cursor, dump.open("wb") as file:  # type: ignore[attr-defined]
         cursor.execute(
             "set transaction read only; set local datestyle = 'ISO'; set local extra_float_digits = 3; "
@@ -71,7 +78,7 @@ def copy_from_postgres(connection: sqlalchemy.Connection, query: str, dump: Path
         )
         cursor.execute(f"select * from ({query}\n) as source limit 0")
         names = header_names(column.name for column in cursor.description)
-        types = [POSTGRES_TYPES.get(column.type_code, "varchar") for column in cursor.description]
+        types = [known.get(column.type_code, "varchar") for column in cursor.description]
         with cursor.copy(f"copy ({query}\n) to stdout (format csv, header)") as rows:
             file.writelines(rows)
     return dict(zip(names, types, strict=True))

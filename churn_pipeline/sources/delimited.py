@@ -46,7 +46,7 @@ def stage_delimited(
     check_width(label, len(header))
     origin = {"delimiter": delimiter, "has_footer": True}
 
-    is_padded = any(f"{delimiter} " in line and ' "' in line for line in head[:1]) or '  "' in "".join(head)
+    is_padded = any(f'{delimiter} "' in line or '  "' in line for line in head)
     if position == 0 and not is_padded and not config.encoding:
         # DuckDB reads a regular file many times faster than Python, and fails on the others.
         spare = max(map(len, rows)) - len(header)

@@ -13,7 +13,9 @@ IDENTIFIER = re.compile(
     r"(^|_)(id|uuid|guid|no|nr|number|code|zip|zipcode|postcode|plz|sku|ref|key|ean|iban)$"
     r"|^id_|^(customer|user|account|order|invoice|product|client|subscription)id$|^(invoice|stock)(no|code)$"
 )
-TIME = re.compile(r"(^|_)(at|on|date|datetime|timestamp|created|updated|closed)(_utc)?$|^date_|_period_end$")
+TIME = re.compile(
+    r"(^|_)(at|on|date|datetime|timestamp|created|updated|closed)(_utc)?$|^(time|ts|start|end)$|^date_|_period_end$"
+)
 UNNAMED = re.compile(r"Unnamed: \d+")
 
 

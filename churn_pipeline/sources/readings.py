@@ -31,6 +31,13 @@ FLAGS = {"flag", "stored_flag"}
 MISTAKE_SHARE = 0.2
 
 
+class Undecided(ChurnError):
+    """Values that can be read in several ways, between which a key must choose."""
+
+    key: str
+    answers: tuple[str, ...]
+
+
 @dataclass(frozen=True)
 class Reading:
     kind: Kind
@@ -109,20 +116,17 @@ class Judge:
             return self.spec.config.decimal
         if column.forms & set(BY_MARK.values()) or not column.forms & EITHER_MARK:
             return max(BY_MARK, key=lambda mark: column.rows({BY_MARK[mark]}))
-        # Workbooks, JSON and databases write their own numbers with a point, whatever their text does.
-        if None in self.delimiters and "point_or_thousands" in column.forms:
-            return "."
         numeric = [other for other in self.columns.values() if other.forms <= NUMBERS]
-        marks = [mark for mark in BY_MARK if any(BY_MARK[mark] in other.forms for other in numeric)]
-        if len(marks) == 1 and None not in self.delimiters:
-            return marks[0]
-        if "," not in marks and (
-            set(self.delimiters) == {","} or re.search("[$£]", column.example(EITHER_MARK))
-        ):
+        marks = {mark for mark in BY_MARK if any(BY_MARK[mark] in other.forms for other in numeric)}
+        # Workbooks, JSON and databases write their own numbers with a point, whatever their text does.
+        has_own_points = None in self.delimiters and "point_or_thousands" in column.forms
+        if marks == {","} and not has_own_points:
+            return ","
+        is_english = set(self.delimiters) == {","} or re.search("[$£]", column.example(EITHER_MARK))
+        if "," not in marks and (marks or has_own_points or is_english):
             return "."
-        raise ChurnError(
-            column.describe(EITHER_MARK, "could hold decimals or thousands")
-            + f' Set {self.spec.key("decimal")} to "." or ",".'
+        raise self.undecided(
+            column.describe(EITHER_MARK, "could hold decimals or thousands"), "decimal", ".", ","
         )
 
     def as_time(self, column: Evidence) -> Reading:
@@ -132,9 +136,9 @@ class Judge:
                 f"{column.describe(unreadable, 'are not dates')} {self.ways_out(column, set_format)}"
             )
         if "year_in_doubt" in column.forms:
-            raise ChurnError(
-                column.describe({"year_in_doubt"}, "could start or end with the year")
-                + f' To say which, {set_format} to "%y/%m/%d" or the like.'
+            doubt = column.describe({"year_in_doubt"}, "could start or end with the year")
+            raise self.undecided(
+                doubt, "date_format", *formats_like(column.example({"year_in_doubt"}), "ymd", "dmy")
             )
         order = self.date_order(column)
         if clashing := column.forms & ({"day_first", "month_first"} - {order}):
@@ -157,10 +161,16 @@ class Judge:
         shown = [order for order in orders if any(order in other.forms for other in dated)]
         if len(shown) == 1:
             return shown[0]
-        raise ChurnError(
-            column.describe({"either_order"}, "could have the day or the month first")
-            + f' To say which, set {self.spec.key("date_format")} to "%d/%m/%Y" or "%m/%d/%Y".'
+        doubt = column.describe({"either_order"}, "could have the day or the month first")
+        raise self.undecided(
+            doubt, "date_format", *formats_like(column.example({"either_order"}), "dmY", "mdY")
         )
+
+    def undecided(self, doubt: str, key: str, *answers: str) -> Undecided:
+        choices = " or ".join(f'"{answer}"' for answer in answers)
+        fault = Undecided(f"{doubt} To say which, set {self.spec.key(key)} to {choices}.")
+        fault.key, fault.answers = key, answers
+        return fault
 
     def ways_out(self, column: Evidence, *others: str) -> str:
         folded = names.fold(column.name)
@@ -186,3 +196,9 @@ def is_scale(column: Evidence) -> bool:
         return forms <= WHOLE | {"band", "text"} and column.rows({"band"}) >= column.rows({"text"})
     words = column.rows({"text"})
     return forms == {"small_integer", "text"} and words >= max(3, column.rows(forms) / 100)
+
+
+def formats_like(example: str, *orders: str) -> list[str]:
+    """A strptime format for each order of fields, with the example's separator."""
+    separator = next((letter for letter in example if letter in "-./"), "/")
+    return [separator.join(f"%{field}" for field in order) for order in orders]

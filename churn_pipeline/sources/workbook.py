@@ -2,7 +2,9 @@
 
 import re
 import zipfile
-from collections.abc import Collection
+import zlib
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 
@@ -22,12 +24,8 @@ DIMENSION = re.compile(rb'<dimension ref="[A-Z]+\d+:([A-Z]+)(\d+)"')
 def stage_workbook(
     db: Connection, file: Path, label: str, config: SourceConfig, expected: Collection[str], target: Path
 ) -> None:
-    try:
-        check_size(file, label)
-        with CalamineWorkbook.from_path(file) as book:
-            sheets = {name: book.get_sheet_by_name(name) for name in sheet_names(book, label, config.sheet)}
-    except (CalamineError, zipfile.BadZipFile) as fault:
-        raise ChurnError(f"{label} is not a readable workbook ({fault}). Save it again as xlsx.") from None
+    with open_workbook(file, label) as book:
+        sheets = {name: book.get_sheet_by_name(name) for name in sheet_names(book, label, config.sheet)}
     heads = {
         name: [as_text(row, config.decimal) for row in islice(sheet.iter_rows(), HEAD_ROWS)]
         for name, sheet in sheets.items()
@@ -37,6 +35,16 @@ def stage_workbook(
     position = find_header(heads[name], expected)
     rows = (as_text(row, config.decimal) for row in islice(sheets[name].iter_rows(), position + 1, None))
     stage_rows(db, label, heads[name][position], rows, target, has_footer=True)
+
+
+@contextmanager
+def open_workbook(file: Path, label: str) -> Iterator[CalamineWorkbook]:
+    try:
+        check_size(file, label)
+        with CalamineWorkbook.from_path(file) as book:
+            yield book
+    except (CalamineError, zipfile.BadZipFile, zlib.error) as fault:
+        raise ChurnError(f"{label} is not a readable workbook ({fault}). Save it again as xlsx.") from None
 
 
 def check_size(file: Path, label: str) -> None:
@@ -74,7 +82,7 @@ def choose_sheet(heads: dict[str, list[list[str]]], label: str, expected: Collec
 
     def merit(head: list[list[str]]) -> tuple[int, bool]:
         position = find_header(head, expected)
-        return names_found(head[position], expected), len(head[0]) > 1 and len(head) > position + 2
+        return names_found(head[position], expected), len(head[0]) > 1 and len(head) > position + 1
 
     if not heads:
         raise ChurnError(f"{label} is empty. Export it again.")

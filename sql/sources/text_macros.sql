@@ -3,7 +3,7 @@
 create or replace temp macro tidy(value) as case
     when regexp_full_match(value, '[!-<>-~]([ -~]*[!-~])?') then value
     else nfc_normalize(regexp_replace(
-        regexp_replace(replace(value, e'\r\n', e'\n'), '^[\s\pZ\x{feff}\x{200b}]+|[\s\pZ\x{200b}]+$', '', 'g'),
+        regexp_replace(replace(replace(value, e'\r\n', e'\n'), chr(160), ' '), '^[\s\pZ\x{feff}\x{200b}]+|[\s\pZ\x{200b}]+$', '', 'g'),
         '^="(.*)"$', '\1'  -- how exports stop Excel from dropping leading zeros
     ))
 end;

@@ -7,13 +7,16 @@ create or replace temp macro local_time(utc) as
 -- The three fields of the date are `a`, `b` and `c`, in the order written.
 create or replace temp macro time_parts(tidied) as regexp_extract(
     regexp_replace(
-        regexp_replace(lower(tidied), '\pZ', ' ', 'g'), '^(\d{4})(\d\d)(\d\d)t(\d\d)(\d\d)(\d\d)', '\1-\2-\3t\4:\5:\6'
+        regexp_replace(
+            regexp_replace(lower(tidied), '\pZ', ' ', 'g'), '^(\d\d)([a-z]{3})(\d{2,4}):?', '\1-\2-\3 '
+        ),
+        '^(\d{4})(\d\d)(\d\d)t(\d\d)(\d\d)(\d\d)', '\1-\2-\3t\4:\5:\6'
     ),
     '^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +)?'
     || '(\d{4}|\d\d?|\pL{3,9})(?:st|nd|rd|th)?(?:[-/.年] ?| +(?:of |de )?)'
     || '(\d\d?|\pL{3,10})(?:st|nd|rd|th)?(?:[-/.月] ?|\.?,? +(?:de )?)(\d{4}|\d\d?)[.日]?'
     || '(?:(?:t|,? +(?:at +)?)(\d\d?)[:.](\d\d)(?:[:.](\d\d(?:[.,]\d+)?))? *(?:([ap])\.?m\.?)?'
-    || ' *(z|utc|gmt)? ?(?:([+-])(\d\d?):?(\d\d)?)?(?: utc)?)?$',
+    || ' *(z|utc|gmt)? ?(?:([+-])(\d\d?):?(\d\d)?)?(?: utc| \(\D+\))?)? ?$',
     ['a', 'b', 'c', 'hour', 'minute', 'second', 'half', 'utc', 'sign', 'offset_hours', 'offset_minutes']
 );
 
@@ -59,7 +62,7 @@ create or replace temp macro counted_time(digits) as case
     when regexp_full_match(digits, '([1-7]\d{4}|2958465)([.,]\d+)?')
         then timestamp '1899-12-30' + to_milliseconds(round(replace(digits, ',', '.')::double * 864e5)::bigint)
     when regexp_full_match(digits, '([3-9]|[1-4]\d)\d{8}(\.\d+)?')
-        then local_time(make_timestamp((digits::decimal(18, 6) * 1000000)::bigint))
+        then local_time(make_timestamp((digits::decimal(30, 6) * 1000000)::bigint))
     {% for zeros, to_microseconds in [(11, "* 1000"), (14, ""), (17, "// 1000")] %}
     when regexp_full_match(digits, '([3-9]|[1-4]\d)\d{ {{- zeros -}} }(\.0)?')
         then local_time(make_timestamp(digits::bigint {{ to_microseconds }}))

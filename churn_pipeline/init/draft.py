@@ -1,0 +1,104 @@
+"""A config in the making: each key with the reason for it, written out as commented TOML."""
+
+import json
+import re
+import textwrap
+from dataclasses import dataclass, field
+from datetime import date
+from typing import Any
+
+WIDTH = 100
+
+HEADING = """\
+# Written by `churn init`. The comments say what it guessed, and why.
+# Look them over, then run `churn check` and `churn score`.
+
+# Times with an offset are converted to this zone. Times without one are taken as local.
+timezone = "UTC"
+"""
+
+CAMPAIGN = """\
+# Without a campaign the riskiest tenth is marked for contact. To rank by expected profit instead,
+# remove the # from the lines below and fill in your own figures.
+# [campaign]
+# customer_value =        # what keeping a customer is worth: a number, or SQL over the features
+# offer_cost =            # the cost of one retention offer
+# save_rate =             # the share of contacted churners who stay, from 0 to 1
+# control_share = 0.1     # left uncontacted, to measure what the campaign achieves
+"""
+
+
+@dataclass(frozen=True)
+class Entry:
+    key: str
+    value: object
+    why: str
+    is_set: bool  # else it is written as a comment, for users to decide
+
+
+@dataclass
+class Section:
+    title: str
+    entries: list[Entry] = field(default_factory=list)
+    questions: list[str] = field(default_factory=list)
+
+    def set(self, key: str, value: object, why: str = "") -> None:
+        self.entries.append(Entry(key, value, why, is_set=True))
+
+    def offer(self, key: str, value: object, why: str = "") -> None:
+        self.entries.append(Entry(key, value, why, is_set=False))
+
+    @property
+    def values(self) -> dict[str, Any]:
+        return {entry.key: entry.value for entry in self.entries if entry.is_set}
+
+    def as_toml(self) -> str:
+        lines = [f"[{self.title}]"]
+        for question in self.questions:
+            lines += comment(f"QUESTION: {question}")
+        for entry in self.entries:
+            lines += comment(entry.why)
+            line = f"{entry.key} = {toml_value(entry.value)}"
+            lines.append(line if entry.is_set else f"# {line}")
+        return "\n".join(lines) + "\n"
+
+    def guesses(self) -> list[str]:
+        lines = [f"[{self.title}]"]
+        for entry in self.entries:
+            if entry.is_set:
+                written = textwrap.shorten(
+                    f"{entry.key} = {toml_value(entry.value)}", 160, placeholder=" ..."
+                )
+                lines.append(f"  {written}  # {entry.why}" if entry.why else f"  {written}")
+        return lines
+
+
+def as_toml(sections: list[Section], remarks: list[str]) -> str:
+    noted = ["".join(f"{line}\n" for line in comment(remark)) for remark in remarks]
+    return "\n".join([HEADING, *(section.as_toml() for section in sections), *noted, CAMPAIGN])
+
+
+def comment(text: str) -> list[str]:
+    printable = "".join(letter if letter.isprintable() else " " for letter in text)
+    return textwrap.wrap(
+        printable, WIDTH, initial_indent="# ", subsequent_indent="# ", break_long_words=False
+    )
+
+
+def toml_value(value: object) -> str:
+    match value:
+        case date():
+            return value.isoformat()
+        case list():
+            return f"[{', '.join(map(toml_value, value))}]"
+        case dict():
+            pairs = (f"{toml_key(key)} = {toml_value(each)}" for key, each in value.items())
+            return f"{{ {', '.join(pairs)} }}"
+        case str() if '"' in value and value.isprintable() and "'''" not in value:
+            # SQL reads better with its double quotes unescaped.
+            return f"'''{value}'''" if "'" in value else f"'{value}'"
+    return json.dumps(value, ensure_ascii=False)
+
+
+def toml_key(key: str) -> str:
+    return key if re.fullmatch(r"[A-Za-z0-9_-]+", key) else json.dumps(key, ensure_ascii=False)

@@ -1,0 +1,151 @@
+"""The tables behind what users pass to `churn init`: files, folders, globs and databases."""
+
+import glob
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from churn_pipeline.errors import ChurnError
+from churn_pipeline.layout import OUTPUT
+from churn_pipeline.sources.inputs import JSON_LINES, PARQUET, WORKBOOKS, suffix_of
+from churn_pipeline.sources.locate import find_files
+from churn_pipeline.sources.names import snake_case
+
+DATA_FILES = (".csv", ".tsv", *PARQUET, *WORKBOOKS, *JSON_LINES)
+DIALECT_BY_SUFFIX = {".db": "sqlite", ".sqlite": "sqlite", ".sqlite3": "sqlite", ".duckdb": "duckdb"}
+NUMBERING = re.compile(r"\d[\d_-]*\d|\d")
+PASSWORD_VARIABLE = "CHURN_DB_PASSWORD"
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    written: dict[str, str]  # the keys that locate it in churn.toml
+    readable: dict[str, str] = field(repr=False)  # the same, with absolute paths and any password
+    advice: str = ""
+
+
+def find_tables(folder: Path, inputs: list[str]) -> list[Table]:
+    tables: list[Table] = []
+    files: list[Path] = []
+    for given in inputs:
+        path = Path(os.path.abspath(os.path.expanduser(given)))  # noqa: PTH100, PTH111 - keeps links and ~x
+        if "://" in given:
+            tables += database_tables(folder, given)
+        elif dialect := DIALECT_BY_SUFFIX.get(path.suffix.lower()):
+            tables += database_tables(folder, f"{dialect}:///{path}")
+        elif path.is_dir():
+            files += data_files(path)
+        elif path.is_file():
+            files.append(path)
+        elif find_files(Path.cwd(), given):
+            tables.append(file_table(folder, path))
+        else:
+            raise ChurnError(f"There is no file {given}. Pass files, folders, globs or a database URL.")
+    for path in join_series(list(dict.fromkeys(files))):
+        tables += sheet_tables(file_table(folder, path), path)
+    if not tables:
+        raise ChurnError(
+            "Found no table to read. Pass CSV, Parquet, JSON Lines or xlsx files, or a database URL."
+        )
+    return tables
+
+
+def data_files(directory: Path) -> list[Path]:
+    found = [file for file in find_files(directory, "**/*") if suffix_of(file) in DATA_FILES]
+    return [file for file in found if not file.is_relative_to(directory / OUTPUT)]
+
+
+def join_series(files: list[Path]) -> Iterator[Path]:
+    """Files whose paths differ only in their numbers become one glob, which also finds next month's."""
+    series: dict[str, list[Path]] = {}
+    for file in files:
+        series.setdefault(NUMBERING.sub("0", str(file)), []).append(file)
+    for members in series.values():
+        pattern = Path(*map(common_pattern, zip(*(member.parts for member in members), strict=True)))
+        if len(members) > 1 and set(find_files(Path.cwd(), str(pattern))) == set(members):
+            yield pattern
+        else:
+            yield from members
+
+
+def common_pattern(names: tuple[str, ...]) -> str:
+    escaped = glob.escape(names[0])
+    return escaped if len(set(names)) == 1 else NUMBERING.sub("[0-9]*", escaped)
+
+
+def file_table(folder: Path, path: Path) -> Table:
+    steps = [re.sub(r"\[.*?\]|[*?]", "", step) for step in (path.name.partition(".")[0], *path.parts[-2::-1])]
+    words = [re.sub(r"(_?(export|part|\d+))+$", "", snake_case(step)) for step in steps if "=" not in step]
+    name = next((word for word in words if word not in ("", "column")), "data")
+    return Table(source_name(name), {"path": relative(path, folder)}, {"path": str(path)})
+
+
+def source_name(words: str) -> str:
+    return re.sub(r"^[^a-z]+|[^a-z0-9_]", "", snake_case(words)) or "data"
+
+
+def relative(path: Path, folder: Path) -> str:
+    """Relative if it is in or beside the project, so that the two can move together."""
+    return Path(os.path.relpath(path, folder) if path.is_relative_to(folder.parent) else path).as_posix()
+
+
+def sheet_tables(table: Table, path: Path) -> list[Table]:
+    if suffix_of(path) not in WORKBOOKS or not path.is_file():
+        return [table]
+    from churn_pipeline.sources.workbook import open_workbook, sheet_names
+
+    with open_workbook(path, path.name) as book:
+        sheets = sheet_names(book, path.name, None)
+    if len(sheets) == 1:
+        return [table]
+    return [
+        Table(source_name(sheet), table.written | {"sheet": sheet}, table.readable | {"sheet": sheet})
+        for sheet in sheets
+    ]
+
+
+def database_tables(folder: Path, given: str) -> list[Table]:
+    import sqlalchemy
+
+    from churn_pipeline import urls
+    from churn_pipeline.sources.database import FILE_DATABASES, open_url
+
+    url = open_url(given, Path.cwd(), "The URL")
+    with urls.transaction(url, "The URL") as connection:
+        inspector = sqlalchemy.inspect(connection)
+        names = sorted({*inspector.get_table_names(), *inspector.get_view_names()})
+    written, advice = without_secrets(given)
+    if url.get_backend_name() in FILE_DATABASES and "${" not in given:
+        given = f"{url.drivername}:///{url.database}"
+        written = f"{url.drivername}:///{relative(Path(url.database or ''), folder)}"
+    return [
+        Table(source_name(name), {"url": written, "table": name}, {"url": given, "table": name}, advice)
+        for name in names
+    ]
+
+
+def without_secrets(given: str) -> tuple[str, str]:
+    """The URL with a variable in place of each secret, and what to say about that."""
+    from churn_pipeline.urls import SECRET_OPTION, VARIABLE
+
+    variables = []
+
+    def hide(lead: str, secret: str, variable: str) -> str:
+        if VARIABLE.fullmatch(secret):
+            return lead + secret
+        variables.append(variable)
+        return f"{lead}${{{variable}}}"
+
+    def hide_option(option: re.Match[str]) -> str:
+        is_secret = SECRET_OPTION.search(option[2])
+        return hide(option[1], option[3], f"CHURN_DB_{option[2].upper()}") if is_secret else option[0]
+
+    written = re.sub(
+        r"(://[^:/]*:)([^@]+)(?=@)", lambda found: hide(found[1], found[2], PASSWORD_VARIABLE), given
+    )
+    written = re.sub(r"([?&](\w+)=)([^&]+)", hide_option, written)
+    listed = " and ".join(dict.fromkeys(variables))
+    return written, f"The password is not written down. Set {listed} in the environment." if listed else ""
