@@ -1,0 +1,123 @@
+"""Whom to contact, and what that is forecast to earn."""
+
+from collections.abc import Iterator
+from operator import itemgetter
+
+from churn_pipeline.report import figures
+from churn_pipeline.report.facts import Facts, Row, column
+from churn_pipeline.report.figures import INK, PERCENT, axis
+from churn_pipeline.report.headline import save_rate
+from churn_pipeline.report.panel import Basis, Panel, Section, Table
+from churn_pipeline.report.words import counted, money, number, percent
+
+BLUE = Basis.FORECAST.colour
+
+
+def profit_by_list_size(facts: Facts) -> Iterator[Panel]:
+    if not facts.profit_curve:
+        return
+    curve = [{"list_size": 0, "profit": 0.0}, *facts.profit_curve]
+    cut = next(row for row in reversed(curve) if row["list_size"] <= (facts.cutoff["contact_count"] or 0))
+    best = max(curve, key=itemgetter("profit"))
+    hover = [f"{counted(row['list_size'], 'contact')}: {money(row['profit'])}" for row in curve]
+    traces = [
+        figures.line(column(curve, "list_size"), column(curve, "profit"), BLUE, hover),
+        figures.point(cut["list_size"], cut["profit"], f"This list: {number(cut['list_size'])}"),
+    ]
+    if best is not cut:
+        traces.append(
+            figures.point(best["list_size"], best["profit"], f"Most profit: {number(best['list_size'])}", INK)
+        )
+    yield Panel(
+        "Profit against list size",
+        list_size_reading(cut, best),
+        Basis.FORECAST,
+        figures.plot(traces, axis("Customers contacted, best first"), axis("Forecast profit")),
+        footnote=f"At {save_rate(facts)}. Controls and excluded customers are left out.",
+    )
+
+
+def list_size_reading(cut: Row, best: Row) -> str:
+    if not best["list_size"]:
+        return "No contact is forecast to earn its cost, so the best list is an empty one."
+    if best is cut:
+        return (
+            f"Forecast profit peaks at {money(cut['profit'])} with this list of {number(cut['list_size'])}, "
+            "as no further contact is expected to earn its cost."
+        )
+    return (
+        f"Your limits stop the list at {number(cut['list_size'])}, for a forecast profit of {money(cut['profit'])}; "
+        f"{counted(best['list_size'] - cut['list_size'], 'more contact')} would add "
+        f"{money(best['profit'] - cut['profit'])}."
+    )
+
+
+def profit_by_save_rate(facts: Facts) -> Iterator[Panel]:
+    rate, even, profit = itemgetter("save_rate", "break_even_save_rate", "expected_profit")(facts.cutoff)
+    if None in (rate, even, profit) or rate <= even:
+        return
+    # Profit is a straight line in the save rate, so two points fix it.
+    slope = profit / (rate - even)
+    rates = [min(1, 2 * rate) * step / 60 for step in range(61)]
+    profits = [slope * (each - even) for each in rates]
+    hover = [f"{percent(each)} saved: {money(gain)}" for each, gain in zip(rates, profits, strict=True)]
+    kind = "Measured" if facts.cutoff["save_rate_is_measured"] else "Assumed"
+    traces = [
+        figures.line(rates, profits, BLUE, hover),
+        figures.point(rate, profit, f"{kind}: {percent(rate)}"),
+        figures.point(even, 0, f"Break-even: {percent(even)}", INK),
+    ]
+    pays = (
+        f"pays if it keeps more than {percent(even)} of the leavers on it"
+        if even > 0
+        else "cannot lose money"
+    )
+    yield Panel(
+        "Profit against save rate",
+        f"The list {pays}, and each further point of save rate adds {money(slope / 100)} to the forecast.",
+        Basis.FORECAST,
+        figures.plot(traces, axis("Save rate", PERCENT), axis("Forecast profit")),
+        footnote="The save rate is the share of contacted leavers who stay because of it.",
+    )
+
+
+def call_list(facts: Facts) -> Iterator[Panel]:
+    if not facts.calls:
+        yield Panel(
+            "The list is empty",
+            "Within your limits and exclusions, no contact is expected to earn its cost.",
+            footnote="The costs, limits and save rate are under `[campaign]` in `churn.toml`.",
+        )
+        return
+    money_columns = (
+        {"Value": "customer_value", "Forecast profit": "expected_profit"} if facts.has_campaign else {}
+    )
+    rows = [
+        [
+            f"{row['contact_rank']}. {row['customer_id']}",
+            percent(row["churn_probability"]),
+            *(money(row[name]) for name in money_columns.values()),
+            [reason for place in (1, 2, 3) if (reason := row[f"reason_{place}"])],
+        ]
+        for row in facts.calls
+    ]
+    headings = ["Customer", "Risk", *money_columns, "Why"]
+    order = "whose contact is forecast to earn most" if facts.has_campaign else "who are most likely to leave"
+    hints = ["Risk is the chance of leaving if nobody steps in."]
+    if not facts.cutoff["backfilled"]:
+        hints.append("`churn export --out calls.xlsx` writes the whole list.")
+    if facts.cutoff["control_count"]:
+        hints.append("Controls are never on it: leaving them alone is what shows whether contact works.")
+    if not facts.has_campaign:
+        hints.append("Add `[campaign]` to `churn.toml` to rank by profit.")
+    yield Panel(
+        "Top of the list",
+        f"The first {len(rows)} of {number(facts.cutoff['contact_count'])}, starting with those {order}.",
+        Basis.FORECAST,
+        table=Table(headings, rows, text_columns=(0, len(headings) - 1)),
+        footnote=" ".join(hints),
+        is_wide=True,
+    )
+
+
+SECTION = Section("decision", "Whom to contact", [call_list, profit_by_list_size, profit_by_save_rate])

@@ -1,0 +1,91 @@
+"""Everything that the report knows, read from the published warehouse. No query returns many rows."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from churn_pipeline.engine import render
+from churn_pipeline.warehouse.read import open_warehouse, records
+
+Row = dict[str, Any]
+LISTED_CUSTOMERS = 10
+
+
+@dataclass(frozen=True)
+class Facts:
+    cutoff: Row
+    model: Row
+    calls: list[Row]
+    profit_curve: list[Row]
+    leaderboard: list[Row]
+    lift: list[Row]
+    calibration: list[Row]
+    roc: list[Row]
+    drivers: list[Row]
+    segments: list[Row]
+    months: list[Row]
+    performance: list[Row]
+    campaigns: list[Row]
+    sources: list[Row]
+    drift: list[Row]
+
+    @property
+    def has_campaign(self) -> bool:
+        return self.cutoff["save_rate"] is not None
+
+    @property
+    def is_labelled(self) -> bool:
+        return self.cutoff["definition"] == "labelled"
+
+    @property
+    def winner(self) -> Row:
+        return next(row for row in self.leaderboard if row["is_winner"])
+
+    @property
+    def pooled(self) -> Row | None:
+        return next((row for row in self.campaigns if row["is_pooled"]), None)
+
+
+def read_facts(folder: Path) -> Facts:
+    with open_warehouse(folder) as db:
+
+        def rows(sql: str) -> list[Row]:
+            return [{name: finite(value) for name, value in row.items()} for row in records(db, sql)]
+
+        [cutoff] = rows("from current_cutoff")
+
+        def current(table: str, order: str) -> list[Row]:
+            return rows(f"from {table} where cutoff_date = '{cutoff['cutoff_date']}' order by {order}")
+
+        return Facts(
+            cutoff=cutoff,
+            model=current("models", "model_id")[0],
+            calls=rows(f"from call_list where contact_rank <= {LISTED_CUSTOMERS} order by contact_rank"),
+            profit_curve=rows(render("report/profit_curve")),
+            leaderboard=current("leaderboard", "is_winner desc, kind, profit desc, auc desc, candidate"),
+            lift=current("lift", "decile"),
+            calibration=current("calibration", "decile"),
+            roc=current("roc_curve", "false_positive_rate, true_positive_rate"),
+            drivers=current("feature_importance", "importance desc, feature"),
+            segments=current("segments", "position"),
+            months=current("churn_by_month", "month"),
+            performance=rows("from performance order by cutoff_date"),
+            campaigns=rows("from campaign_results order by is_pooled desc, cutoff_date desc"),
+            sources=current("source_health", "source"),
+            drift=rows(render("report/drift")),
+        )
+
+
+def finite(value: object) -> object:
+    """NaN and infinity are as unknown as NULL, and JSON cannot hold them."""
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def having(rows: list[Row], *names: str) -> list[Row]:
+    """The rows in which these figures are known."""
+    return [row for row in rows if all(row[name] is not None for name in names)]
+
+
+def column(rows: list[Row], name: str) -> list[Any]:
+    return [row[name] for row in rows]

@@ -1,0 +1,100 @@
+"""How well the model ranked, and how true its risks were, on customers whom it had not seen."""
+
+from collections.abc import Iterator
+
+from churn_pipeline.report import figures
+from churn_pipeline.report.facts import Facts, column, having
+from churn_pipeline.report.figures import PERCENT, axis
+from churn_pipeline.report.panel import Basis, Panel, Section
+from churn_pipeline.report.words import number, percent, times
+
+VIOLET = Basis.BACKTEST.colour
+
+
+def lift(facts: Facts) -> Iterator[Panel]:
+    if not (rows := having(facts.lift, "lift", "churn_rate")):
+        return
+    hover = [
+        f"Tenth {row['decile']}: {percent(row['churn_rate'])} left, {times(row['lift'])}" for row in rows
+    ]
+    traces = [
+        figures.columns(column(rows, "decile"), column(rows, "lift"), VIOLET, hover),
+        figures.yardstick([0.5, 10.5], [1, 1], "The average customer"),
+    ]
+    yield Panel(
+        "Lift",
+        f"In the tenth of customers ranked riskiest, {percent(rows[0]['churn_rate'])} left, which is "
+        f"{number(rows[0]['lift'], 1)} times the average.",
+        Basis.BACKTEST,
+        figures.plot(
+            traces,
+            axis("Tenths of customers, riskiest first", dtick=1),
+            axis("Churn against average", ticksuffix="×"),
+        ),
+    )
+
+
+def gains(facts: Facts) -> Iterator[Panel]:
+    if not (rows := having(facts.lift, "cumulative_capture")):
+        return
+    shares, captures = [0, *(row["decile"] / 10 for row in rows)], [0, *column(rows, "cumulative_capture")]
+    hover = [f"Top {percent(x)}: {percent(y)} of leavers" for x, y in zip(shares, captures, strict=True)]
+    traces = [
+        figures.line(shares, captures, VIOLET, hover, "The model", "lines+markers"),
+        figures.yardstick([0, 1], [0, 1], "Picking at random"),
+    ]
+    share, capture = shares[:4][-1], captures[:4][-1]
+    yield Panel(
+        "Gains",
+        f"Contacting the riskiest {percent(share)} of customers would have reached {percent(capture)} of "
+        "those who left.",
+        Basis.BACKTEST,
+        figures.plot(
+            traces, axis("Customers contacted, riskiest first", PERCENT), axis("Leavers reached", PERCENT)
+        ),
+    )
+
+
+def calibration(facts: Facts) -> Iterator[Panel]:
+    if not (rows := having(facts.calibration, "predicted_rate", "churn_rate")):
+        return
+    predicted, actual = column(rows, "predicted_rate"), column(rows, "churn_rate")
+    pairs = list(zip(predicted, actual, strict=True))
+    hover = [f"Predicted {percent(x)}, and {percent(y)} left" for x, y in pairs]
+    top = max(predicted + actual)
+    traces = [
+        figures.line(predicted, actual, VIOLET, hover, "A tenth of customers", "markers"),
+        figures.yardstick([0, top], [0, top], "Exactly right"),
+    ]
+    gap = sum(abs(x - y) for x, y in pairs) / len(pairs)
+    yield Panel(
+        "Calibration",
+        f"Where the model said {percent(predicted[0])} would leave, {percent(actual[0])} did, and on average "
+        f"it was off by {number(100 * gap, 1)} percentage points.",
+        Basis.BACKTEST,
+        figures.plot(traces, axis("Predicted risk", PERCENT), axis("Share who left", PERCENT)),
+    )
+
+
+def roc(facts: Facts) -> Iterator[Panel]:
+    rows, auc = having(facts.roc, "false_positive_rate", "true_positive_rate"), facts.model["auc"]
+    if not rows or auc is None:
+        return
+    stayers, leavers = column(rows, "false_positive_rate"), column(rows, "true_positive_rate")
+    hover = [
+        f"{percent(y)} of leavers, {percent(x)} of stayers" for x, y in zip(stayers, leavers, strict=True)
+    ]
+    traces = [
+        figures.line(stayers, leavers, VIOLET, hover, f"The model (AUC {number(auc, 2)})"),
+        figures.yardstick([0, 1], [0, 1], "A coin toss"),
+    ]
+    yield Panel(
+        "ROC curve",
+        f"Given one customer who left and one who stayed, the model ranked the leaver as riskier "
+        f"{percent(auc)} of the time, where a coin toss gets 50%.",
+        Basis.BACKTEST,
+        figures.plot(traces, axis("Stayers flagged by mistake", PERCENT), axis("Leavers flagged", PERCENT)),
+    )
+
+
+SECTION = Section("ranking", "How good the ranking is", [lift, gains, calibration, roc])

@@ -1,0 +1,190 @@
+"""What really happened: how past scores held up, and what past lists saved and earned."""
+
+from collections.abc import Callable, Iterator
+
+from churn_pipeline.report import figures
+from churn_pipeline.report.facts import Facts, Row, column, having
+from churn_pipeline.report.figures import GREY, INK, PERCENT, Bar, axis
+from churn_pipeline.report.panel import Basis, Cell, Figure, Panel, Section, Table
+from churn_pipeline.report.words import day, money, month, number, percent, times
+
+GREEN = Basis.MEASURED.colour
+SHOWN_LISTS = 12
+INTERVALS = "Lines are 95% intervals: the range that the data cannot rule out."
+
+
+def predicted_against_actual(facts: Facts) -> Iterator[Panel]:
+    if not (rows := having(facts.performance, "predicted_rate", "churn_rate")):
+        yield Panel("Past scores", f"There is nothing to check yet: {why_no_outcomes(facts)}.")
+        return
+    months, last = column(rows, "cutoff_date"), rows[-1]
+    hover = [
+        f"{scored(row)}: predicted {percent(row['predicted_rate'], 1)}, {percent(row['churn_rate'], 1)} left"
+        for row in rows
+    ]
+    traces = [
+        figures.line(months, column(rows, "predicted_rate"), GREY, hover, "Predicted", "lines+markers"),
+        figures.line(months, column(rows, "churn_rate"), GREEN, hover, "Really left", "lines+markers"),
+    ]
+    yield Panel(
+        "Predicted against actual churn",
+        f"The scores of {scored(last)} said {percent(last['predicted_rate'], 1)} would leave, and "
+        f"{percent(last['churn_rate'], 1)} did.",
+        basis_of(rows),
+        figures.plot(traces, figures.month_axis(months), axis("Share of customers", PERCENT)),
+        footnote="Customers whom a contact saved count as stayers, so a campaign that works lowers the actual rate.",
+    )
+
+
+def ranking_by_month(facts: Facts) -> Iterator[Panel]:
+    if not (rows := having(facts.performance, "top_30_capture")):
+        return
+    months, captures = column(rows, "cutoff_date"), column(rows, "top_30_capture")
+    traces = []
+    for is_backfilled, name, basis in ((True, "Backfilled", Basis.BACKTEST), (False, "Live", Basis.MEASURED)):
+        if own := [row for row in rows if row["backfilled"] == is_backfilled]:
+            hover = [
+                f"{scored(row)}: {percent(row['top_30_capture'])}, lift {times(row['top_decile_lift'])}, "
+                f"AUC {number(row['auc'], 2)}"
+                for row in own
+            ]
+            x, y = column(own, "cutoff_date"), column(own, "top_30_capture")
+            traces.append(figures.line(x, y, basis.colour, hover, name, "lines+markers"))
+    earlier = ""
+    if len(rows) > 1:
+        traces.append(figures.yardstick([months[0], months[-1]], [0.3, 0.3], "Picking at random"))
+        earlier = f", against an average of {percent(sum(captures[:-1]) / len(captures[:-1]))} before"
+    yield Panel(
+        "How past rankings held up",
+        f"The riskiest 30% of {scored(rows[-1])} held {percent(captures[-1])} of those who then left{earlier}.",
+        basis_of(rows),
+        figures.plot(traces, figures.month_axis(months), axis("Leavers in the riskiest 30%", PERCENT)),
+        footnote=f"That month's AUC was {number(rows[-1]['auc'], 2)}, and its top-tenth lift "
+        f"{times(rows[-1]['top_decile_lift'])}.",
+    )
+
+
+def scored(row: Row) -> str:
+    return month(row["cutoff_date"]) + (" (backfilled)" if row["backfilled"] else "")
+
+
+def basis_of(performance: list[Row]) -> Basis | None:
+    """None where live and backfilled months stand side by side, each marked as what it is."""
+    kinds = {Basis.BACKTEST if row["backfilled"] else Basis.MEASURED for row in performance}
+    return kinds.pop() if len(kinds) == 1 else None
+
+
+def why_no_outcomes(facts: Facts) -> str:
+    if facts.is_labelled:
+        return "a labelled table has no dates, so its scores cannot be followed up"
+    return f"this cutoff's outcome is known from {day(facts.cutoff['window_closes'])}"
+
+
+def customers_saved(facts: Facts) -> Iterator[Panel]:
+    if not (pooled := facts.pooled) or not having([pooled], *interval_of("customers_saved")):
+        return
+    yield Panel(
+        "Customers saved",
+        pooled["verdict"],
+        Basis.MEASURED,
+        with_intervals(facts, "customers_saved", number, "Customers saved"),
+        footnote=INTERVALS,
+    )
+
+
+def net_earnings(facts: Facts) -> Iterator[Panel]:
+    if not (pooled := facts.pooled) or not having([pooled], *interval_of("net_earnings")):
+        return
+    earned, low, high = (pooled[name] for name in interval_of("net_earnings"))
+    span = f"{money(low)} to {money(high)}"
+    if low > 0:
+        reading = f"Past lists paid off, earning about {money(earned)} after costs (95% interval {span})."
+    elif high < 0:
+        reading = f"Past lists lost about {money(-earned)} after costs (95% interval {span})."
+    else:
+        reading = (
+            f"It is not yet clear whether past lists paid off: the estimate is {money(earned)} after costs, "
+            f"but anything from {span} fits the data."
+        )
+    yield Panel(
+        "Net earnings",
+        reading,
+        Basis.MEASURED,
+        with_intervals(facts, "net_earnings", money, "Measured net earnings"),
+        footnote=INTERVALS,
+    )
+
+
+def campaign_table(facts: Facts) -> Iterator[Panel]:
+    pooled = facts.pooled
+    if not facts.campaigns:
+        why = why_no_outcomes(facts)
+        if not facts.is_labelled and facts.cutoff["backfilled"]:
+            why = "backfilled lists never count as campaigns"
+        elif not facts.is_labelled and not facts.cutoff["control_count"]:
+            why = "that takes a list with a control group, left alone for comparison"
+        yield Panel("Campaign results", f"No effect of contact has been measured: {why}.")
+        return
+    rows: list[list[str | Cell]] = [
+        [
+            Cell(list_name(row), "too small to tell" if row["is_too_small"] and row["control_count"] else ""),
+            Cell(percent(row["contact_churn_rate"], 1), f"of {number(row['contact_count'])}"),
+            Cell(percent(row["control_churn_rate"], 1), f"of {number(row['control_count'])}"),
+            Cell(percent(row["save_rate"], 0), span_of(row, "save_rate", lambda share: percent(share, 0))),
+            money(row["cost"]),
+        ]
+        for row in shown_lists(facts)
+    ]
+    reading = facts.campaigns[0]["verdict"]
+    if pooled and having([pooled], "contact_churn_rate", "control_churn_rate"):
+        reading = (
+            f"Of the customers listed for contact, {percent(pooled['contact_churn_rate'], 1)} left, against "
+            f"{percent(pooled['control_churn_rate'], 1)} of the controls who were left alone."
+        )
+    yield Panel(
+        "Contacts against controls",
+        reading,
+        Basis.MEASURED,
+        table=Table(["List", "Contacts who left", "Controls who left", "Save rate", "Measured cost"], rows),
+        footnote="Everyone newly put on a list counts, reached or not. Under each save rate is its 95% interval.",
+        is_wide=True,
+    )
+
+
+def shown_lists(facts: Facts) -> list[Row]:
+    return facts.campaigns[: SHOWN_LISTS + bool(facts.pooled)]
+
+
+def list_name(row: Row) -> str:
+    return "All lists with controls" if row["is_pooled"] else month(row["cutoff_date"])
+
+
+def interval_of(name: str) -> tuple[str, str, str]:
+    return name, f"{name}_low", f"{name}_high"
+
+
+def span_of(row: Row, name: str, show: Callable[[float], str]) -> str:
+    _, low, high = (row[each] for each in interval_of(name))
+    return "" if None in (low, high) else f"{show(low)} to {show(high)}"
+
+
+def with_intervals(facts: Facts, name: str, show: Callable[[float], str], title: str) -> Figure:
+    _, low, high = interval_of(name)
+    rows = [
+        Bar(
+            "All lists" if row["is_pooled"] else list_name(row),
+            row[name],
+            f"{show(row[name])} ({span_of(row, name, show)})",
+            INK if row["is_pooled"] else GREEN,
+            (row[low], row[high]),
+        )
+        for row in having(shown_lists(facts), name, low, high)
+    ]
+    return figures.intervals(rows, title)
+
+
+SECTION = Section(
+    "results",
+    "What really happened",
+    [predicted_against_actual, ranking_by_month, customers_saved, net_earnings, campaign_table],
+)

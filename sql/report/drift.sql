@@ -1,0 +1,12 @@
+-- The current cutoff's drift in plain words, largest first.
+select
+    feature,
+    coalesce(label, feature) as label,
+    stability_index,
+    level,
+    training_mean,
+    current_mean
+from drift
+left join feature_importance using (cutoff_date, feature)
+where cutoff_date = (select cutoff_date from current_cutoff)
+order by stability_index desc, feature
