@@ -21,7 +21,7 @@ class Reader:
     def run(self, sql: str) -> Connection:
         """Runs SQL that may call the macros in `sql/sources/`. They are slow to define, so only if needed."""
         for kind in ("text", "number", "time"):
-            if kind not in self.macros and (kind == "text" or f"read_{kind}(" in sql):
+            if kind not in self.macros and (kind == "text" or f"read_{kind}" in sql):
                 if kind == "time":
                     self.check_date_format()
                 self.db.execute(render(f"sources/{kind}_macros", **self.spec.macro_values))

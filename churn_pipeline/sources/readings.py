@@ -146,10 +146,10 @@ class Judge:
                 column.describe(clashing, f"are not dates with the {order.replace('_', ' ')}")
                 + f" Correct them, or {set_format}."
             )
-        value = f"read_time({{0}}, {order == 'day_first'})"
-        if self.spec.expectations.get(names.fold(column.name)) == "end":
-            value = f"if(is_no_end_word(tidy({{0}})), null, {value})"
-        return Reading("time", value)
+        is_end = self.spec.expectations.get(names.fold(column.name)) == "end"
+        text = "unless_no_end(tidy({0}))" if is_end else "tidy({0})"
+        times = f"list_transform([{text}], lambda tidied: read_times(tidied, [{order == 'day_first'}]))"
+        return Reading("time", f"{times}[1][1]")
 
     def date_order(self, column: Evidence) -> str:
         orders = ("day_first", "month_first")

@@ -17,10 +17,15 @@ create or replace temp macro point_number(signed) as case
     ) then nullif(nullif(try_cast(translate(signed, ', ''', '') as double), 'inf'), '-inf')
 end;
 
+create or replace temp macro thousands_mark(mark) as if(mark = ',', '.', ',');
+
 create or replace temp macro read_number(value, mark) as case
-    when regexp_full_match(value, '-?\d{1,30}(\' || mark || '\d+)?') then replace(value, mark, '.')::double
+    -- The commonest spellings, which are many times as quick to read this way.
+    when regexp_full_match(
+        value, '-?\$?(\d{1,30}|[1-9]\d{0,2}(\' || thousands_mark(mark) || '\d{3}){1,9})(\' || mark || '\d+)?( €)?'
+    ) then replace(replace(replace(replace(value, '$', ''), ' €', ''), thousands_mark(mark), ''), mark, '.')::double
     when value is not null then list_transform(
-        [translate(with_leading_sign(without_currency(tidy(value))), '.,', if(mark = ',', ',.', '.,'))],
+        [translate(with_leading_sign(without_currency(tidy(value))), mark || thousands_mark(mark), '.,')],
         lambda signed: point_number(signed)
     )[1]
 end;

@@ -1,6 +1,6 @@
 -- One row per column and distinct value of a file. The commonest spellings are recognised here, by
 -- cheap tests, and share a row. The others have no form yet, and are looked at closely in later steps.
-{% from "sources/iso.sql" import iso, iso_with_offset %}
+{% from "sources/iso.sql" import iso, iso_with_offset, zoned %}
 create or replace temp table samples as
 with stored as not materialized ({{ stored }})
 
@@ -21,7 +21,7 @@ from (select *, case
     {% endif %}
     {% if column.expected not in ("id", "text") %}
         when regexp_full_match(cell, '{{ iso }}') and try_cast(cell as timestamp) is not null then 'time'
-        when regexp_full_match(cell, '{{ iso_with_offset }}') and try_cast(cell as timestamptz) is not null
+        when regexp_full_match(cell, '{{ iso_with_offset }}') and try_cast({{ zoned("cell") }} as timestamptz) is not null
             then 'time_with_offset'
     {% endif %}
     end::varchar as form

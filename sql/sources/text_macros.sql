@@ -38,3 +38,5 @@ create or replace temp macro is_no_end_word(tidied) as lower(tidied) in (
     '0', 'active', 'still active', 'ongoing', 'open', 'open-ended', 'current', 'present', 'running', 'never',
     'no end', 'not cancelled', 'not canceled', 'indefinite', 'unlimited', 'tbd', 'aktiv', 'offen', 'unbefristet'
 );
+
+create or replace temp macro unless_no_end(tidied) as if(is_no_end_word(tidied), null, tidied);

@@ -4,9 +4,8 @@ with readings as (
     select
         *,
         if(form is null, text, null) as candidate,
-        read_time(candidate, true) as day_first,
-        read_time(if(regexp_matches(candidate, '^\d{4}'), null, candidate), false) as month_first,
-        expected = 'maybe_time' and regexp_full_match(candidate, '\d+(\.0)?') as is_count
+        expected = 'maybe_time' and regexp_full_match(candidate, '\d+(\.0)?') as is_count,
+        read_times(candidate, [true, false]) as times
     from samples
 ),
 
@@ -16,11 +15,11 @@ forms as (
         when is_count and day_first is not null then 'counted_time'
         when is_count then if(contains(candidate, '.'), 'point', 'integer')
         when day_first is null then if(month_first is null, 'text', 'month_first')
-        when day_first = month_first or regexp_matches(candidate, '^\d{4}') then 'time'
+        when day_first = month_first then 'time'
         when month_first is null then 'day_first'
         else 'either_order'
     end as form)
-    from readings
+    from (select *, times[1] as day_first, times[-1] as month_first from readings)
 ),
 
 -- 24/02/14 is taken to end with its year, unless that field varies as days do.

@@ -1,5 +1,5 @@
 -- Reading times, as local times of the project's zone. What does not fit is NULL.
-{% from "sources/iso.sql" import iso, iso_with_offset %}
+{% from "sources/iso.sql" import iso, iso_with_offset, zoned %}
 
 create or replace temp macro local_time(utc) as
     {{ "utc" if timezone == "UTC" else "timezone(" ~ timezone | literal ~ ", timezone('UTC', utc))" }};
@@ -20,40 +20,39 @@ create or replace temp macro time_parts(tidied) as regexp_extract(
     ['a', 'b', 'c', 'hour', 'minute', 'second', 'half', 'utc', 'sign', 'offset_hours', 'offset_minutes']
 );
 
-create or replace temp macro month_number(field) as case
-    when field < 'a' then field
-    {% for names in [
-        "jan(uary?|vier|v)?|ene(ro)?", "feb(ruary?|rero)?|f[ée]vr?(ier)?", "mar(ch|s|zo)?|mär(z)?|mrz",
-        "apr(il)?|a[vb]r(il)?", "ma[yi]|mayo", "jun(e|io?)?|juin", "jul(y|io?)?|juil(let)?",
-        "aug(ust)?|ago(sto)?|août", "sep(t|tember|ti?embre)?", "o[ck]t(ober|[ou]bre)?",
-        "nov(ember|i?embre)?", "d[eé][cz](ember|embre)?|dic(iembre)?"] %}
-    when regexp_full_match(field, '{{ names }}') then '{{ loop.index }}'
-    {% endfor %}
-end;
+{% set months = [
+    "jan january janv janvier januar ene enero", "feb february februar febrero fév févr février fevr",
+    "mar march mars marzo mär märz mrz", "apr april avr avril abr abril", "may mai mayo",
+    "jun june juni junio juin", "jul july juli julio juil juillet", "aug august août ago agosto",
+    "sep sept september septembre septiembre", "oct october octobre octubre okt oktober",
+    "nov november novembre noviembre", "dec december déc décembre dez dezember dic diciembre"] %}
+-- The month's name is looked up in a list of "name:number".
+create or replace temp macro month_number(field) as if(field < 'a', field, nullif(split_part(
+    '{% for names in months %} {{ names.split() | join(":%02d " % loop.index) }}:{{ "%02d" % loop.index }}{% endfor %}',
+    ' ' || field || ':', 2
+)[:2], ''));
 
 create or replace temp macro full_year(field) as
     case length(field) when 4 then field when 2 then if(field < '69', '20', '19') || field end;
 
-create or replace temp macro from_parts(p, day_first) as try_cast(
-    case
-        when length(p.a) = 4 and p.a < 'a' then if(length(p.c) <= 2, p.a || '-' || month_number(p.b) || '-' || p.c, null)
-        when p.a < 'a' and (day_first or p.b >= 'a') then full_year(p.c) || '-' || month_number(p.b) || '-' || p.a
-        else full_year(p.c) || '-' || month_number(p.a) || '-' || p.b
-    end || case
-        when p.hour = '' then ''
-        when p.half = '' then ' ' || p.hour
-        when p.hour::int <= 12 then ' ' || (p.hour::int % 12 + if(p.half = 'p', 12, 0))
-    end || if(p.hour = '', '', ':' || p.minute || ':' || if(p.second = '', '00', replace(p.second, ',', '.')))
-    as timestamp
-);
+create or replace temp macro iso_day(p, day_first) as case
+    when p.a < 'a' and length(p.a) = 4 then if(length(p.c) <= 2, p.a || '-' || month_number(p.b) || '-' || p.c, null)
+    when p.a < 'a' and (day_first or p.b >= 'a') then full_year(p.c) || '-' || month_number(p.b) || '-' || p.a
+    else full_year(p.c) || '-' || month_number(p.a) || '-' || p.b
+end;
 
-create or replace temp macro with_offset(clock, p) as if(
-    p.utc = '' and p.sign = '',
-    clock,
-    local_time(clock - to_minutes(
-        if(p.sign = '-', -1, 1) * (('0' || p.offset_hours)::int * 60 + ('0' || p.offset_minutes)::int)
-    ))
-);
+create or replace temp macro iso_clock(p) as if(p.hour = '', '', ' ' || case
+    when p.half = '' then p.hour
+    when p.hour::int <= 12 then (p.hour::int % 12 + if(p.half = 'p', 12, 0))::varchar
+end || ':' || p.minute || ':' || if(p.second = '', '00', replace(p.second, ',', '.')));
+
+create or replace temp macro offset_minutes(p) as
+    if(p.sign = '-', -1, 1) * (('0' || p.offset_hours)::int * 60 + ('0' || p.offset_minutes)::int);
+
+create or replace temp macro from_parts(p, day_first) as list_transform(
+    [try_cast(iso_day(p, day_first) || iso_clock(p) as timestamp)],
+    lambda clock: if(p.utc = '' and p.sign = '', clock, local_time(clock - to_minutes(offset_minutes(p))))
+)[1];
 
 -- Spreadsheets count days, and programs count seconds or parts of them. Their ranges do not meet.
 create or replace temp macro counted_time(digits) as case
@@ -69,18 +68,31 @@ create or replace temp macro counted_time(digits) as case
     {% endfor %}
 end;
 
-create or replace temp macro formatted_time(value) as
+create or replace temp macro formatted_time(tidied) as
     {% if date_format %}
-    list_filter([try_strptime(tidy(value), {{ date_format | literal }})::timestamp], lambda time: year(time) >= 1000)[1];
+    list_filter([try_strptime(tidied, {{ date_format | literal }})::timestamp], lambda time: year(time) >= 1000)[1];
     {% else %}
     null::timestamp;
     {% endif %}
 
-create or replace temp macro read_time(value, day_first) as coalesce(formatted_time(value), case
-    when value is null then null
-    when regexp_full_match(value, '{{ iso }}') then try_cast(value as timestamp)
-    when regexp_full_match(value, '{{ iso_with_offset }}')
-        then local_time(make_timestamp(epoch_us(try_cast(value as timestamptz))))
-    when regexp_full_match(tidy(value), '\d+([.,]\d+)?') then counted_time(tidy(value))
-    else list_transform([time_parts(tidy(value))], lambda p: with_offset(from_parts(p, day_first), p))[1]
-end);
+-- The commonest spellings after ISO's, which strptime reads ten times as fast as `time_parts` does.
+create or replace temp macro common_time(slashed, day_first) as case day_first
+{% for order in ("%d/%m/%Y", "%m/%d/%Y") %}
+    when {{ loop.first }} then try_strptime(slashed, [
+        {% for clock in (" %H:%M:%S", " %H:%M", "", " %I:%M:%S %p", " %I:%M %p") %}'{{ order }}{{ clock }}', {% endfor %}
+    ])
+{% endfor %}
+end;
+
+-- The time for each of `orders`, a list in which true puts the day first and false the month.
+create or replace temp macro read_times(tidied, orders) as case
+    when formatted_time(tidied) is not null then [formatted_time(tidied)]
+    when tidied is null then null
+    when regexp_full_match(tidied, '{{ iso }}') then [try_cast(tidied as timestamp)]
+    when regexp_full_match(tidied, '{{ iso_with_offset }}')
+        then [local_time(make_timestamp(epoch_us(try_cast({{ zoned("tidied") }} as timestamptz))))]
+    when regexp_full_match(tidied, '\d\d?[./]\d\d?[./][12]\d{3}( \d\d?:\d\d(:\d\d)?| (0?[1-9]|1[0-2]):\d\d(:\d\d)? [AP]M)?')
+        then list_transform(orders, lambda first: common_time(replace(tidied, '.', '/'), first))
+    when regexp_full_match(tidied, '\d+([.,]\d+)?') then [counted_time(tidied)]
+    else list_transform([time_parts(tidied)], lambda p: list_transform(orders, lambda first: from_parts(p, first)))[1]
+end;
