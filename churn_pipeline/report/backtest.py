@@ -29,7 +29,7 @@ def confusion_matrix(facts: Facts) -> Iterator[Panel]:
         cells = [
             Cell(money(gain), f"earned on {counted(reached, 'leaver')}"),
             Cell(money(-loss), f"spent on {counted(bothered, 'stayer')}"),
-            Cell(money(winner["value_missed"]), f"of value left with {counted(missed, 'leaver')}"),
+            Cell(money(winner["value_missed"]), f"of value lost with {counted(missed, 'leaver')}"),
             Cell("0", f"spent on {counted(spared, 'stayer')}"),
         ]
         reading = (
@@ -37,7 +37,7 @@ def confusion_matrix(facts: Facts) -> Iterator[Panel]:
             f"who were staying anyway, a backtest {'loss' if winner['profit'] < 0 else 'profit'} of "
             f"{money(abs(winner['profit']))}."
         )
-        footnote += f" At {save_rate(facts)}. The value that left is no part of the profit."
+        footnote += f" At {save_rate(facts)}. The value lost is no part of the profit."
     else:
         details = ("leavers reached", "stayers contacted", "leavers missed", "stayers left alone")
         cells = [Cell(number(winner[name]), detail) for name, detail in zip(OUTCOMES, details, strict=True)]
@@ -49,7 +49,7 @@ def confusion_matrix(facts: Facts) -> Iterator[Panel]:
         reading = f"Nobody would have been on the list, and {counted(missed, 'customer')}{period} left."
     rows: list[list[str | Cell]] = [["On the list", *cells[:2]], ["Not on it", *cells[2:]]]
     yield Panel(
-        "Hits and misses",
+        "Hits and misses in money" if facts.has_campaign else "Hits and misses",
         reading,
         Basis.BACKTEST,
         table=Table(["", "Left", "Stayed"], rows, style="matrix", text_columns=(0, 1, 2)),
@@ -110,12 +110,21 @@ def leaderboard(facts: Facts) -> Iterator[Panel]:
         footnote += " Last month's model is judged on the newest month alone."
     yield Panel(
         "Leaderboard",
-        f"The chosen model called {percent(winner['accuracy'], 1)} of customers right and saying “nobody churns” "
-        f"gets {nobody}, so judge by {'profit' if facts.has_campaign else 'lift'} rather than by accuracy.",
+        accuracy_reading(winner),
         Basis.BACKTEST,
         table=Table([*headings, "Accuracy"], rows, style="ranked"),
         footnote=footnote,
         is_wide=True,
+    )
+
+
+def accuracy_reading(winner: Row) -> str:
+    ours, nobody = winner["accuracy"], winner["accuracy_if_nobody_churns"]
+    if ours is None or nobody is None:
+        return f"The chosen model is “{winner['candidate']}”."
+    return (
+        f"The chosen model called {percent(ours, 1)} of customers right, against {percent(nobody, 1)} for "
+        f"just saying “nobody churns”{', so accuracy says little here' if ours - nobody < 0.05 else ''}."
     )
 
 

@@ -46,8 +46,8 @@ def list_size_reading(cut: Row, best: Row) -> str:
             "as no further contact is expected to earn its cost."
         )
     return (
-        f"Your limits stop the list at {number(cut['list_size'])}, for a forecast profit of {money(cut['profit'])}; "
-        f"{counted(best['list_size'] - cut['list_size'], 'more contact')} would add "
+        f"Your limits stop the list at {number(cut['list_size'])}, for a forecast profit of "
+        f"{money(cut['profit'])}; {counted(best['list_size'] - cut['list_size'], 'more contact')} would add "
         f"{money(best['profit'] - cut['profit'])}."
     )
 
@@ -92,7 +92,7 @@ def call_list(facts: Facts) -> Iterator[Panel]:
     money_columns = (
         {"Value": "customer_value", "Forecast profit": "expected_profit"} if facts.has_campaign else {}
     )
-    rows = [
+    rows: list[list[str | list[str]]] = [
         [
             f"{row['contact_rank']}. {row['customer_id']}",
             percent(row["churn_probability"]),
@@ -111,8 +111,8 @@ def call_list(facts: Facts) -> Iterator[Panel]:
     if not facts.has_campaign:
         hints.append("Add `[campaign]` to `churn.toml` to rank by profit.")
     yield Panel(
-        "Top of the list",
-        f"The first {len(rows)} of {number(facts.cutoff['contact_count'])}, starting with those {order}.",
+        "Whom to contact",
+        f"The top {len(rows)} of the {number(facts.cutoff['contact_count'])} on the list: those {order}.",
         Basis.FORECAST,
         table=Table(headings, rows, text_columns=(0, len(headings) - 1)),
         footnote=" ".join(hints),
@@ -120,4 +120,4 @@ def call_list(facts: Facts) -> Iterator[Panel]:
     )
 
 
-SECTION = Section("decision", "Whom to contact", [call_list, profit_by_list_size, profit_by_save_rate])
+SECTION = Section("decision", "The decision", [profit_by_list_size, profit_by_save_rate, call_list])

@@ -27,8 +27,9 @@ def axis(title: str, tickformat: str = WHOLE, **more: object) -> Part:
 
 
 def month_axis(months: Sequence[date]) -> Part:
-    ticks = months[:: -(len(months) // 5 + 1)]
-    return {"type": "date", "tickvals": list(map(str, ticks)), "ticktext": list(map(month, ticks))}
+    ticks = months[:: -(len(months) // 7 + 1)]
+    year_below = ["<br>".join(month(tick).rsplit(" ", 1)) for tick in ticks]
+    return {"type": "date", "tickvals": list(map(str, ticks)), "ticktext": year_below}
 
 
 def trace(x: Sequence[Any], y: Sequence[Any], hover: Sequence[str], name: str) -> Part:

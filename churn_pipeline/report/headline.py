@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from churn_pipeline.report.facts import Facts
 from churn_pipeline.report.panel import Basis
-from churn_pipeline.report.words import counted, day, money, number, percent
+from churn_pipeline.report.words import counted, days, money, number, percent
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ def outlook(facts: Facts) -> str:
     leave = "stay away" if cutoff["definition"] == "inactivity" else "leave"
     when = ""
     if cutoff["window_starts"]:
-        when = f" between {day(cutoff['window_starts'])} and {day(cutoff['window_ends'] - timedelta(days=1))}"
+        when = f" from {days(cutoff['window_starts'], cutoff['window_ends'] - timedelta(days=1))}"
     return (
         f"Of {counted(active, 'scored customer' if facts.is_labelled else 'active customer')}, about "
         f"{number(leavers)} ({percent(leavers / active)}) are expected to {leave}{when} if nobody steps in."
@@ -60,16 +60,16 @@ def tiles(facts: Facts) -> list[Tile]:
     left_off = [
         f"{number(count)} {how}"
         for count, how in (
-            (cutoff["control_count"], "held back as controls"),
+            (cutoff["control_count"], "more as controls"),
             (cutoff["excluded_count"], "excluded"),
         )
         if count
     ]
     order = "ranked by expected profit" if facts.has_campaign else "the riskiest tenth"
-    listed = Tile("On the list", number(cutoff["contact_count"]), ", ".join(left_off) or order)
+    listed = Tile("On the list", number(cutoff["contact_count"]), "; ".join(left_off) or order)
     if not facts.has_campaign or not cutoff["contact_count"]:
         leavers = Tile(
-            "Expected to leave", number(cutoff["expected_churners"]), "of all who were scored", Basis.FORECAST
+            "Leavers", number(cutoff["expected_churners"]), "expected among all who were scored", Basis.FORECAST
         )
         caught = [
             Tile(

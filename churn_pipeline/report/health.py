@@ -39,7 +39,7 @@ def growth(source: Row) -> float:
 
 def drift(facts: Facts) -> Iterator[Panel]:
     rows = having(facts.drift, "stability_index", "level")
-    scores = [row | {"label": "The risk scores"} for row in rows if row["feature"] == SCORE]
+    scores: list[Row] = [row | {"label": "The risk scores"} for row in rows if row["feature"] == SCORE]
     if not (features := [row for row in rows if row["feature"] != SCORE]):
         return
     drifted = sum(row["level"] == "drifted" for row in features)
@@ -69,7 +69,7 @@ def drift(facts: Facts) -> Iterator[Panel]:
 def notes(facts: Facts) -> Iterator[Panel]:
     found = facts.cutoff["notes"] or []
     reading = f"The run left {counted(len(found), 'note')}." if found else "The run had nothing to point out."
-    yield Panel("Notes from the run", reading, items=found)
+    yield Panel("Notes from the run", reading, items=found, is_wide=True)
 
 
-SECTION = Section("health", "Data health", [sources, drift, notes])
+SECTION = Section("health", "Data health", [notes, sources, drift])

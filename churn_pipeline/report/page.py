@@ -38,6 +38,7 @@ def render_page(facts: Facts) -> str:
         title=headline.title(facts),
         outlook=headline.outlook(facts),
         warnings=headline.warnings(facts),
+        so_far=results.so_far(facts),
         tiles=headline.tiles(facts),
         sections=[(section, panels) for section in SECTIONS if (panels := section.panels(facts))],
         Basis=Basis,

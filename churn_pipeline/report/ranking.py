@@ -28,7 +28,7 @@ def lift(facts: Facts) -> Iterator[Panel]:
         Basis.BACKTEST,
         figures.plot(
             traces,
-            axis("Tenths of customers, riskiest first", dtick=1),
+            axis("Tenths of customers, riskiest first", dtick=1, range=[0.5, 10.5]),
             axis("Churn against average", ticksuffix="×"),
         ),
     )

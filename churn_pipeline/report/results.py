@@ -1,6 +1,7 @@
 """What really happened: how past scores held up, and what past lists saved and earned."""
 
 from collections.abc import Callable, Iterator
+from statistics import fmean
 
 from churn_pipeline.report import figures
 from churn_pipeline.report.facts import Facts, Row, column, having
@@ -27,12 +28,12 @@ def predicted_against_actual(facts: Facts) -> Iterator[Panel]:
         figures.line(months, column(rows, "churn_rate"), GREEN, hover, "Really left", "lines+markers"),
     ]
     yield Panel(
-        "Predicted against actual churn",
+        "Predicted against actual",
         f"The scores of {scored(last)} said {percent(last['predicted_rate'], 1)} would leave, and "
         f"{percent(last['churn_rate'], 1)} did.",
         basis_of(rows),
         figures.plot(traces, figures.month_axis(months), axis("Share of customers", PERCENT)),
-        footnote="Customers whom a contact saved count as stayers, so a campaign that works lowers the actual rate.",
+        footnote="Saved customers count as stayers, so a campaign that works lowers the actual rate.",
     )
 
 
@@ -53,10 +54,10 @@ def ranking_by_month(facts: Facts) -> Iterator[Panel]:
     earlier = ""
     if len(rows) > 1:
         traces.append(figures.yardstick([months[0], months[-1]], [0.3, 0.3], "Picking at random"))
-        earlier = f", against an average of {percent(sum(captures[:-1]) / len(captures[:-1]))} before"
+        earlier = f", against an average of {percent(fmean(captures[:-1]))} before"
     yield Panel(
         "How past rankings held up",
-        f"The riskiest 30% of {scored(rows[-1])} held {percent(captures[-1])} of those who then left{earlier}.",
+        f"The riskiest 30% of {scored(rows[-1])} held {percent(captures[-1])} of those who left{earlier}.",
         basis_of(rows),
         figures.plot(traces, figures.month_axis(months), axis("Leavers in the riskiest 30%", PERCENT)),
         footnote=f"That month's AUC was {number(rows[-1]['auc'], 2)}, and its top-tenth lift "
@@ -93,26 +94,29 @@ def customers_saved(facts: Facts) -> Iterator[Panel]:
 
 
 def net_earnings(facts: Facts) -> Iterator[Panel]:
+    if reading := earnings_reading(facts):
+        figure = with_intervals(facts, "net_earnings", money, "Measured net earnings")
+        yield Panel("Net earnings", reading, Basis.MEASURED, figure, footnote=INTERVALS)
+
+
+def earnings_reading(facts: Facts) -> str:
     if not (pooled := facts.pooled) or not having([pooled], *interval_of("net_earnings")):
-        return
+        return ""
     earned, low, high = (pooled[name] for name in interval_of("net_earnings"))
-    span = f"{money(low)} to {money(high)}"
+    span = span_of(pooled, "net_earnings", money)
     if low > 0:
-        reading = f"Past lists paid off, earning about {money(earned)} after costs (95% interval {span})."
-    elif high < 0:
-        reading = f"Past lists lost about {money(-earned)} after costs (95% interval {span})."
-    else:
-        reading = (
-            f"It is not yet clear whether past lists paid off: the estimate is {money(earned)} after costs, "
-            f"but anything from {span} fits the data."
-        )
-    yield Panel(
-        "Net earnings",
-        reading,
-        Basis.MEASURED,
-        with_intervals(facts, "net_earnings", money, "Measured net earnings"),
-        footnote=INTERVALS,
+        return f"Past lists paid off, earning about {money(earned)} after costs (95% interval {span})."
+    if high < 0:
+        return f"Past lists lost about {money(-earned)} after costs (95% interval {span})."
+    return (
+        f"It is not yet clear whether past lists paid off: the estimate is {money(earned)} after costs, "
+        f"but anything from {span} fits the data."
     )
+
+
+def so_far(facts: Facts) -> str:
+    """For the top of the page, so that no forecast is read without what past lists really did."""
+    return f"{facts.pooled['verdict']} {earnings_reading(facts)}".strip() if facts.pooled else ""
 
 
 def campaign_table(facts: Facts) -> Iterator[Panel]:
@@ -146,7 +150,8 @@ def campaign_table(facts: Facts) -> Iterator[Panel]:
         reading,
         Basis.MEASURED,
         table=Table(["List", "Contacts who left", "Controls who left", "Save rate", "Measured cost"], rows),
-        footnote="Everyone newly put on a list counts, reached or not. Under each save rate is its 95% interval.",
+        footnote="Everyone newly put on a list counts, reached or not, and the cost also covers repeat "
+        "contacts. Under each save rate is its 95% interval.",
         is_wide=True,
     )
 

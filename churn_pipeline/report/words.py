@@ -35,6 +35,13 @@ def day(value: date | None) -> str:
     return UNKNOWN if value is None else f"{value.day} {value:%B %Y}"
 
 
+def days(first: date, last: date) -> str:
+    """Says a shared month or year once."""
+    if first.year != last.year:
+        return f"{day(first)} to {day(last)}"
+    return f"{first.day}{'' if first.month == last.month else f' {first:%B}'} to {day(last)}"
+
+
 def month(cutoff: date) -> str:
     """Monthly runs use the 1st; any other cutoff needs its day to be told apart."""
     return f"{cutoff:%b %Y}" if cutoff.day == 1 else f"{cutoff.day} {cutoff:%b %Y}"
