@@ -14,7 +14,6 @@ import churn_pipeline.sql
 from churn_pipeline.layout import PARTIAL
 
 
-
 @contextmanager
 def replacing(target: Path) -> Iterator[Path]:
     """Yields a path to write a file or folder at, which becomes `target` if the block succeeds."""

@@ -19,7 +19,7 @@ class Feature:
     label: str  # in plain words
     theme: str  # features that say the same thing share one reason
     source: str
-    unit: Literal["number", "share", "flag", "category", "idle_days", "year"] = "number"
+    unit: Literal["number", "share", "flag", "category", "idle_days"] = "number"
     column: Column | None = None  # the source's column, where the feature is its value
     is_undated: bool = False  # only the config says that it describes the past
     clarity: float = 1.0  # how well it reads as a reason, against others of its theme

@@ -14,7 +14,6 @@ from churn_pipeline.sources.source import Source
 # The columns of sql/features/subscriptions.sql, each with its theme and label.
 OF_SUBSCRIPTIONS = {
     "tenure_days": ("tenure", "days as a customer"),
-    "start_year": ("tenure", "customer since"),
     "days_since_last": ("tenure", "days since the latest subscription began"),
     "days_since_first": ("tenure", "days since the first subscription began"),
     "days_to_anniversary": ("anniversary", "days to their anniversary"),
@@ -50,7 +49,7 @@ def subscription_family(db: Connection, config: Config, source: Source, cutoff: 
         name = sql if is_defining and sql == "tenure_days" else f"{source.key}_{sql}"
         if not is_defining:
             theme, label = f"{source.key}_{theme}", f"{label} ({source.name})"
-        features.append(Feature(name, sql, label, theme, source.name, "year" if "year" in sql else "number"))
+        features.append(Feature(name, sql, label, theme, source.name))
     for position, column in enumerate(dated_columns(config, source), 1):
         value = value_feature(source.name, source.key, column, f"value_{position}", is_undated=True)
         features.append(value)

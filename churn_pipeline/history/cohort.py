@@ -3,17 +3,20 @@
 from dataclasses import dataclass
 from datetime import date
 from functools import partial
+from pathlib import Path
 
 import pandas as pd
 import pyarrow as pa
 
 from churn_pipeline.dates import Window, days_into_month, midnight, month_number
 from churn_pipeline.engine import Connection, connect, fetch, render
+from churn_pipeline.files import cached
 from churn_pipeline.history.asof import Shard, all_shards, versions_sql
 from churn_pipeline.history.history import History
 from churn_pipeline.history.labels import churned_sql
 from churn_pipeline.history.rollup import Recipe, Rollup, roll_up
 from churn_pipeline.history.streams import counted_events
+from churn_pipeline.quoting import literal, parquet
 from churn_pipeline.spread import Spread, in_turn
 
 ALL_DATA = date(9000, 1, 1)
@@ -39,71 +42,88 @@ class Cohorts:
             activity = roll_up(history.project, stream, list(stream.parts), recipe, spread)
         return cls(history, tuple(windows), horizon, activity)
 
-    def rows(self, shard: Shard) -> pd.DataFrame:
-        """customer_key, customer_id, cutoff, churned, lot and draw, for each active customer."""
-        with connect(self.history.project) as db:
-            self.create_members(db, shard)
-            return fetch(db, f"{render('history/draws')} order by cutoff, customer_key")
-
     def all_rows(self, spread: Spread = in_turn) -> pd.DataFrame:
-        return pd.concat(spread(self.rows, all_shards(self.history.shards)), ignore_index=True)
+        """customer_key, customer_id, cutoff, churned, lot and draw, for each active customer."""
+        return self.gather(f"{render('history/draws')} order by customer_key", None, spread)
 
-    def sample(self, size: int, spread: Spread = in_turn) -> tuple[pd.DataFrame, pd.DataFrame]:
-        """At least the `size` lowest draws of churners and of stayers; and row counts by cutoff and label."""
-        samples = spread(partial(self.sample_shard, size), all_shards(self.history.shards))
-        rows, counts = (pd.concat(frames, ignore_index=True) for frames in zip(*samples, strict=True))
-        return rows, counts.groupby(["cutoff", "churned"], as_index=False).sum()
+    def drawn(self, rates: tuple[float, float], since: date, spread: Spread = in_turn) -> pd.DataFrame:
+        """The labelled rows whose draw is below their label's rate, in an order that no shard affects."""
+        sql = f"{render('history/draws')} where draw < $1[churned + 1] and cutoff >= $2"
+        rows = self.gather(sql, [list(rates), since], spread)
+        return rows.sort_values(["cutoff", "lot", "customer_id"], ignore_index=True)
 
-    def sample_shard(self, size: int, shard: Shard) -> tuple[pd.DataFrame, pd.DataFrame]:
+    def counts(self, spread: Spread = in_turn) -> pd.DataFrame:
+        """row_count by cutoff and label."""
+        sql = "select cutoff, churned, count(*) as row_count from members join windows using (window_id)"
+        counts = self.gather(f"{sql} where churned is not null group by all", None, spread)
+        return counts.groupby(["cutoff", "churned"], as_index=False).sum()
+
+    def gather(self, sql: str, values: object, spread: Spread) -> pd.DataFrame:
+        frames = spread(partial(self.ask, sql, values), all_shards(self.history.shards))
+        return pd.concat(frames, ignore_index=True)
+
+    def ask(self, sql: str, values: object, shard: Shard) -> pd.DataFrame:
         with connect(self.history.project) as db:
-            self.create_members(db, shard)
-            counts = fetch(
-                db,
-                "select cutoff, churned, count(*) as row_count from members join windows using (window_id) "
-                "where churned is not null group by all",
-            )
-            totals = [int(counts.row_count[counts.churned == label].sum()) for label in (0, 1)]
-            rates = [size / max(total, 1) for total in totals]
-            return fetch(db, f"{render('history/draws')} where draw < $1[churned + 1]", [rates]), counts
+            self.create_views(db, shard)
+            return fetch(db, sql, values)
 
-    def create_members(self, db: Connection, shard: Shard) -> None:
+    def create_views(self, db: Connection, shard: Shard) -> None:
         """Creates `windows`, `ids` and `members` (customer_key, window_id, churned)."""
-        history, config = self.history, self.history.project.config
-        offset = days_into_month(self.windows[0].cutoff)
-        self.create_windows(db, offset)
-        if history.is_labelled:
-            db.execute(
-                f"create table labelled as select distinct hash(_customer) as customer_key, _customer as "
-                f"customer_id, {churned_sql(config.churn)} as churned from ({history.defining.sql}) "
-                f"where {shard.holds('hash(_customer)')}"
-            )
-            everyone, members = "labelled", "select customer_key, 0 as window_id, churned from labelled"
-            values: dict[str, object] = {}
-        elif self.activity:
-            db.execute(f"create view activity as from {self.activity.sql(shard)}")
-            everyone, members = "activity", render("history/inactivity_cohort")
-            values = {
-                "offset_days": offset,
-                "horizon_month": month_number(self.horizon, offset),
-                "first_day": config.churn.active_within.before(min(each.cutoff for each in self.windows)),
-                "last_day": max(each.ends for each in self.windows),
-            }
-        else:
-            db.execute(f"create table versions as from {versions_sql(config, history.defining, [], shard)}")
-            everyone, members = "versions", render("history/subscription_cohort")
-            grace = config.churn.grace
-            values = {"horizon": self.horizon, "grace_months": grace.months, "grace_days": grace.days}
-        db.execute(f"create table members as {members}", values)
+        history = self.history
+        windows = self.window_rows()
+        db.from_arrow(pa.Table.from_pylist(windows)).create("windows")
+        written = f"(select hash(_customer) as customer_key, _customer as customer_id, * from ({history.defining.sql}))"
+        everyone = self.activity.sql(shard) if self.activity else written
+        db.execute(f"create view everyone as from {everyone} where {shard.holds()}")
         db.execute(
-            f"create view ids as select customer_key, any_value(customer_id) as customer_id from {everyone} "
-            "group by customer_key"
+            "create view ids as select customer_key, any_value(customer_id) as customer_id from everyone group by all"
         )
 
-    def create_windows(self, db: Connection, offset: int) -> None:
-        churn = self.history.project.config.churn
+        def write(target: Path) -> None:
+            db.execute("set preserve_insertion_order = false")
+            sql, values = self.members_query(db, shard)
+            db.execute(
+                f"copy ({sql}) to {literal(target)} (format parquet, compression uncompressed)", values
+            )
+            db.execute("reset preserve_insertion_order")
+
+        fingerprints = [part.fingerprint for part in history.defining.parts]
+        inputs = (
+            history.project.config.churn,
+            history.defining.config,
+            fingerprints,
+            windows,
+            self.horizon,
+            shard,
+        )
+        db.execute(
+            f"create view members as from {parquet([cached(history.project.cache / 'cohorts', inputs, '.parquet', write)])}"
+        )
+
+    def members_query(self, db: Connection, shard: Shard) -> tuple[str, dict[str, object]]:
+        config, offset = self.history.project.config, days_into_month(self.windows[0].cutoff)
+        churn = config.churn
+        if self.history.is_labelled:
+            return (
+                f"select distinct customer_key, 0 as window_id, {churned_sql(churn)} as churned from everyone",
+                {},
+            )
+        if self.activity:
+            return render("history/inactivity_cohort"), {
+                "offset_days": offset,
+                "horizon_month": month_number(self.horizon, offset),
+                "first_day": churn.active_within.before(min(each.cutoff for each in self.windows)),
+                "last_day": max(each.ends for each in self.windows),
+            }
+        db.execute(f"create table versions as from {versions_sql(config, self.history.defining, [], shard)}")
+        grace = {"grace_months": churn.grace.months, "grace_days": churn.grace.days}
+        return render("history/subscription_cohort"), {"horizon": self.horizon, **grace}
+
+    def window_rows(self) -> list[dict[str, object]]:
+        churn, offset = self.history.project.config.churn, days_into_month(self.windows[0].cutoff)
         uses_all_data = self.horizon == ALL_DATA and not self.history.is_labelled
         closed_by = self.history.complete_until() if uses_all_data else self.horizon
-        rows = [
+        return [
             {
                 "window_id": number,
                 "active_from": midnight(churn.active_within.before(window.cutoff)),
@@ -115,9 +135,6 @@ class Cohorts:
             }
             for number, window in enumerate(self.windows)
         ]
-        db.from_arrow(pa.Table.from_pylist(rows)).project(
-            "* replace (window_id::smallint as window_id)"
-        ).create("windows")
 
 
 def active_base(history: History, cutoff: date, horizon: date, spread: Spread = in_turn) -> Cohorts:

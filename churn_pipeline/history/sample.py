@@ -7,21 +7,24 @@ import numpy as np
 import pandas as pd
 
 from churn_pipeline.dates import Window, months_before
-from churn_pipeline.history.cohort import Cohorts, active_base
+from churn_pipeline.history.cohort import Cohorts
 from churn_pipeline.history.history import History
 from churn_pipeline.spread import Spread, in_turn
 
-TRAINING_MONTHS = 24
+RECENT_MONTHS, TRAINING_MONTHS = 12, 24
+ENOUGH_CHURNERS = 3000  # the older months are used only if the recent ones have fewer
+STAYERS_PER_CHURNER, FEW_STAYERS = 6, 20_000  # more stayers than both of these add time, not accuracy
 
 
 @dataclass(frozen=True)
 class Sample:
-    """Past a limit, stayers and churners are each kept at their own rate: rows whose `draw` is below it."""
+    """Stayers and churners are each kept at their own rate: the rows whose `draw` is below it."""
 
     windows: list[Window]  # closed, newest first
-    candidates: pd.DataFrame  # the kept rows, and more stayers
+    rows: pd.DataFrame
     counts: pd.DataFrame  # row_count by cutoff and churned, before sampling
     rates: tuple[float, float]  # of stayers, of churners
+    cohorts: Cohorts
 
     @property
     def cutoffs(self) -> list[date]:
@@ -30,12 +33,14 @@ class Sample:
     def keeps(self, rows: pd.DataFrame) -> pd.Series:
         return rows.draw < np.where(rows.churned == 1, self.rates[1], self.rates[0])
 
-    @property
-    def rows(self) -> pd.DataFrame:
-        return self.candidates[self.keeps(self.candidates)]
+    def at_one_rate(self, spread: Spread) -> pd.DataFrame:
+        """Every row that would be kept under either label."""
+        rate = max(self.rates)
+        return self.cohorts.drawn((rate, rate), self.counts.cutoff.min(), spread)
 
-    def total(self, churned: int) -> int:
-        return int(self.counts.row_count[self.counts.churned == churned].sum())
+
+def total(counts: pd.DataFrame, churned: int) -> int:
+    return int(counts.row_count[counts.churned == churned].sum())
 
 
 def closed_windows(history: History, cutoff: date) -> list[Window]:
@@ -56,33 +61,31 @@ def closed_windows(history: History, cutoff: date) -> list[Window]:
     return windows
 
 
-def choose_rows(history: History, cutoff: date, spread: Spread = in_turn, spare: int = 1) -> Sample:
-    """With `spare` above 1, the candidates hold every stayer whose draw would have kept a churner."""
-    limit = history.project.config.model.max_training_rows
-    windows = [] if history.is_labelled else closed_windows(history, cutoff)
-    # A labelled table has no windows, and an open window yields no labelled rows.
-    cohorts = (
-        Cohorts.of(history, windows, cutoff, spread)
-        if windows
-        else active_base(history, cutoff, cutoff, spread)
-    )
-    rows, counts = cohorts.sample(limit * spare, spread)
-    all_stayers = int(counts.row_count[counts.churned == 0].sum())
+def choose_rows(
+    history: History, cutoff: date, spread: Spread = in_turn, has_contacts: bool = False
+) -> Sample:
+    closed = [] if history.is_labelled else closed_windows(history, cutoff)
+    # Once customers are contacted, the months before that show best what warning signs mean.
+    for windows in [closed] if has_contacts else [closed[:RECENT_MONTHS], closed]:
+        # A labelled table has no windows, and an open window yields no labelled rows.
+        cohorts = Cohorts.of(
+            history, windows or [history.project.config.churn.window_at(cutoff)], cutoff, spread
+        )
+        counts = cohorts.counts(spread)
+        if total(counts, 1) >= ENOUGH_CHURNERS or windows == closed:
+            break
 
     # Exports often omit those who left long ago, which makes the first months look free of churn.
-    first_churn = counts.cutoff[counts.churned == 1].min()
-    if pd.notna(first_churn):
-        counts = counts[counts.cutoff >= first_churn]
-        windows = [window for window in windows if window.cutoff >= first_churn.date()]
-    stayers, churners = (int(counts.row_count[counts.churned == label].sum()) for label in (0, 1))
+    if total(counts, 1):
+        counts = counts[counts.cutoff >= counts.cutoff[counts.churned == 1].min()]
+        windows = [window for window in windows if window.cutoff >= counts.cutoff.min().date()]
+    limit, stayers, churners = (
+        history.project.config.model.max_training_rows,
+        total(counts, 0),
+        total(counts, 1),
+    )
     kept_churners = min(churners, max(limit / 2, limit - stayers))
-    stayer_rate = min(1.0, (limit - kept_churners) / max(stayers, 1))
-    churner_rate = kept_churners / churners if churners else 1.0
-    rates = (
-        stayer_rate,
-        min(churner_rate, limit * spare / max(all_stayers, 1)) if spare > 1 else churner_rate,
-    )
-    rows = rows[rows.cutoff.isin(counts.cutoff)].sort_values(
-        ["cutoff", "lot", "customer_id"], ignore_index=True
-    )
-    return Sample(windows, rows, counts, rates)
+    kept_stayers = min(stayers, limit - kept_churners, max(FEW_STAYERS, STAYERS_PER_CHURNER * churners))
+    rates = (kept_stayers / stayers if stayers else 1.0, kept_churners / churners if churners else 1.0)
+    rows = cohorts.drawn(rates, counts.cutoff.min() if len(counts) else cutoff, spread)
+    return Sample(windows, rows, counts, rates, cohorts)

@@ -8,6 +8,8 @@ from scipy.special import expit
 
 # How far the slope and the level are expected to need moving. A few rows then move neither far.
 SLOPE_SPREAD, LEVEL_SPREAD = 0.3, 0.5
+LEAST_MONTHLY_SPREAD = 0.1
+STANDS_OUT = 4  # a miss of this many spreads is half corrected
 
 
 @dataclass
@@ -27,6 +29,22 @@ class Calibration:
 
         steeper, higher = minimize(loss, np.zeros(2), jac=True, bounds=[(-0.95, 4), (None, None)]).x
         return cls(float(1 + steeper), float(higher - steeper * centre))
+
+    def shift(self, centre: float) -> float:
+        return (self.slope - 1) * centre + self.intercept
+
+    def damped(
+        self, centre: float, monthly_spread: float, still_missed: float | None = None
+    ) -> "Calibration":
+        """Churn rises and falls from month to month, and a few months' miss is mostly that. Each is corrected only as
+        far as it stands out from the usual spread of monthly log-odds, and the level no further than
+        what the refitted model, which has learnt from those months, has `still_missed`."""
+        shift = self.shift(centre)
+        if still_missed is not None:
+            shift = float(np.median([0, shift, still_missed]))
+        noise = STANDS_OUT * max(monthly_spread, LEAST_MONTHLY_SPREAD)
+        steeper, higher = (miss**3 / (miss**2 + noise**2) for miss in (self.slope - 1, shift))
+        return Calibration(1 + steeper, higher - steeper * centre)
 
     def unsampled(self, rates: tuple[float, float]) -> "Calibration":
         """For everyone, where the fitted rows kept stayers and churners at these rates."""

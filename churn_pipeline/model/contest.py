@@ -19,9 +19,11 @@ from churn_pipeline.model.folds import (
     has_both,
     rolling_folds,
     slice_of,
+    thinned,
 )
 from churn_pipeline.model.learner import HeldOut, Learner
 from churn_pipeline.model.model import Model, on_all_cores
+from churn_pipeline.model.pruning import weak_features
 from churn_pipeline.model.selection import Judge
 from churn_pipeline.project import Project
 
@@ -32,6 +34,7 @@ class TrainingTable:
     features: pd.DataFrame
     windows: list[Window]
     rates: tuple[float, float]  # at which stayers and churners were sampled
+    generated: frozenset[str] = frozenset()  # the features that may be pruned
 
 
 @dataclass(frozen=True)
@@ -48,14 +51,15 @@ def hold_contest(
     project: Project, table: TrainingTable, judge: Judge, hides_own_rows: bool = False
 ) -> Contest:
     """With `hides_own_rows`, each training customer is scored by a model that did not see them."""
-    encoder = Encoder.fit(table.features)
+    churned = table.rows.churned.to_numpy("int8")
+    rolling = rolling_folds(table.rows, table.windows)
+    folds = rolling or customer_folds(table.rows)
+    encoder = choose_features(table, churned, folds)
     if not encoder.names:
         raise TooLittleHistory(
             "No feature varies among the training rows. Add a source, or columns under `static`."
         )
-    matrix, churned = encoder.matrix(table.features), table.rows.churned.to_numpy("int8")
-    rolling = rolling_folds(table.rows, table.windows)
-    folds = rolling or customer_folds(table.rows)
+    matrix = encoder.matrix(table.features)
     held_out = np.concatenate([fold.validation for fold in folds])
     chooses = choosing_half(table.rows, held_out)
     learners = candidates.learners(project, encoder.category_counts, len(matrix))
@@ -68,16 +72,16 @@ def hold_contest(
     )
     teams = {name: [name] for name in learners} | {candidates.BLEND: [candidates.ADDITIVE, trees]}
     logits = {name: np.mean([logits[member] for member in team], axis=0) for name, team in teams.items()}
-    risks = {
-        name: Calibration.fit(each[chosen_by], truth[chosen_by]).unsampled(table.rates)(each)
-        for name, each in logits.items()
-    }
+    choosing = held_out[chosen_by]
+    # Users' estimators may be far from calibrated, so their correction is kept whole.
+    is_damped = {name: bool(rolling) and name not in project.config.model.estimators for name in teams}
 
     criterion = project.config.model.select_by or ("profit" if judge.policy else "log_loss")
-    choosers, their_risks = (
-        table.rows.iloc[held_out[chosen_by]],
-        {name: risk[chosen_by] for name, risk in risks.items()},
-    )
+    choosers = table.rows.iloc[choosing]
+    their_risks = {
+        name: calibrated(table, choosing, each[chosen_by], False)(each[chosen_by])
+        for name, each in logits.items()
+    }
     winner = judge.choose(criterion, choosers, their_risks)
 
     growth = len(matrix) / np.mean([len(fold.training) for fold in folds])
@@ -90,11 +94,14 @@ def hold_contest(
         lambda job: copy.deepcopy(job[1]).fit(matrix[job[0]], churned[job[0]]),
         [(subset, learner) for subset in subsets for learner in tuned],
     )
+    refitted = np.mean(
+        on_all_cores(lambda learner: learner.logits(matrix[held_out]), fitted[: len(tuned)]), axis=0
+    )
     model = Model(
         winner,
         encoder,
         [fitted[start : start + len(tuned)] for start in range(0, len(fitted), len(tuned))],
-        Calibration.fit(logits[winner], truth).unsampled(table.rates),
+        calibrated(table, held_out, logits[winner], is_damped[winner], refitted),
         typical_values(table, encoder),
     )
     return Contest(
@@ -103,8 +110,40 @@ def hold_contest(
         criterion,
         {name: judge.merit(criterion, choosers, risk) for name, risk in their_risks.items()},
         held_out[~chosen_by],
-        {name: risk[~chosen_by] for name, risk in risks.items()},
+        {
+            name: calibrated(table, choosing, each[chosen_by], is_damped[name])(each[~chosen_by])
+            for name, each in logits.items()
+        },
     )
+
+
+def choose_features(table: TrainingTable, churned: np.ndarray, folds: list[Fold]) -> Encoder:
+    validated = np.concatenate([fold.validation for fold in folds])
+    unseen = thinned(np.setdiff1d(np.arange(len(churned)), validated))
+    weak = weak_features(table.features.iloc[unseen], churned[unseen], table.generated)
+    return Encoder.fit(table.features.drop(columns=weak))
+
+
+def calibrated(
+    table: TrainingTable,
+    positions: np.ndarray,
+    logits: np.ndarray,
+    is_damped: bool,
+    refitted: np.ndarray | None = None,
+) -> Calibration:
+    """`logits` are held out; `refitted` are those of the final model, for the same rows."""
+    churned = table.rows.churned.to_numpy()[positions]
+    calibration = Calibration.fit(logits, churned)
+    if is_damped:
+        earlier = (
+            table.rows[table.rows.cutoff < table.rows.cutoff.iloc[positions].min()].groupby("cutoff").churned
+        )
+        log_odds = np.log((earlier.sum() + 0.5) / (earlier.size() - earlier.sum() + 0.5))
+        missed = (
+            None if refitted is None else Calibration.fit(refitted, churned).shift(float(refitted.mean()))
+        )
+        calibration = calibration.damped(float(logits.mean()), float(log_odds.std(ddof=0)), missed)
+    return calibration.unsampled(table.rates)
 
 
 def choosing_half(rows: pd.DataFrame, held_out: np.ndarray) -> np.ndarray:

@@ -38,14 +38,14 @@ def thinned(positions: np.ndarray) -> np.ndarray:
 def rolling_folds(rows: pd.DataFrame, windows: list[Window]) -> list[Fold]:
     """The latest cutoffs, each judged by a model of the windows that had closed by then.
 
-    There are none if the history is too short. Rare churn lengthens the stretch that each validates on.
+    There are none if the history is too short. A longer one gives each a longer stretch.
     """
     cutoffs, churned = rows.cutoff.to_numpy("datetime64[D]"), rows.churned.to_numpy()
-    wanted, folds, stretch = 3 if len(rows) <= MAX_FOLD_ROWS else 2, [], []
+    wanted, folds, stretch = 3 if len(rows) <= 2.5 * MAX_FOLD_ROWS else 2, [], []
     for window in windows:
         stretch.append(window.cutoff)
         validation = np.flatnonzero(np.isin(cutoffs, np.array(stretch, "datetime64[D]")))
-        if not has_both(churned[validation], 300) and len(stretch) < len(windows) // 10:
+        if len(stretch) < len(windows) // 6:
             continue
         closed = [earlier.cutoff for earlier in windows if earlier.closes <= window.cutoff]
         training = thinned(np.flatnonzero(np.isin(cutoffs, np.array(closed, "datetime64[D]"))))

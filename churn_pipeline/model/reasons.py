@@ -73,8 +73,6 @@ def spoken(feature: Feature, value: float) -> str:
         return "yes" if value else "no"
     if feature.unit == "share":
         return f"{value:.0%}"
-    if feature.unit == "year":
-        return f"{int(value)}-{round(value % 1 * 12) + 1:02}"
     return (
         f"{value:,.0f}"
         if abs(value) >= 100

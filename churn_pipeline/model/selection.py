@@ -68,8 +68,8 @@ class Judge:
         return {"auc": metrics.auc, "lift": metrics.top_decile_lift}[criterion](rows, risk)
 
     def choose(self, criterion: str, rows: pd.DataFrame, risks: dict[str, np.ndarray]) -> str:
-        """`risks` are in order of simplicity. Of those that the leader does not clearly beat, the one
-        with the truest probabilities wins, and the simpler where that is tied too."""
+        """Of those that the leader does not clearly beat, the one with the truest probabilities wins. The
+        first of `risks` is the simplest, and wins where that is tied too."""
         merits = {
             name: np.nan_to_num(self.merit(criterion, rows, risk), nan=-np.inf)
             for name, risk in risks.items()
@@ -90,9 +90,10 @@ class Judge:
             for name, risk in risks.items()
             if not merits[name] + noise[name] < merits[leader]
         }
-        return next(
-            name for name, loss in losses.items() if loss <= min(losses.values()) * (1 + TIED_LOG_LOSS)
-        )
+        simplest = next(iter(risks))
+        if losses.get(simplest, np.inf) <= min(losses.values()) * (1 + TIED_LOG_LOSS):
+            return simplest
+        return min(losses, key=losses.__getitem__)
 
     def figures(
         self, rows: pd.DataFrame, scores: np.ndarray, contacted: np.ndarray, is_risk: bool

@@ -66,6 +66,13 @@ class Trees:
     def logits(self, matrix: np.ndarray) -> np.ndarray:
         return self.boosted.decision_function(self.numbers(matrix))
 
+    def gains(self) -> np.ndarray:
+        nodes = np.concatenate([tree.nodes for (tree,) in self.boosted._predictors])
+        splits = nodes[~nodes["is_leaf"].astype(bool)]
+        return np.bincount(
+            np.array(self.columns)[splits["feature_idx"]], splits["gain"], len(self.category_counts)
+        )
+
     def contributions(self, matrix: np.ndarray) -> np.ndarray:
         """Each split credits its feature with the change it makes. scikit-learn has no public way to
         reach the trees, so a test holds the sum of these to the prediction."""

@@ -11,7 +11,7 @@ from churn_pipeline.history.asof import Shard
 from churn_pipeline.history.cohort import ALL_DATA, Cohorts
 from churn_pipeline.history.faults import find_faults
 from churn_pipeline.history.history import History, load_sources, tally_history
-from churn_pipeline.history.sample import choose_rows
+from churn_pipeline.history.sample import choose_rows, total
 from churn_pipeline.history.snapshots import undated_columns
 from churn_pipeline.pipeline.training import require_enough, screened_plan
 from churn_pipeline.project import Project
@@ -48,9 +48,13 @@ def check_project(project: Project, today: date) -> Findings:
         findings.problems += fault.problems
     if history.is_labelled:
         findings.title = "Labelled customers"
-        rate = sample.total(1) / max(sample.total(0) + sample.total(1), 1)
+        rate = total(sample.counts, 1) / max(total(sample.counts, 0) + total(sample.counts, 1), 1)
         findings.table = [
-            {"churned": sample.total(1), "stayed": sample.total(0), "churn rate": f"{rate:.1%}"}
+            {
+                "churned": total(sample.counts, 1),
+                "stayed": total(sample.counts, 0),
+                "churn rate": f"{rate:.1%}",
+            }
         ]
     else:
         findings.title = (
@@ -103,5 +107,5 @@ def movements(history: History, cutoff: date) -> list[dict[str, Any]]:
         return []
     cohorts = Cohorts.of(history, windows, ALL_DATA)
     with connect(history.project) as db:
-        cohorts.create_members(db, Shard())
+        cohorts.create_views(db, Shard())
         return records(db, render("history/movements", defining=history.defining.sql))

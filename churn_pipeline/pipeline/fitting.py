@@ -102,7 +102,10 @@ def without_rescues(
         kept = sample.keeps(rows)
         rows, features = rows[kept].reset_index(drop=True), features[kept].reset_index(drop=True)
     rows = rows.assign(weight=1 / np.where(rows.churned == 1, sample.rates[1], sample.rates[0]))
-    return TrainingTable(rows, features, sample.windows, sample.rates), save_rate
+    generated = frozenset(
+        name for name, each in training.plan.features.items() if each.source and not each.column
+    )
+    return TrainingTable(rows, features, sample.windows, sample.rates, generated), save_rate
 
 
 def recent_rows(table: TrainingTable) -> np.ndarray:

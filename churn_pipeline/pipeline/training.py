@@ -18,7 +18,6 @@ from churn_pipeline.pipeline.contacts import contact_days, past_contacts
 from churn_pipeline.spread import Spread, in_turn
 
 MIN_CUSTOMERS = 20  # churners, and stayers
-SPARE_STAYERS = 4  # contacted stayers may turn out to count as churners, who are sampled more densely
 
 
 @dataclass(frozen=True)
@@ -50,13 +49,14 @@ def table_at(history: History, cutoff: date) -> tuple[pd.DataFrame, FeaturePlan]
 def training_tables(history: History, cutoff: date, spread: Spread = in_turn) -> Training:
     history.require_reach(cutoff)
     project, contacts = history.project, past_contacts(history, cutoff)
-    sample = choose_rows(history, cutoff, spread, spare=SPARE_STAYERS if len(contacts) else 1)
+    sample = choose_rows(history, cutoff, spread, has_contacts=len(contacts) > 0)
     require_enough(history, cutoff, sample)
     plan = screened_plan(history, cutoff, sample, spread)
 
     rows = sample.rows.assign(contact_days=np.nan)
     if len(contacts):
-        rows = sample.candidates[sample.candidates.draw < max(sample.rates)]
+        # A contacted stayer may turn out to count as a churner.
+        rows = sample.at_one_rate(spread)
         rows = rows.assign(contact_days=contact_days(project, rows, contacts))
         rows = rows[sample.keeps(rows) | rows.contact_days.notna()]
     rows = rows.reset_index(drop=True)

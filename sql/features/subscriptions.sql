@@ -65,7 +65,6 @@ select
     (epoch_us(cutoff) - epoch_us(notice_at)) // 86400000000 as days_since_notice,
     (epoch_us(cutoff) - epoch_us(last_at)) // 86400000000 as days_since_last,
     (epoch_us(cutoff) - epoch_us(first_at)) // 86400000000 as days_since_first,
-    year(spell_started_at) + (month(spell_started_at) - 1) / 12 as start_year,
     coalesce(subscription_count, 0) as count_all,
     coalesce(live_subscriptions, 0) as live_count,
 {% for column in columns %}

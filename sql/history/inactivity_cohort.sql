@@ -27,7 +27,7 @@ seen as (
         window_id,
         bool_or(day_bits & active_bits > 0 and known_month < cutoff_month) as is_active,
         bool_or(day_bits & window_bits > 0 and known_month < $horizon_month) as has_returned
-    from activity
+    from everyone
     join spans using (month)
     group by customer_key, window_id
 )
