@@ -16,5 +16,9 @@ class PassingError(ChurnError):
     """A fault that may clear by itself, such as a database that is briefly down."""
 
 
+class WeakModel(ChurnError):
+    """A model that validates no better than chance would replace a good list."""
+
+
 class TooLittleHistory(ChurnError):
     """A cutoff has too few closed windows, churners or stayers to learn from."""

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any
 
 import httpx
 from churn_pipeline.flows.local_server import temporary_server
@@ -37,7 +38,7 @@ def check_named_server() -> None:
 @contextmanager
 def on_temporary_server() -> Iterator[None]:
     """Nobody can look at this server, so logs and events are not sent to it."""
-    updates = {
+    updates: dict[Any, object] = {
         settings.PREFECT_API_URL: temporary_server().api_url,
         settings.PREFECT_LOGGING_TO_API_ENABLED: False,
         settings.PREFECT_CLIENT_CSRF_SUPPORT_ENABLED: False,

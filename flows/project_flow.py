@@ -2,7 +2,7 @@
 
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar, cast
 
 from churn_pipeline.flows.connection import (
     check_named_server,
@@ -11,10 +11,10 @@ from churn_pipeline.flows.connection import (
     quiet_console,
 )
 from churn_pipeline.flows.local_server import temporary_server
-from churn_pipeline.pipeline.steps import warm_up
 from prefect import Flow
 from prefect.context import FlowRunContext
 
+from churn_pipeline.pipeline.steps import warm_up
 from churn_pipeline.project import Project
 
 Parameters = ParamSpec("Parameters")
@@ -32,7 +32,7 @@ class ProjectFlow(Flow[Parameters, Result]):
             elif not FlowRunContext.get():  # a subflow stays on its parent's server
                 start_server_and_load(Project.open(project))
                 stack.enter_context(on_temporary_server())
-            return super().__call__(str(project), *args, **kwargs)
+            return cast(Result, super().__call__(str(project), *args, **kwargs))
 
 
 def start_server_and_load(project: Project) -> None:

@@ -7,6 +7,8 @@ import socket
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, nullcontext
 from datetime import UTC, datetime
+from typing import cast
+from uuid import UUID
 
 from churn_pipeline.flows.connection import check_named_server, logs_are_wanted, named_server, quiet_console
 from churn_pipeline.flows.local_server import lasting_server
@@ -46,7 +48,9 @@ def serve_monthly(project: Project, when: Schedule, port: int) -> None:
             entrypoint_type=EntrypointType.MODULE_PATH,
         )
         with get_client(sync_client=True) as client:
-            client.create_flow_run_from_deployment(deployment, state=Scheduled(scheduled_time=due))
+            client.create_flow_run_from_deployment(
+                cast(UUID, deployment), state=Scheduled(scheduled_time=due)
+            )
         warn_if_nobody_would_hear(when)
         print_line(f"Scoring on day {when.day} of each month at {when.hour:02}:00 {zone}. Ctrl-C stops this.")
         try:

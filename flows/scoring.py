@@ -12,6 +12,7 @@ from churn_pipeline.flows.cluster import spread_for
 from churn_pipeline.flows.project_flow import ProjectFlow
 from churn_pipeline.flows.summary import show_in_prefect
 from churn_pipeline.flows.unattended import current_run, is_unattended, report_failure, scheduled_time
+
 from churn_pipeline.pipeline.run import Run, begin
 from churn_pipeline.warehouse.read import latest_live_cutoff
 from churn_pipeline.warehouse.summary import Summary
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
     from churn_pipeline.pipeline.month import Month
 
 from churn_pipeline.dates import as_date, cutoffs_due
-from churn_pipeline.errors import TooLittleHistory
+from churn_pipeline.errors import TooLittleHistory, WeakModel
 from churn_pipeline.project import Project
 
 project_flow = partial(
@@ -98,7 +99,7 @@ def catch_up(project: Project, due: datetime, accept_weak: bool) -> Summary | No
     for missed in cutoffs[:-1]:
         try:
             score_and_publish(project, missed, accept_weak)
-        except TooLittleHistory as fault:
+        except (TooLittleHistory, WeakModel) as fault:
             tasks.say(f"Skipped {missed}: {fault}")
     return score_and_publish(project, cutoffs[-1], accept_weak)
 

@@ -10,7 +10,7 @@ import pandas as pd
 from churn_pipeline import layout
 from churn_pipeline.dates import Span
 from churn_pipeline.engine import connect
-from churn_pipeline.errors import ChurnError
+from churn_pipeline.errors import WeakModel
 from churn_pipeline.files import code_version, digest, remove, replacing
 from churn_pipeline.history.history import History
 from churn_pipeline.history.snapshots import snapshots
@@ -131,7 +131,7 @@ def list_totals(scores: pd.DataFrame, trained: Trained) -> dict[str, object]:
 def protect_good_list(run: Run, trained: Trained) -> None:
     sql = "from models where beats_chance and cutoff_date = (select max(cutoff_date) from runs where is_live)"
     for current in stored(run.project.folder, sql):
-        raise ChurnError(
+        raise WeakModel(
             f"The new model validates no better than chance (AUC {trained.tables['models'].auc[0]:.2f}), so the "
             f"list of {current['cutoff_date']} (AUC {current['auc']:.2f}) stays. Look for broken data with "
             "`churn check`, or publish anyway with `churn score --accept-weak`."

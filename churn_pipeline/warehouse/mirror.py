@@ -6,7 +6,7 @@ readers see the old rows, without waiting, until the commit.
 
 import io
 from collections.abc import Iterable
-from datetime import date
+from contextlib import closing
 
 import duckdb
 import pyarrow
@@ -34,9 +34,6 @@ TYPES: dict[str, sqlalchemy.types.TypeEngine] = {
     "TINYINT": sqlalchemy.SmallInteger(),
     "VARCHAR": sqlalchemy.Text().with_variant(sqlalchemy.Unicode(), "mssql"),
 }
-
-# A cutoff, the run that scored it and its number of rows. A month is copied again when these change.
-Month = tuple[date, str, int]
 
 
 def mirror(project: Project) -> None:
@@ -81,12 +78,12 @@ def prepare(target: Connection, table: Table) -> Table:
 
 
 def update_scores(warehouse: duckdb.DuckDBPyConnection, target: Connection, table: Table) -> None:
+    """A month is copied again when its run or its number of rows differs."""
     month = table.c.cutoff_date, table.c.run_id
-    copied: set[Month] = set(
-        map(tuple, target.execute(sqlalchemy.select(*month, sqlalchemy.func.count()).group_by(*month)))
-    )
-    wanted: set[Month] = set(
-        warehouse.execute("select cutoff_date, run_id, count(*) from risk_scores group by all").fetchall()
+    counted = target.execute(sqlalchemy.select(*month, sqlalchemy.func.count()).group_by(*month))
+    copied = {(cutoff, run_id, rows) for cutoff, run_id, rows in counted}
+    wanted = set(
+        warehouse.sql("select cutoff_date, run_id, count(*) from risk_scores group by all").fetchall()
     )
     our_runs = {run_id for (run_id,) in warehouse.execute("select run_id from runs").fetchall()}
     if copied and our_runs.isdisjoint(run_id for _, run_id, _ in copied):
@@ -117,7 +114,7 @@ def copy_to_postgres(target: Connection, table: Table, batches: Iterable[pyarrow
     names = target.dialect.identifier_preparer
     columns = ", ".join(map(names.format_column, table.columns))
     statement = f"copy {names.format_table(table)} ({columns}) from stdin (format csv, encoding 'utf8')"
-    with target.connection.cursor() as cursor, cursor.copy(statement) as copy:
+    with closing(target.connection.cursor()) as cursor, cursor.copy(statement) as copy:
         for batch in batches:
             text = io.BytesIO()
             pyarrow.csv.write_csv(batch, text, pyarrow.csv.WriteOptions(include_header=False))
