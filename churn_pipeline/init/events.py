@@ -101,12 +101,13 @@ def define_inactivity(churn: Section, profile: Profile, source: Source | None) -
     months = rhythm.history_days / DAYS_PER_MONTH
     if pd.isna(rhythm.long_gap_days):
         churn.questions.append(
-            f"Is {profile.section.values['customer']} the customer? None has events on two days, so all would churn."
+            f"Is {profile.section.values['customer']} the customer? "
+            "None has events on two days, so all would churn."
         )
     gap_days = 90 if pd.isna(rhythm.long_gap_days) else rhythm.long_gap_days
     # Training needs several closed windows, so a short history caps both lengths.
     window = max(1, min(math.ceil(gap_days / DAYS_PER_MONTH), round(months / 6), 12))
-    why = f"Three returns in four come within {gap_days:.0f} days, and there are {months:.0f} months of history."
+    why = f"Three returns in four come within {gap_days:.0f} days, in {months:.0f} months of history."
     churn.set("window", str(Span(months=window)), why)
     within = max(window, min(2 * window, round(months / 3)))
     churn.set(

@@ -12,7 +12,7 @@ from churn_pipeline.init import events, labelled, roles, subscriptions
 from churn_pipeline.init.draft import Section, as_toml
 from churn_pipeline.init.profile import Profile, best_named, profile_table
 from churn_pipeline.init.static import listing, propose_static, set_ignored
-from churn_pipeline.init.tables import Table, find_tables
+from churn_pipeline.init.tables import Table, find_tables, whole_folder
 from churn_pipeline.sources.names import fold, numbered
 from churn_pipeline.sources.source import Source
 
@@ -54,20 +54,32 @@ def write_config(folder: Path, inputs: list[str]) -> list[str]:
 
 def propose(tables: list[Table], folder: Path, scratch: Path) -> Proposal:
     proposal = Proposal()
-    profiles = []
-    for table, name in zip(tables, numbered([table.name for table in tables], "{}_{}"), strict=True):
-        try:
-            profiles.append(profile_table(replace(table, name=name), folder, scratch))
-        except ChurnError as fault:
-            if len(tables) == 1:
-                raise
-            proposal.leave_out(table, str(fault))
+    profiles = profile_tables(proposal, tables, folder, scratch)
     defining, base = define_churn(proposal, profiles)
     proposal.sources.append(defining.section)
     for profile in profiles:
         if profile is not defining:
             add_source(proposal, profile, defining, base)
     return proposal
+
+
+def profile_tables(proposal: Proposal, tables: list[Table], folder: Path, scratch: Path) -> list[Profile]:
+    by_columns: dict[frozenset[str], list[Profile]] = {}
+    for table, name in zip(tables, numbered([table.name for table in tables], "{}_{}"), strict=True):
+        try:
+            profile = profile_table(replace(table, name=name), folder, scratch)
+            by_columns.setdefault(frozenset(map(fold, profile.names)), []).append(profile)
+        except ChurnError as fault:
+            if len(tables) == 1:
+                raise
+            proposal.leave_out(table, str(fault))
+    profiles = []
+    for alike in by_columns.values():
+        # Such as jan.csv and feb.csv.
+        joined = whole_folder(folder, [profile.table for profile in alike]) if alike[1:] else None
+        is_free = joined and joined.name not in {table.name for table in tables}
+        profiles += [profile_table(joined, folder, scratch)] if joined and is_free else alike
+    return profiles
 
 
 @contextmanager
@@ -144,7 +156,8 @@ def guess_customer(profile: Profile, candidates: list[str] | None = None) -> str
             f"It has: {listing(profile.names, 30)}."
         )
     profile.section.questions.append(
-        f"Does {candidates[0]} name the customer? No column is called that. If not, set {profile.section.title}.customer."
+        f"Does {candidates[0]} name the customer? No column is called that. "
+        f"If not, set {profile.section.title}.customer."
     )
     return candidates[0]
 
@@ -156,17 +169,16 @@ def add_source(proposal: Proposal, profile: Profile, defining: Profile, base: So
         return
     if set(map(fold, profile.names)) == set(map(fold, defining.names)):
         why = f"it has the columns of {defining.table.name}. To read both, make that source's `path` a glob."
-        return proposal.leave_out(profile.table, why)
+        proposal.leave_out(profile.table, why)
+        return
     link = find_link(profile, defining, base)
     if not link:
-        return proposal.leave_out(
-            profile.table, f"no column holds the customer ids of {defining.table.name}."
-        )
+        proposal.leave_out(profile.table, f"no column holds the customer ids of {defining.table.name}.")
+        return
     kind = roles.dated_kind(profile, link[0])
     if churn["definition"] == "labelled" and kind != "attributes":
-        return proposal.leave_out(
-            profile.table, "a label has no date, so these rows could come from after it."
-        )
+        proposal.leave_out(profile.table, "a label has no date, so these rows could come from after it.")
+        return
 
     roles.set_location(profile, "attributes" if kind == "history" else kind, *link)
     with asking(profile.section):

@@ -115,6 +115,7 @@ def ask_about_reasons(churn: Section, profile: Profile, source: Source) -> None:
         churn.offer("counts_when", f"{identifier(name)} not in ({excluded})", why)
         if doubtful:
             churn.questions.append(
-                f"Are endings with {name} {excluded} churn? They count as churn until you set churn.counts_when."
+                f"Are endings with {name} {excluded} churn? "
+                "They count as churn until you set churn.counts_when."
             )
         return

@@ -83,6 +83,16 @@ def file_table(folder: Path, path: Path) -> Table:
     return Table(source_name(name), {"path": relative(path, folder)}, {"path": str(path)})
 
 
+def whole_folder(folder: Path, tables: list[Table]) -> Table | None:
+    """One glob for tables that are all of a folder's files of their format."""
+    if any(table.readable.keys() != {"path"} for table in tables):
+        return None
+    files = {Path(table.readable["path"]) for table in tables}
+    first = min(files)
+    pattern = Path(glob.escape(str(first.parent)), f"*{first.suffix}")
+    return file_table(folder, pattern) if set(find_files(folder, str(pattern))) == files else None
+
+
 def source_name(words: str) -> str:
     return re.sub(r"^[^a-z]+|[^a-z0-9_]", "", snake_case(words)) or "data"
 

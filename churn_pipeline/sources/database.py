@@ -3,6 +3,7 @@
 import uuid
 from pathlib import Path
 
+import duckdb
 import sqlalchemy
 
 from churn_pipeline import urls
@@ -56,7 +57,13 @@ def stage_database(project: Project, name: str, config: SourceConfig) -> Path:
         def write(target: Path) -> None:
             select = render("sources/dump", file=file_literal(dump), types=types, max_bytes=MAX_LINE_LENGTH)
             with connect(project) as db:
-                write_staged(db, select, target)
+                try:
+                    write_staged(db, select, target)
+                except (duckdb.InvalidInputException, duckdb.ConversionException) as fault:
+                    raise ChurnError(
+                        f"sources.{name} has a row that cannot be read, or is longer than the limit of "
+                        f"{MAX_LINE_LENGTH:,} bytes: {str(fault).splitlines()[0]}. Leave it out with `query`."
+                    ) from None
 
         return cached(folder, (hash_file(dump), types), ".parquet", write)
 

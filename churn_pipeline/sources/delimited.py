@@ -3,6 +3,7 @@
 import csv
 import gzip
 import io
+import logging
 import re
 import zlib
 from collections.abc import Collection, Iterable, Iterator
@@ -76,6 +77,7 @@ def find_encoding(file: Path) -> str:
         return "utf-8"
     from bs4 import UnicodeDammit
 
+    logging.getLogger("bs4.dammit").setLevel(logging.ERROR)  # strict decoding says more than its warning
     whole_units = block + b"\0" * (len(block) % 2)
     return UnicodeDammit(whole_units, user_encodings=["utf-8", "cp1252"]).original_encoding or "utf-8"
 

@@ -28,7 +28,8 @@ class Evidence:
         """Names the files, the column, the number of rows and an example."""
         first, *others = dict.fromkeys(label for label, name, _ in self.sightings if name in forms)
         files = f"{first} and {len(others)} more file(s)" if others else first
-        return f'{files}, column "{self.name}": {self.rows(forms):,} row(s) {fault}, such as {self.example(forms)}.'
+        place = f'{files}, column "{self.name}"'
+        return f"{place}: {self.rows(forms):,} row(s) {fault}, such as {self.example(forms)}."
 
 
 def gather_evidence(inputs: Sequence[Input]) -> dict[str, Evidence]:

@@ -11,7 +11,7 @@ HEAD_ROWS = 100
 TAIL_ROWS = 30
 
 WORDS = re.compile(r"[^\W\d_]")
-DATE = re.compile(r"\d+[-/.]\w+[-/.]\d+|\b(19|20)\d\d\b.*:\d\d|[a-z]{3}.* (19|20)\d\d$", re.IGNORECASE)
+DATE = re.compile(r"\d+[-/.]\w+[-/.]\d+|\b(19|20)\d\d\b.*:\d\d|\d,? \w*\.? ?(19|20)\d\d$", re.IGNORECASE)
 TOTAL = re.compile(
     r"((grand|sub|overall|report)[ -]?)?(totals?|sum|summe|gesamt(summe|ergebnis)?|totaal|totale|average)"
     r"( (général|general|rows|records|result))?\b[\W\d]*(\w+\))?",

@@ -50,7 +50,10 @@ def read_inputs(spec: Spec, spread: Spread) -> list[Input]:
         return [survey(Reader(spec), label, staged, staged.stem)]
     files = find_files(spec.project.folder, config.path)
     if not files:
-        raise ChurnError(f'{spec.key("path")} = "{config.path}" matches no file in {spec.project.folder}.')
+        raise ChurnError(
+            f'{spec.key("path")} = "{config.path}" matches no file in {spec.project.folder}. '
+            'Name a file, or a glob such as "data/*.csv".'
+        )
     return for_each(spec, read_file, files, spread)
 
 

@@ -14,7 +14,7 @@ IDENTIFIER = re.compile(
     r"|^id_|^(customer|user|account|order|invoice|product|client|subscription)id$|^(invoice|stock)(no|code)$"
 )
 TIME = re.compile(
-    r"(^|_)(at|on|date|datetime|timestamp|created|updated|closed)(_utc)?$|^(time|ts|start|end)$|^date_|_period_end$"
+    r"(^|_)(at|on|(?<!to_)date|datetime|timestamp|created|updated|closed)(_utc)?$|^(time|ts|start|end)$|^date_|_period_end$"
 )
 UNNAMED = re.compile(r"Unnamed: \d+")
 

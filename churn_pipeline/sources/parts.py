@@ -10,9 +10,9 @@ from churn_pipeline.engine import identifier, render
 from churn_pipeline.errors import ChurnError
 from churn_pipeline.files import cached, code_version, digest
 from churn_pipeline.sources.inputs import Input
+from churn_pipeline.sources.reader import Reader
 from churn_pipeline.sources.schema import Schema
 from churn_pipeline.sources.source import Part
-from churn_pipeline.sources.reader import Reader
 from churn_pipeline.sources.spec import ROLES, Spec
 from churn_pipeline.sources.typed import POSITION, typed_rows
 from churn_pipeline.sources.user_sql import first_line
@@ -86,7 +86,8 @@ def count_rows(reader: Reader, schema: Schema, label: str, rows: str, recipe: ob
         except (duckdb.DataError, duckdb.ProgrammingError) as fault:
             keys = [*(["derive"] if schema.derived else []), *schema.conditions]
             raise ChurnError(
-                f"{label}: the SQL in {' or '.join(map(reader.spec.key, keys))} fails on a row: {first_line(fault)}"
+                f"{label}: the SQL in {' or '.join(map(reader.spec.key, keys))} fails on a row: "
+                f"{first_line(fault)}"
             ) from None
 
     return Tally(
@@ -100,8 +101,9 @@ def check_roles(spec: Spec, schema: Schema, label: str, tally: Tally) -> None:
     def refuse(role: str, rows: int, example: str) -> None:
         key = next(key for key in spec.role_columns if ROLES[key][0] == role)
         problems.append(
-            f'{label}, column "{schema.roles[role]}": {rows:,} row(s) have no {key}, such as {example}. Fill them '
-            f"in, or leave them out with {spec.key('where')} = '{identifier(schema.roles[role])} is not null'."
+            f'{label}, column "{schema.roles[role]}": {rows:,} row(s) have no {key}, such as {example}. '
+            f"Fill them in, or leave them out with {spec.key('where')} = "
+            f"'{identifier(schema.roles[role])} is not null'."
         )
 
     # Dropping these rows would change who is in the base.

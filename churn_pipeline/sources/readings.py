@@ -13,7 +13,7 @@ from churn_pipeline.sources.spec import Spec
 
 Kind = Literal["number", "time", "flag", "text"]
 
-WHOLE = {"small_integer", "integer", "code", "counted_time", "stored_integer"}
+WHOLE = {"small_integer", "integer", "code", "counted_time", "zero", "stored_integer"}
 BY_MARK = {".": "point", ",": "comma"}
 EITHER_MARK = {"point_or_thousands", "comma_or_thousands"}
 NUMBERS = WHOLE | EITHER_MARK | {"point", "comma", "stored_number"}
@@ -26,6 +26,8 @@ TIMES = {
     "year_in_doubt",
     "stored_time",
 }
+# Whole numbers in a column that is named like a time. Zero is how programs write "never".
+COUNTED = {"counted_time", "zero"}
 FLAGS = {"flag", "stored_flag"}
 # Up to this share of other values are taken for mistakes. More of them make the column text.
 MISTAKE_SHARE = 0.2
@@ -41,7 +43,7 @@ class Undecided(ChurnError):
 @dataclass(frozen=True)
 class Reading:
     kind: Kind
-    parse: str = "read_text({})"  # SQL around the column's text
+    parse: str = "read_text({})"  # SQL around the column's tidied text
     note: str | None = None
 
 
@@ -74,8 +76,8 @@ class Judge:
         if not forms:
             return Reading("text")
         if forms <= FLAGS:
-            return Reading("flag", "try_cast(tidy({}) as boolean)")
-        if forms <= TIMES | {"counted_time"}:
+            return Reading("flag", "case lower({}) when 'true' then true when 'false' then false end")
+        if forms <= TIMES | COUNTED and forms != {"zero"}:
             return self.as_time(column)
         if names.is_identifier(column.name) or ("code" in forms and forms <= WHOLE | {"text"}):
             return Reading("text", "read_id({})")
@@ -131,7 +133,7 @@ class Judge:
 
     def as_time(self, column: Evidence) -> Reading:
         set_format = f"set {self.spec.key('date_format')}"
-        if unreadable := column.forms - TIMES - {"counted_time"}:
+        if unreadable := column.forms - TIMES - COUNTED:
             raise ChurnError(
                 f"{column.describe(unreadable, 'are not dates')} {self.ways_out(column, set_format)}"
             )
@@ -147,9 +149,8 @@ class Judge:
                 + f" Correct them, or {set_format}."
             )
         is_end = self.spec.expectations.get(names.fold(column.name)) == "end"
-        text = "unless_no_end(tidy({0}))" if is_end else "tidy({0})"
-        times = f"list_transform([{text}], lambda tidied: read_times(tidied, [{order == 'day_first'}]))"
-        return Reading("time", f"{times}[1][1]")
+        text = "unless_no_end({})" if is_end else "{}"
+        return Reading("time", f"read_time({text}, {order == 'day_first'})")
 
     def date_order(self, column: Evidence) -> str:
         orders = ("day_first", "month_first")
@@ -195,7 +196,7 @@ def is_scale(column: Evidence) -> bool:
     if "band" in forms:
         return forms <= WHOLE | {"band", "text"} and column.rows({"band"}) >= column.rows({"text"})
     words = column.rows({"text"})
-    return forms == {"small_integer", "text"} and words >= max(3, column.rows(forms) / 100)
+    return forms - {"zero"} == {"small_integer", "text"} and words >= max(3, column.rows(forms) / 100)
 
 
 def formats_like(example: str, *orders: str) -> list[str]:

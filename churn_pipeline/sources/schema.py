@@ -9,9 +9,9 @@ from churn_pipeline.sources import names
 from churn_pipeline.sources.evidence import Evidence, gather_evidence
 from churn_pipeline.sources.inputs import Input
 from churn_pipeline.sources.names import fold
+from churn_pipeline.sources.reader import Reader
 from churn_pipeline.sources.readings import Judge, Kind, Reading
 from churn_pipeline.sources.source import Column
-from churn_pipeline.sources.reader import Reader
 from churn_pipeline.sources.spec import ROLES, Spec
 from churn_pipeline.sources.user_sql import Expression, compile_expression
 
@@ -99,7 +99,7 @@ def unknown_names(spec: Spec, evidence: dict[str, Evidence]) -> Iterator[str]:
     taken = set(evidence)
     for name in config.derive:
         if fold(name) in taken:
-            yield f'{spec.key("derive")} makes "{name}", but there is such a column already. Choose another name.'
+            yield f'{spec.key("derive")} makes "{name}", which is a column already. Rename it.'
         taken.add(fold(name))
 
 

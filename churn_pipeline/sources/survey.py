@@ -16,6 +16,8 @@ from churn_pipeline.sources.staging import ORIGIN
 
 Native = Literal["integer", "number", "time", "flag"]
 
+TALL_ROWS = 100_000
+NARROW_COLUMNS = 50
 INTEGERS = {f"{sign}{size}" for sign in ("", "U") for size in ("TINYINT", "SMALLINT", "INTEGER", "BIGINT")}
 
 
@@ -38,14 +40,13 @@ class Surveyed:
 
 
 @dataclass(frozen=True)
-class Probe:
-    """How `sql/sources/samples.sql` looks at one column."""
+class Scan:
+    """Columns that `sql/sources/samples.sql` looks at together."""
 
-    place: int
-    value: str
     expected: Expectation
-    native: Native | None
+    is_native: bool
     is_repetitive: bool
+    columns: dict[int, str]  # each one's place, and SQL for its value
 
 
 @dataclass(frozen=True)
@@ -76,26 +77,33 @@ def survey_file(reader: Reader, file: Path, label: str) -> Survey:
     check_width(label, len(stored.columns))
     names = header_names(stored.columns)
     facts = render("sources/file_facts", file=file_literal(file), key=ORIGIN)
-    rows, noted, repetitive = db.execute(facts).fetchall()[0]
+    rows, noted, repetitive, empty = db.execute(facts).fetchall()[0]
     origin = json.loads(noted or "{}")
     footer = read_footer(db, select_stored(file, names, None), rows) if origin.get("has_footer") else []
     rows -= len(footer)
 
-    columns, probes = [], []
+    # A scan for each column is the quickest over many rows, but each takes time to plan.
+    is_tall = rows > TALL_ROWS and len(names) <= NARROW_COLUMNS
+    columns = []
+    scans: dict[object, Scan] = {}
     for place, (name, type) in enumerate(zip(names, map(str, stored.types), strict=True)):
         expected = reader.spec.expectations.get(fold(name), "maybe_time" if suggests_time(name) else "any")
-        native = native_kind(type, expected)
+        # The type of a column with no values is an accident of the program that wrote it.
+        native = None if name in empty or type == '"NULL"' else native_kind(type, expected)
         forms = {f"stored_{native}": Form(rows, f"a stored {native}")} if native and rows else {}
         columns.append(Surveyed(name, type, native, forms))
-        value = f"c{place}" if native else as_written(place, type)
-        probes.append(Probe(place, value, expected, native, is_repetitive=name in repetitive))
-    for place, name, form in find_forms(reader, select_stored(file, names, rows if footer else None), probes):
+        if not native or expected in ("id", "time"):
+            group = place if is_tall or native else expected
+            scan = scans.setdefault(group, Scan(expected, bool(native), name in repetitive, {}))
+            scan.columns[place] = f"c{place}" if native else as_written(place, type)
+    select = select_stored(file, names, rows if footer else None)
+    for place, name, form in find_forms(reader, select, list(scans.values())) if scans else ():
         columns[place].forms[name] = form
     return Survey(rows, columns, origin.get("delimiter"), footer)
 
 
-def find_forms(reader: Reader, stored: str, probes: list[Probe]) -> Iterator[tuple[int, str, Form]]:
-    reader.db.execute(render("sources/samples", stored=stored, columns=probes))
+def find_forms(reader: Reader, stored: str, scans: list[Scan]) -> Iterator[tuple[int, str, Form]]:
+    reader.db.execute(render("sources/samples", stored=stored, scans=scans))
     for kind in ("text", "number", "time"):
         reader.run(render(f"sources/{kind}_forms", **reader.spec.macro_values))
         if not reader.db.execute("select 1 from samples where form is null limit 1").fetchall():

@@ -8,14 +8,15 @@ from churn_pipeline.engine import identifier, literal, render
 from churn_pipeline.files import cached, digest
 from churn_pipeline.sources.inputs import Input
 from churn_pipeline.sources.names import fold
+from churn_pipeline.sources.reader import Reader
 from churn_pipeline.sources.readings import Reading
 from churn_pipeline.sources.schema import Schema
-from churn_pipeline.sources.reader import Reader
 from churn_pipeline.sources.spec import Spec
 from churn_pipeline.sources.survey import Surveyed, as_written, select_stored
 from churn_pipeline.sources.user_sql import SQL_TYPES, finite
 
-POSITION = identifier("#position")
+# No column of a file has this name, as theirs are trimmed.
+POSITION = identifier(" position")
 
 
 @dataclass(frozen=True)
@@ -29,17 +30,20 @@ def typed_rows(reader: Reader, schema: Schema, input: Input) -> TypedRows:
     spec = reader.spec
     readings = {fold(name): reading for name, reading in schema.readings.items()}
     values: dict[str, str] = {}
-    needs_parsing = False
+    texts: list[str] = []
     for place, column in enumerate(input.survey.columns):
-        if reading := readings.get(fold(column.name)):
+        if (reading := readings.get(fold(column.name))) and column.forms.keys() - {"blank"}:
             value = stored_value(f"c{place}", column, reading, spec.project.config.timezone)
+            if value is None:
+                texts.append(f"tidy({as_written(place, column.type)}) as text{place}")
             values[fold(column.name)] = value or parsed_value(spec, place, column, reading)
-            needs_parsing |= value is None
     recipe = (input.content, input.survey.rows, values, spec.macro_values)
     stored = input.survey.select(input.file)
-    if needs_parsing:
+    if texts:
         parsed = ", ".join(f"{value} as c{place}" for place, value in enumerate(values.values()))
-        write = partial(write_copy, reader, f"select {parsed} from ({stored})")
+        write = partial(
+            write_copy, reader, f"select {parsed} from (select *, {', '.join(texts)} from ({stored}))"
+        )
         copy = cached(spec.project.cache / "typed", recipe, ".parquet", write)
         values = {folded: f"c{place}" for place, folded in enumerate(values)}
         stored = select_stored(copy, list(values.values()), None)
@@ -78,7 +82,7 @@ def parsed_value(spec: Spec, place: int, column: Surveyed, reading: Reading) -> 
             return finite(f"try_cast({text} as double)")
         if reading.kind == "time" and forms.keys() <= {"time"} and not spec.config.date_format:
             return finite(f"try_cast({text} as timestamp)")
-    return reading.parse.format(text)
+    return reading.parse.format(f"text{place}")
 
 
 def write_copy(reader: Reader, select: str, target: Path) -> None:
@@ -87,7 +91,7 @@ def write_copy(reader: Reader, select: str, target: Path) -> None:
 
 def named_value(spec: Spec, schema: Schema, name: str, value: str | None) -> str:
     if name in schema.empty:
-        return "null"
+        return "null"  # with no type, it fits whatever users' SQL compares it with
     if value is None:
         return f"null::{SQL_TYPES[schema.readings[name].kind]}"
     if spec.expectations.get(fold(name)) == "end":

@@ -3,5 +3,5 @@ select
 {% for name, value in values.items() %}
     {{ value }} as {{ name | identifier }},
 {% endfor %}
-    position as "#position"
+    position as " position"
 from ({{ stored }})

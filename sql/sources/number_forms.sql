@@ -11,7 +11,8 @@ with readings as (
 
 select * exclude (candidate, with_point, with_comma) replace (case
     when candidate is null then form
-    when expected = 'maybe_time' and regexp_full_match(text, '[1-9]\d{4,18}(\.0)?') then null
+    when expected = 'maybe_time' and regexp_full_match(text, '([34]\d{4}|[1-9]\d{7,18})(\.0)?') then null
+    when expected = 'maybe_time' and text = '0' then 'zero'
     when regexp_full_match(text, '0\d+|\d{16,}|\d+E\d+') then 'code'
     when regexp_full_match(text, '1[0-2]|\d') then 'small_integer'
     when with_point = with_comma then 'integer'

@@ -19,13 +19,13 @@ end;
 
 create or replace temp macro thousands_mark(mark) as if(mark = ',', '.', ',');
 
-create or replace temp macro read_number(value, mark) as case
+create or replace temp macro read_number(tidied, mark) as case
     -- The commonest spellings, which are many times as quick to read this way.
     when regexp_full_match(
-        value, '-?\$?(\d{1,30}|[1-9]\d{0,2}(\' || thousands_mark(mark) || '\d{3}){1,9})(\' || mark || '\d+)?( €)?'
-    ) then replace(replace(replace(replace(value, '$', ''), ' €', ''), thousands_mark(mark), ''), mark, '.')::double
-    when value is not null then list_transform(
-        [translate(with_leading_sign(without_currency(tidy(value))), mark || thousands_mark(mark), '.,')],
+        tidied, '-?\$?(\d{1,30}|[1-9]\d{0,2}(\' || thousands_mark(mark) || '\d{3}){1,9})(\' || mark || '\d+)?( €)?'
+    ) then replace(replace(replace(replace(tidied, '$', ''), ' €', ''), thousands_mark(mark), ''), mark, '.')::double
+    when tidied is not null then list_transform(
+        [translate(with_leading_sign(without_currency(tidied)), mark || thousands_mark(mark), '.,')],
         lambda signed: point_number(signed)
     )[1]
 end;

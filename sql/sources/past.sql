@@ -1,7 +1,7 @@
 -- One row per row of a source that was known before $cutoff, in file order, with later news blanked.
 with source_rows as (
 {% for rows in files %}
-    select *, {{ loop.index }} as "#file" from ({{ rows }}) {{ "" if loop.last else "union all" }}
+    select *, {{ loop.index }} as " file" from ({{ rows }}) {{ "" if loop.last else "union all" }}
 {% endfor %}
 )
 
@@ -18,4 +18,4 @@ where $cutoff::timestamp is not null
 {% for role in ("_time", "_known_at") if role in roles %}
     and coalesce({{ roles[role] }} < $cutoff::timestamp, true)
 {% endfor %}
-order by "#file", "#position"
+order by " file", " position"

@@ -16,5 +16,5 @@ select * replace (case
     when is_gap(text) then 'gap'
     when lower(text) in ('true', 'false') then 'flag'
     when not regexp_matches(text, '\d') then 'text'
-end as form), value is null or value is not distinct from without_float_tail(unless_blank(text)) as is_tidy
+end as form), value is null or value is not distinct from read_id(text) as is_tidy
 from tidied

@@ -20,16 +20,12 @@ create or replace temp macro is_gap(tidied) as regexp_full_match(
     || '|0+[-./]00?[-./]0+([ t]00:00.*)?'
 );
 
-create or replace temp macro unless_blank(tidied) as case when not is_blank(tidied) then tidied end;
-
-create or replace temp macro read_text(value) as
-    list_transform([tidy(value)], lambda tidied: unless_blank(tidied))[1];
+create or replace temp macro read_text(tidied) as case when not is_blank(tidied) then tidied end;
 
 create or replace temp macro without_float_tail(tidied) as
     if(contains(tidied, '.0'), regexp_replace(tidied, '^(-?\d+)\.0+$', '\1'), tidied);
 
-create or replace temp macro read_id(value) as
-    list_transform([read_text(value)], lambda tidied: without_float_tail(tidied))[1];
+create or replace temp macro read_id(tidied) as case when not is_blank(tidied) then without_float_tail(tidied) end;
 
 create or replace temp macro is_rounded_id(tidied) as regexp_full_match(tidied, '\d([.,]\d+[eE]\+?|[eE]\+)\d+');
 

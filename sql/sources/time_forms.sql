@@ -5,7 +5,8 @@ with readings as (
         *,
         if(form is null, text, null) as candidate,
         expected = 'maybe_time' and regexp_full_match(candidate, '\d+(\.0)?') as is_count,
-        read_times(candidate, [true, false]) as times
+        read_time(candidate, true) as day_first,
+        read_time(if(regexp_matches(candidate, '^\d{4}'), null, candidate), false) as month_first
     from samples
 ),
 
@@ -15,11 +16,11 @@ forms as (
         when is_count and day_first is not null then 'counted_time'
         when is_count then if(contains(candidate, '.'), 'point', 'integer')
         when day_first is null then if(month_first is null, 'text', 'month_first')
-        when day_first = month_first then 'time'
+        when day_first = month_first or regexp_matches(candidate, '^\d{4}') then 'time'
         when month_first is null then 'day_first'
         else 'either_order'
     end as form)
-    from (select *, times[1] as day_first, times[-1] as month_first from readings)
+    from readings
 ),
 
 -- 24/02/14 is taken to end with its year, unless that field varies as days do.

@@ -75,24 +75,22 @@ create or replace temp macro formatted_time(tidied) as
     null::timestamp;
     {% endif %}
 
--- The commonest spellings after ISO's, which strptime reads ten times as fast as `time_parts` does.
-create or replace temp macro common_time(slashed, day_first) as case day_first
-{% for order in ("%d/%m/%Y", "%m/%d/%Y") %}
-    when {{ loop.first }} then try_strptime(slashed, [
-        {% for clock in (" %H:%M:%S", " %H:%M", "", " %I:%M:%S %p", " %I:%M %p") %}'{{ order }}{{ clock }}', {% endfor %}
-    ])
-{% endfor %}
-end;
-
--- The time for each of `orders`, a list in which true puts the day first and false the month.
-create or replace temp macro read_times(tidied, orders) as case
-    when formatted_time(tidied) is not null then [formatted_time(tidied)]
+create or replace temp macro read_time(tidied, day_first) as case
+    when formatted_time(tidied) is not null then formatted_time(tidied)
     when tidied is null then null
-    when regexp_full_match(tidied, '{{ iso }}') then [try_cast(tidied as timestamp)]
+    when regexp_full_match(tidied, '{{ iso }}') then try_cast(tidied as timestamp)
     when regexp_full_match(tidied, '{{ iso_with_offset }}')
-        then [local_time(make_timestamp(epoch_us(try_cast({{ zoned("tidied") }} as timestamptz))))]
-    when regexp_full_match(tidied, '\d\d?[./]\d\d?[./][12]\d{3}( \d\d?:\d\d(:\d\d)?| (0?[1-9]|1[0-2]):\d\d(:\d\d)? [AP]M)?')
-        then list_transform(orders, lambda first: common_time(replace(tidied, '.', '/'), first))
-    when regexp_full_match(tidied, '\d+([.,]\d+)?') then [counted_time(tidied)]
-    else list_transform([time_parts(tidied)], lambda p: list_transform(orders, lambda first: from_parts(p, first)))[1]
+        then local_time(make_timestamp(epoch_us(try_cast({{ zoned("tidied") }} as timestamptz))))
+    -- The commonest other spellings, which strptime reads twenty times as fast as `time_parts` does.
+    {% for pattern, clock in [
+        ("", ""), (" \\d\\d?:\\d\\d", " %H:%M"), (" \\d\\d?:\\d\\d:\\d\\d", " %H:%M:%S"),
+        (" [01]?\\d:\\d\\d [AP]M", " %I:%M %p"), (" [01]?\\d:\\d\\d:\\d\\d [AP]M", " %I:%M:%S %p")] %}
+    when regexp_full_match(tidied, '\d\d?[./]\d\d?[./][12]\d{3}{{ pattern }}') then if(
+        day_first,
+        try_strptime(replace(tidied, '.', '/'), '%d/%m/%Y{{ clock }}'),
+        try_strptime(replace(tidied, '.', '/'), '%m/%d/%Y{{ clock }}')
+    )
+    {% endfor %}
+    when regexp_full_match(tidied, '\d+([.,]\d+)?') then counted_time(tidied)
+    else list_transform([time_parts(tidied)], lambda p: from_parts(p, day_first))[1]
 end;

@@ -181,6 +181,11 @@ def test_ambiguous_dates_become_a_question(tmp_path, orders):
     assert "day or the month first" in said
 
 
+def test_files_with_the_same_columns_are_one_source(tmp_path, orders):
+    config, _, _ = init(tmp_path, {"sales/north.csv": orders[:500], "sales/south.csv": orders[500:900]})
+    assert {name: source["path"] for name, source in config["sources"].items()} == {"sales": "sales/*.csv"}
+
+
 def test_refusals(tmp_path):
     (tmp_path / "people.csv").write_text("customer,city\nA,Oslo\nB,Rome\n")
     assert "What says that a customer left?" in refusal(write_config, tmp_path, [str(tmp_path)])

@@ -25,7 +25,8 @@ def test_sqlite_is_read_at_every_run(tmp_path):
     run_sqlite(
         tmp_path / "shop.db",
         """create table "All Orders" (customer, time, amount);
-        insert into "All Orders" values (7, '2024-02-14', 1.234), ('007', 1707868800, '2'), (null, '2024-02-14', 1)""",
+        insert into "All Orders" values (7, '2024-02-14', 1.234), ('007', 1707868800, '2'),
+            (null, '2024-02-14', 1)""",
     )
     first = from_database(tmp_path, "sqlite:///shop.db", table="All Orders")
     assert first.values == {
@@ -50,7 +51,8 @@ def test_postgres(tmp_path, postgres_url, monkeypatch):
     with psycopg.connect(postgres_url) as db:
         db.execute(
             """create schema loading;
-            create table loading."Orders" (customer numeric, time timestamptz, amount numeric, paid bool, note text, due date);
+            create table loading."Orders"
+                (customer numeric, time timestamptz, amount numeric, paid bool, note text, due date);
             insert into loading."Orders" values
                 (90071992547409930001, '2024-02-14 05:00+00', 1.234, true, E'50% "off",\\nnow', '2024-02-14'),
                 (7, '2024-02-14 00:00-05', 'NaN', null, '', 'infinity')"""

@@ -66,6 +66,17 @@ def test_parquet_that_needs_cleaning(tmp_path):
     }
 
 
+def test_the_stored_type_of_an_empty_column_does_not_count(tmp_path):
+    files = {
+        "1.parquet": parquet(
+            customer=["A"] * 9, time=[DAY] * 9, plan=pa.nulls(9, pa.float64()), paid=[None] * 9
+        ),
+        "2.parquet": parquet(customer=["B"], time=[DAY], plan=["pro"], paid=[True]),
+    }
+    loaded = events(tmp_path, files, path="*.parquet")
+    assert (loaded["plan"][-2:], loaded["paid"][-2:]) == ([None, "pro"], [None, True])
+
+
 def test_an_untidy_id_deep_in_a_parquet_file_is_cleaned(tmp_path):
     content = parquet(customer=["cus_1"] * 5000 + ["cus_1 "], time=[DAY] * 5001)
     assert set(events(tmp_path, content, path="a.parquet")["_customer"]) == {"cus_1"}

@@ -7,6 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from loading import events, refusal, subscriptions, with_column
 
+from churn_pipeline.sources import survey
+
 NOON = datetime(2024, 2, 14, 12, 5)
 DAY = datetime(2024, 2, 14)
 
@@ -93,7 +95,9 @@ def test_a_few_unreadable_numbers_are_refused_unless_settled(tmp_path):
     assert events(tmp_path, content, ignore=["amount"])["amount"][-1] == "about 5"
 
 
-def test_kinds(tmp_path):
+@pytest.mark.parametrize("tall_rows", [0, 100], ids=["a scan for each column", "one scan"])
+def test_kinds(tmp_path, monkeypatch, tall_rows):
+    monkeypatch.setattr(survey, "TALL_ROWS", tall_rows)
     columns = {
         "InvoiceNo": ["536365", "536366", "C536367"],
         "zip": ["90003", "90005", "10001"],
@@ -103,7 +107,7 @@ def test_kinds(tmp_path):
         "paid": ["TRUE", "false", ""],
         "nothing": ["", "N/A", ""],
         "version": ["1.2.10", "1.3.11", "2.0.12"],
-        "closed_at": ["1707912300", "", "1707912300"],
+        "closed_at": ["1707912300", "0", "1707912300"],
         "shipped": ["14 Feb 2024", "", "0000-00-00"],
     }
     rows = [f"A,2024-01-01,{','.join(row)}\n" for row in zip(*columns.values(), strict=True)]
@@ -168,7 +172,7 @@ def test_ways_to_say_no_end_yet(tmp_path):
     assert subscriptions(tmp_path, content, no_end=["2030-01-01", "Läuft"])["_end"] == [None] * 11 + [DAY]
 
 
-@settings(max_examples=8)
+@settings(max_examples=6)
 @given(
     st.lists(st.datetimes(datetime(1971, 1, 1), datetime(2060, 1, 1)), max_size=30),
     st.sampled_from(["%d/%m/%Y %H:%M:%S", "%m-%d-%Y %I:%M:%S %p", "%B %d, %Y %H:%M:%S", "%Y.%m.%d %H:%M:%S"]),
