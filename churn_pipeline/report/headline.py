@@ -69,7 +69,10 @@ def tiles(facts: Facts) -> list[Tile]:
     listed = Tile("On the list", number(cutoff["contact_count"]), "; ".join(left_off) or order)
     if not facts.has_campaign or not cutoff["contact_count"]:
         leavers = Tile(
-            "Leavers", number(cutoff["expected_churners"]), "expected among all who were scored", Basis.FORECAST
+            "Leavers",
+            number(cutoff["expected_churners"]),
+            "expected among all who were scored",
+            Basis.FORECAST,
         )
         caught = [
             Tile(

@@ -1,0 +1,67 @@
+import os
+import shutil
+from dataclasses import dataclass
+
+import duckdb
+import pytest
+from playwright.sync_api import Page, sync_playwright
+
+from churn_pipeline import layout
+
+DESKTOP, PHONE = {"width": 1200, "height": 900}, {"width": 360, "height": 740}
+CHARTS_FIT = """() => [...document.querySelectorAll('.chart')].every(
+    chart => Math.abs(chart.querySelector('.main-svg').clientWidth - chart.clientWidth) < 2)"""
+
+
+@dataclass
+class Browser:
+    page: Page
+    problems: list
+    requests: list
+
+    def open(self, report):
+        """Whatever else a test asks, every report must draw all its charts, offline and without complaint."""
+        self.problems.clear()
+        self.requests.clear()
+        self.page.set_viewport_size(DESKTOP)
+        self.page.goto(report.as_uri())
+        self.page.locator("body.drawn").wait_for()
+        for panel in self.page.locator(".panel:has(.chart)").all():
+            assert panel.locator(".trace .point, .trace .js-line").count(), panel.inner_text()
+            assert panel.locator(".reading").inner_text().endswith(".")
+        assert self.problems == []
+        assert self.requests == [report.as_uri()]
+        return self.page
+
+    def overflow_on_a_phone(self):
+        self.page.set_viewport_size(PHONE)
+        self.page.wait_for_function(CHARTS_FIT)
+        return self.page.evaluate("document.documentElement.scrollWidth") - PHONE["width"]
+
+
+# Not for the session: Playwright's event loop would still be running under the tests of the flows.
+@pytest.fixture(scope="module")
+def browser():
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not chromium:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not on PATH.")
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=chromium).new_page(offline=True)
+        browser = Browser(page, [], [])
+        page.on("console", lambda message: browser.problems.append(message.text))
+        page.on("pageerror", lambda error: browser.problems.append(error.message))
+        page.on("request", lambda request: browser.requests.append(request.url))
+        yield browser
+
+
+@pytest.fixture
+def edited(live_project, tmp_path):
+    """Makes a folder that holds only the live warehouse, changed by some SQL."""
+
+    def edit(sql):
+        (tmp_path / layout.OUTPUT).mkdir(exist_ok=True)
+        with duckdb.connect(shutil.copy(live_project / layout.WAREHOUSE, tmp_path / layout.WAREHOUSE)) as db:
+            db.execute(sql)
+        return tmp_path
+
+    return edit
