@@ -2,8 +2,9 @@
 
 import logging
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import Any
 
@@ -23,16 +24,51 @@ def named_server() -> str | None:
     return settings.get_current_settings().api.url
 
 
-def check_named_server() -> None:
-    with get_client(sync_client=True, httpx_settings={"timeout": 10}) as client:
-        fault = client.api_healthcheck()
-    if fault:
+@contextmanager
+def naming_server_faults() -> Iterator[None]:
+    try:
+        yield
+    except httpx.HTTPError as fault:
         url = httpx.URL(str(named_server())).copy_with(userinfo=b"")
         cause = f"HTTP {fault.response.status_code}" if isinstance(fault, httpx.HTTPStatusError) else fault
         raise PassingError(
-            f"The Prefect server at {url} does not answer ({cause}). Start it, or unset PREFECT_API_URL "
-            "(in the environment or in your Prefect profile) to run without one."
-        )
+            f"The Prefect server at {url} does not answer ({cause}). Check it and your credentials, or unset "
+            "PREFECT_API_URL (in the environment or in your Prefect profile) to run without one."
+        ) from None
+
+
+def check_named_server() -> None:
+    with naming_server_faults(), get_client(sync_client=True) as client:
+        client.hello()
+
+
+def shared_by_threads(setup: Callable[[], Iterator[None]]) -> Callable[[], AbstractContextManager[None]]:
+    """Like `contextmanager`, for process-wide state: the first in sets it and the last out undoes it."""
+    lock, undo, users = threading.Lock(), ExitStack(), 0
+
+    @contextmanager
+    def share() -> Iterator[None]:
+        nonlocal users
+        with lock:
+            if not users:
+                undo.enter_context(contextmanager(setup)())
+            users += 1
+        try:
+            yield
+        finally:
+            with lock:
+                users -= 1
+                if not users:
+                    undo.close()
+
+    return share
+
+
+@shared_by_threads
+def dropping_events() -> Iterator[None]:
+    EventsWorker.set_client_override(NullEventsClient)
+    yield
+    EventsWorker.set_client_override(None)
 
 
 @contextmanager
@@ -44,21 +80,19 @@ def on_temporary_server() -> Iterator[None]:
         settings.PREFECT_CLIENT_CSRF_SUPPORT_ENABLED: False,
         settings.PREFECT_CLIENT_SERVER_VERSION_CHECK_ENABLED: False,
     }
-    EventsWorker.set_client_override(NullEventsClient)
     token = is_temporary.set(True)
     try:
-        with settings.temporary_settings(updates):
+        with settings.temporary_settings(updates), dropping_events():
             yield
     finally:
         is_temporary.reset(token)
-        EventsWorker.set_client_override(None)
 
 
 def logs_are_wanted() -> bool:
     return "PREFECT_LOGGING_LEVEL" in os.environ or settings.get_current_settings().debug_mode
 
 
-@contextmanager
+@shared_by_threads
 def quiet_console() -> Iterator[None]:
     """Prefect's logs still reach its server, and the caller's own flows log as before."""
     ensure_logging_setup()
@@ -67,8 +101,6 @@ def quiet_console() -> Iterator[None]:
     logger, nowhere = logging.getLogger("prefect"), logging.NullHandler()
     propagated, logger.propagate = logger.propagate, logs_are_wanted()
     logger.addHandler(nowhere)
-    try:
-        yield
-    finally:
-        logger.propagate = propagated
-        logger.removeHandler(nowhere)
+    yield
+    logger.propagate = propagated
+    logger.removeHandler(nowhere)

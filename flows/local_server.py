@@ -5,12 +5,15 @@ import os
 import subprocess
 import sys
 import tempfile
-from functools import cache, cached_property
+import threading
 from pathlib import Path
 from typing import Literal
 from urllib.request import getproxies
 
 from churn_pipeline.errors import ChurnError
+
+STARTING = threading.Lock()
+temporary: "LocalServer | None" = None
 
 
 class LocalServer:
@@ -31,10 +34,16 @@ class LocalServer:
             env=os.environ | storage | settings,
             start_new_session=True,  # Ctrl-C must not reach it before the interrupted run has reported
         )
+        self.known_address, self.waiting = "", threading.Lock()
         atexit.register(self.close)
 
-    @cached_property
+    @property
     def address(self) -> str:
+        with self.waiting:
+            self.known_address = self.known_address or self.read_address()
+        return self.known_address
+
+    def read_address(self) -> str:
         assert self.process.stdout
         for line in self.process.stdout:
             if line.startswith(b"http://"):
@@ -43,10 +52,6 @@ class LocalServer:
         self.log.seek(0)
         last_words = self.log.read().decode(errors="replace").strip().rpartition("\n")[2]
         raise ChurnError(f"The local Prefect server did not start: {last_words}")
-
-    @property
-    def has_answered(self) -> bool:
-        return "address" in vars(self)
 
     @property
     def api_url(self) -> str:
@@ -64,16 +69,19 @@ def lasting_server(folder: Path, port: int, **settings: str) -> LocalServer:
     return LocalServer("full", folder / "prefect.db", port, **settings)
 
 
-@cache
-def first_temporary_server() -> LocalServer:
-    return LocalServer("temporary", ":memory:")
-
-
 def temporary_server() -> LocalServer:
     """The one that all flow runs of this process share. It keeps nothing."""
-    if first_temporary_server().process.poll() is not None:
-        first_temporary_server.cache_clear()
-    return first_temporary_server()
+    global temporary
+    with STARTING:
+        if temporary is None or temporary.process.poll() is not None:
+            temporary = LocalServer("temporary", ":memory:")
+        return temporary
+
+
+def stop_unused_temporary_server() -> None:
+    """The commands start one before they can know that a Prefect profile names another."""
+    if temporary and not temporary.known_address:
+        temporary.close()
 
 
 def bypass_proxy() -> None:

@@ -7,10 +7,11 @@ from typing import Any, ParamSpec, TypeVar, cast
 from churn_pipeline.flows.connection import (
     check_named_server,
     named_server,
+    naming_server_faults,
     on_temporary_server,
     quiet_console,
 )
-from churn_pipeline.flows.local_server import temporary_server
+from churn_pipeline.flows.local_server import stop_unused_temporary_server, temporary_server
 from prefect import Flow
 from prefect.context import FlowRunContext
 
@@ -28,7 +29,9 @@ class ProjectFlow(Flow[Parameters, Result]):
         with ExitStack() as stack:
             stack.enter_context(quiet_console())
             if named_server():
+                stop_unused_temporary_server()
                 check_named_server()
+                stack.enter_context(naming_server_faults())
             elif not FlowRunContext.get():  # a subflow stays on its parent's server
                 start_server_and_load(Project.open(project))
                 stack.enter_context(on_temporary_server())
@@ -37,5 +40,5 @@ class ProjectFlow(Flow[Parameters, Result]):
 
 def start_server_and_load(project: Project) -> None:
     """The server starts in its own process, so this one loads data instead of waiting for it."""
-    if not temporary_server().has_answered:
+    if not temporary_server().known_address:
         warm_up(project)

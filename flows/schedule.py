@@ -55,7 +55,7 @@ def serve_monthly(project: Project, when: Schedule, port: int) -> None:
         print_line(f"Scoring on day {when.day} of each month at {when.hour:02}:00 {zone}. Ctrl-C stops this.")
         try:
             asyncio.run(runner.start())
-        except ExceptionGroup:
+        except Exception:  # the runner gives up on a server that stays down
             check_named_server()
             raise
 

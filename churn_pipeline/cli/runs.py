@@ -91,5 +91,5 @@ def running_flows(project: Path) -> Iterator[None]:
         temporary_server()
     # Imports make millions of lasting objects, which the default threshold would search again and again.
     gc.set_threshold(100_000)
-    with progress() as show, reporting_to(show):
+    with progress("Loading the sources") as show, reporting_to(show):
         yield

@@ -1,0 +1,118 @@
+"""Real runs that are killed, interrupted, starved of disk or run at once.
+
+CHURN_KILLS=50 pytest tests/flows/test_crashes.py -k kill
+"""
+
+import os
+import random
+import resource
+import shutil
+import signal
+import sys
+import time
+from contextlib import contextmanager
+from itertools import islice
+
+import pytest
+from churn_pipeline.flows import monthly_score
+from churn_pipeline.flows.progress import reporting_to
+from processes import FLOWS, eventually, live_cutoffs, scores
+
+from churn_pipeline import layout
+from churn_pipeline.errors import ChurnError
+from churn_pipeline.warehouse import journal
+from churn_pipeline.warehouse.read import stored
+
+COMMANDS = {"score": ["score"], "backfill": ["backfill", "--from", "2025-06-01", "--to", "2025-07-01"]}
+
+
+def whole(folder):
+    """Every row of every table, which also shows that all of the file can be read."""
+    tables = stored(folder, "select table_name from duckdb_tables()")
+    return {row["table_name"]: repr(stored(folder, f"from {row['table_name']}")) for row in tables}
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("CHURN_KILLS", 3))))
+def test_kill_9_leaves_the_old_warehouse_or_the_new(project, churn, undisturbed, seed):
+    kind, chance = list(COMMANDS)[seed % 2], random.Random(seed)
+    expected, before = undisturbed(kind), whole(project)
+    # Half of the kills land in publishing, the last step, where there is most to lose.
+    step = len(expected.step_seconds) - 1 if seed % 4 < 2 else chance.randrange(len(expected.step_seconds))
+    shutil.rmtree(project / layout.CACHE)
+
+    run = churn(project, *COMMANDS[kind])
+    if step:
+        list(islice(run.lines(), step + 1))
+    else:  # loading begins unannounced, while the server starts
+        eventually((project / layout.CACHE).exists)
+    time.sleep(chance.uniform(0, expected.step_seconds[step]))
+    run.send(signal.SIGKILL)
+    assert run.finish() in (-signal.SIGKILL, 0)
+
+    is_old = whole(project) == before
+    print(f"{kind}, step {step}, exit {run.popen.returncode}: {'old' if is_old else 'new'} warehouse")
+    assert is_old or scores(project) == expected.scores
+    FLOWS[kind](project)
+    assert scores(project) == expected.scores
+    assert not list((project / layout.OUTPUT).glob(f"{layout.PARTIAL}*"))
+
+
+@pytest.mark.parametrize(
+    ("stop", "to_group", "status"), [(signal.SIGINT, True, 130), (signal.SIGTERM, False, -signal.SIGTERM)]
+)
+def test_ctrl_c_and_sigterm_leave_nothing_running(project, churn, stop, to_group, status):
+    before = whole(project)
+    run = churn(project, "score")
+    run.until("building training tables")
+    run.send(stop, to_group)
+    assert run.finish() == status, run.said
+    assert len(run.family) > 1
+    assert whole(project) == before
+    assert [entry["status"] for entry in journal.entries(project)] == ["interrupted"]
+
+
+def test_a_second_run_waits_for_the_first_and_an_analyst_blocks_neither(project, churn, start, undisturbed):
+    hold_open = (
+        "import duckdb, signal, sys; db = duckdb.connect(sys.argv[1], True); print('open'); signal.pause()"
+    )
+    analyst = start(sys.executable, "-u", "-c", hold_open, project / layout.WAREHOUSE)
+    analyst.until("open")
+    first = churn(project, "score")
+    first.until("building training tables")
+    first.send(signal.SIGSTOP)
+    waits = []
+
+    def let_the_first_go_on(line):
+        if line.startswith("Waiting"):
+            waits.append(line)
+            first.send(signal.SIGCONT)
+
+    with reporting_to(let_the_first_go_on):
+        monthly_score(project)
+    assert first.finish() == 0 and analyst.popen.poll() is None
+    assert len(first.family) > 1 and " | " not in first.said  # it had a server, and no log lines
+    assert f"process {first.popen.pid}" in waits[0]
+    assert live_cutoffs(project) == ["2025-05-01", "2025-07-01", "2025-07-01"]
+    assert scores(project) == undisturbed("score").scores
+
+
+@contextmanager
+def no_room_beyond(size):
+    """Writes past `size` bytes of any file fail, as on a full disk, with no need to mount one."""
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+def test_a_full_disk_is_named_and_leaves_the_old_warehouse(project, undisturbed, said):
+    before = whole(project)
+    for size in (0, (project / layout.WAREHOUSE).stat().st_size // 2):
+        with pytest.raises(ChurnError, match="free space"), no_room_beyond(size):
+            monthly_score(project)
+        assert whole(project) == before
+    assert said[-1] == "Publishing"
+    monthly_score(project)
+    assert scores(project) == undisturbed("score").scores

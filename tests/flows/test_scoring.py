@@ -1,0 +1,147 @@
+import logging
+import os
+import shutil
+import sqlite3
+import subprocess
+import sys
+import threading
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from datetime import UTC, date, datetime
+
+import pytest
+from churn_pipeline.flows import backfill, monthly_score, tasks
+from churn_pipeline.flows.local_server import temporary_server
+from churn_pipeline.flows.progress import reporting_to
+from churn_pipeline.flows.summary import as_plain_markdown
+from prefect import Flow, settings
+from prefect.client.schemas.filters import ArtifactFilter, FlowRunFilter, LogFilter
+from prefect.logging.handlers import APILogHandler
+from processes import configure, eventually, live_cutoffs
+
+from churn_pipeline import urls
+from churn_pipeline.errors import ChurnError, PassingError
+from churn_pipeline.warehouse.read import stored
+
+RETRY = "tried again"
+
+
+@pytest.fixture(autouse=True)
+def retry_at_once(monkeypatch):
+    monkeypatch.setattr(tasks, "ATTENDED_DELAYS", [0.01, 0.01])
+
+
+def test_a_named_server_shows_the_run_its_tasks_and_its_summary(project, prefect_client, postgres_url):
+    schema = f"s{uuid.uuid4().hex}"
+    url = urls.resolve(postgres_url, project, "url")
+    with urls.transaction(url, "url") as db:
+        db.exec_driver_sql(f"create schema {schema}")
+    configure(project, publish={"url": postgres_url, "schema": schema})
+
+    state = monthly_score(project, return_state=True)
+
+    summary, this_run = state.result(), {"any_": [state.state_details.flow_run_id]}
+    assert isinstance(monthly_score, Flow) and summary.cutoff == date(2025, 7, 1)
+    with urls.transaction(url, "url") as db:
+        copied = db.exec_driver_sql(f"select customer_id from {schema}.call_list order by contact_rank")
+        assert (
+            copied.scalars().all() == [row["customer_id"] for row in stored(project, "from call_list")] != []
+        )
+
+    def task_runs():
+        runs = prefect_client.read_task_runs(flow_run_filter=FlowRunFilter(id=this_run))
+        return len(runs) == 7 and runs
+
+    names = {run.name.rpartition("-")[0] for run in eventually(task_runs)}
+    assert names == {"load", "choose_cutoff", "build_training", "train", "score", "publish", "mirror"}
+    [artifact] = prefect_client.read_artifacts(artifact_filter=ArtifactFilter(flow_run_id=this_run))
+    assert as_plain_markdown(summary.lines[0]) in artifact.data
+    APILogHandler().flush()
+    logs = prefect_client.read_logs(LogFilter(flow_run_id=this_run))
+    assert "Publishing" in [log.message for log in logs]
+    flow_run = prefect_client.read_flow_run(state.state_details.flow_run_id)
+    assert url.password not in repr([logs, artifact, flow_run, task_runs()])
+
+
+def test_users_text_cannot_become_markdown():
+    assert as_plain_markdown("![a](b)\n# <i>") == r"\!\[a\]\(b\) \# \<i\>"
+
+
+def test_a_named_server_that_is_down_is_named(project, closed_port):
+    url = f"http://me:hunter2@127.0.0.1:{closed_port}/api"
+    with settings.temporary_settings({settings.PREFECT_API_URL: url}), pytest.raises(ChurnError) as fault:
+        monthly_score(project)
+    assert f"http://127.0.0.1:{closed_port}/api does not answer" in str(fault.value)
+
+
+def test_backfill_goes_on_past_months_with_too_little_history(project):
+    summary = backfill(str(project), "2025-01-01", date(2025, 3, 1))
+    assert summary.lines[0].startswith("Skipped 2025-01-01")
+    assert summary.cutoff == date(2025, 3, 1)
+    assert live_cutoffs(project) == ["2025-05-01"]
+
+
+def test_a_passing_fault_is_retried_and_a_published_month_still_reaches_the_database(project):
+    configure(project, publish={"url": "sqlite:///company.db?timeout=0"})
+    with closing(sqlite3.connect(project / "company.db")) as company:
+        company.execute("begin exclusive")
+        with reporting_to(lambda line: RETRY in line and company.rollback()):
+            assert monthly_score(project, scheduled_for=datetime(2025, 5, 1, 6, tzinfo=UTC)) is None
+        assert company.execute("select max(cutoff_date) from call_list").fetchall() == [("2025-05-01",)]
+
+
+def test_a_lasting_outage_fails_and_a_config_fault_is_not_retried(project, closed_port, said):
+    logins = {"path": None, "url": f"postgresql://me@127.0.0.1:{closed_port}/crm", "table": "logins"}
+    configure(project, sources={"logins": logins})
+    with pytest.raises(PassingError):
+        monthly_score(project)
+    assert sum(RETRY in line for line in said) == 2
+
+    said.clear()
+    configure(project, sources={"logins": {"path": "missing.csv", "url": None, "table": None}})
+    with pytest.raises(ChurnError, match=r"missing\.csv"):
+        monthly_score(project)
+    assert said == ["Loading the sources"]
+
+
+def test_runs_share_one_temporary_server_and_replace_it_if_it_dies(project):
+    def run():
+        with pytest.raises(ChurnError, match="is not a date"):
+            monthly_score(project, "1 July")
+        return temporary_server()
+
+    first = run()
+    assert run() is first
+    first.close()
+    assert run() is not first
+
+
+def test_runs_in_threads_do_not_undo_each_others_settings(project, tmp_path, caplog):
+    configure(project, sources={"logins": {"path": "missing.csv"}})
+    both_began, first_ended = threading.Barrier(2, timeout=60), threading.Event()
+
+    def run(folder, pause):
+        with reporting_to(lambda _: (both_began.wait(), pause())), pytest.raises(ChurnError, match="missing"):
+            monthly_score(folder)
+        first_ended.set()
+
+    with ThreadPoolExecutor() as pool:
+        other = shutil.copytree(project, tmp_path / "other")
+        list(pool.map(run, [project, other], [lambda: None, lambda: first_ended.wait(60)]))
+    assert caplog.records == []
+    assert logging.getLogger("prefect").propagate
+
+
+def test_the_commands_import_without_prefect_and_telemetry_is_opt_in():
+    script = """if True:
+        import os, sys, churn_pipeline.cli, churn_pipeline.flows
+        switches = map(os.getenv, ["DO_NOT_TRACK", "PREFECT_SERVER_ANALYTICS_ENABLED"])
+        print("prefect" in sys.modules, *switches)"""
+    env = {name: value for name, value in os.environ.items() if not name.startswith(("PREFECT", "DO_NOT"))}
+
+    def answer(**chosen):
+        return subprocess.check_output([sys.executable, "-c", script], env=env | chosen, text=True).split()
+
+    assert answer() == ["False", "1", "false"]
+    assert answer(DO_NOT_TRACK="0", PREFECT_SERVER_ANALYTICS_ENABLED="true") == ["False", "0", "true"]

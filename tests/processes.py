@@ -1,0 +1,108 @@
+"""Real processes for tests, and what they leave in a project."""
+
+import os
+import subprocess
+import sys
+import time
+import tomllib
+from contextlib import suppress
+
+import psutil
+import tomli_w
+from churn_pipeline.flows import backfill, monthly_score
+from projects import overlay
+
+from churn_pipeline.pipeline.simulate import business_until
+from churn_pipeline.warehouse.read import stored
+
+CHURN = [sys.executable, "-c", "from churn_pipeline.cli import main; main()"]
+FLOWS = {"score": monthly_score, "backfill": lambda folder: backfill(folder, "2025-06-01", "2025-07-01")}
+
+
+def eventually(probe, seconds=120):
+    """The first true value of `probe`. The limit only stops a test from hanging."""
+    deadline = time.monotonic() + seconds
+    while not (value := probe()):
+        assert time.monotonic() < deadline, f"{probe} never came true"
+        time.sleep(0.05)
+    return value
+
+
+class Process:
+    """A command in its own process group, as in a terminal, with all that it starts in view."""
+
+    def __init__(self, *command, **env):
+        self.popen = subprocess.Popen(
+            list(map(str, command)),
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            env=os.environ | env,
+            start_new_session=True,
+        )
+        self.family = {psutil.Process(self.popen.pid)}
+        self.said = ""
+
+    def lines(self):
+        for line in self.popen.stdout:
+            self.said += line
+            self.note_children()
+            yield line.rstrip()
+
+    def until(self, text):
+        line = next((line for line in self.lines() if text in line), None)
+        assert line, f"{text!r} is not in: {self.said}"
+        return line
+
+    def note_children(self):
+        with suppress(psutil.NoSuchProcess):
+            self.family |= set(psutil.Process(self.popen.pid).children(recursive=True))
+
+    def send(self, signal, to_group=False):
+        self.note_children()
+        with suppress(ProcessLookupError):
+            (os.killpg if to_group else os.kill)(self.popen.pid, signal)
+
+    def finish(self):
+        """The exit status, once it and everything that it started have ended."""
+        list(self.lines())
+        status = self.popen.wait()
+        eventually(lambda: not any(map(is_alive, self.family)), 20)
+        assert "Traceback" not in self.said, self.said
+        return status
+
+    def close(self):
+        if self.popen.poll() is None:
+            self.note_children()
+        with self.popen:
+            for process in self.family:
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+
+
+def is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def configure(folder, **changes):
+    file = folder / "churn.toml"
+    file.write_text(tomli_w.dumps(overlay(tomllib.loads(file.read_text()), changes)))
+
+
+def write_small_business(folder, today, **changes):
+    """Seven months of two sources, so that runs are quick."""
+    business_until(today, customers=600, seed=1, months=7).write(folder)
+    unused = {"sources": {"tickets": None, "crm": None}, "campaign": {"exclude_when": None}, "export": None}
+    configure(folder, **unused, **changes)
+
+
+def scores(folder):
+    return stored(folder, "select * exclude (run_id, model_id) from risk_scores")
+
+
+def live_cutoffs(folder):
+    """In the order in which they were published."""
+    rows = stored(folder, "select cutoff_date from runs where is_live order by run_id")
+    return [str(row["cutoff_date"]) for row in rows]
