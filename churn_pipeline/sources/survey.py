@@ -103,7 +103,7 @@ def survey_file(reader: Reader, file: Path, label: str) -> Survey:
 
 
 def find_forms(reader: Reader, stored: str, scans: list[Scan]) -> Iterator[tuple[int, str, Form]]:
-    reader.db.execute(render("sources/samples", stored=stored, scans=scans))
+    reader.db.execute(render("sources/samples", stored=stored, scans=scans, **reader.spec.macro_values))
     for kind in ("text", "number", "time"):
         reader.run(render(f"sources/{kind}_forms", **reader.spec.macro_values))
         if not reader.db.execute("select 1 from samples where form is null limit 1").fetchall():

@@ -37,6 +37,11 @@ recognised_{{ loop.index }} as (
         when regexp_full_match(cell, '-?(\d{1,15}\.(\d\d?|\d{4,})|0\.\d{3})') then 'point'
         when regexp_full_match(cell, '1[0-2]|\d') then 'small_integer'
         when regexp_full_match(cell, '-?[1-9]\d{0,14}') then 'integer'
+        {% if not date_format %}
+        -- Codes, addresses and links, which are nearly all distinct.
+        when regexp_full_match(cell, '\w+[_@][\w.@-]*\w|[\w.+-]+@[\w.-]+|[A-Za-z]+\d\w*|[\da-f-]{32,36}|https?://[!-~]+')
+            then 'text'
+        {% endif %}
     {% endif %}
     {% if scan.expected not in ("id", "text") and not scan.is_native %}
         when regexp_full_match(cell, '{{ iso }}') and try_cast(cell as timestamp) is not null then 'time'
