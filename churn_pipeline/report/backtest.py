@@ -58,7 +58,8 @@ def confusion_matrix(facts: Facts) -> Iterator[Panel]:
 
 
 def against_plain_rules(facts: Facts) -> Iterator[Panel]:
-    measure, show = ("profit", money) if facts.has_campaign else ("top_decile_lift", times)
+    by_profit = bool(facts.winner["profit"])  # an empty list earns 0 whoever ranks it
+    measure, show = ("profit", money) if by_profit else ("top_decile_lift", times)
     rows = [row for row in having(facts.leaderboard, measure) if row["candidate"] != EARLIER_MODEL]
     rules = [row for row in rows if row["kind"] == "rule"]
     if facts.winner not in rows or not rules:
@@ -66,7 +67,7 @@ def against_plain_rules(facts: Facts) -> Iterator[Panel]:
     ours, rule = facts.winner[measure], max(rules, key=itemgetter(measure))
     result = (
         f"would have earned {money(ours)}{'' if facts.is_labelled else ' a month'}"
-        if facts.has_campaign
+        if by_profit
         else f"found leavers at {times(ours)} the average rate in its top tenth"
     )
     comparison = "ahead of" if ours > rule[measure] else "no better than"
@@ -80,7 +81,7 @@ def against_plain_rules(facts: Facts) -> Iterator[Panel]:
         f"“{rule['candidate']}”.",
         Basis.BACKTEST,
         figures.bars(bars),
-        footnote="Each rule contacts as many customers as the chosen model does.",
+        footnote="Each rule contacts as many customers as the chosen model does." if by_profit else "",
     )
 
 

@@ -26,9 +26,9 @@ class Browser:
         self.page.set_viewport_size(DESKTOP)
         self.page.goto(report.as_uri())
         self.page.locator("body.drawn").wait_for()
-        for panel in self.page.locator(".panel:has(.chart)").all():
-            assert panel.locator(".trace .point, .trace .js-line").count(), panel.inner_text()
-            assert panel.locator(".reading").inner_text().endswith(".")
+        readings = self.page.locator(".panel:has(.trace .point, .trace .js-line) .reading").all_inner_texts()
+        assert len(readings) == self.page.locator(".chart").count()
+        assert all(reading.endswith(".") and ". " not in reading for reading in readings)
         assert self.problems == []
         assert self.requests == [report.as_uri()]
         return self.page

@@ -5,11 +5,10 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
-from projects import backfill, edit_config, score, write_project
+from projects import score, write_project
 
 from churn_pipeline import layout, query
 from churn_pipeline.errors import ChurnError
-from churn_pipeline.pipeline.simulate import write_business
 from churn_pipeline.quoting import literal
 from churn_pipeline.report.page import write_report
 from churn_pipeline.warehouse.schema import tables
@@ -18,7 +17,7 @@ MARKUP = "<a href='x'>a</a><b>&lt;\"</script><img src=x>"
 
 
 def panel(page, title):
-    return page.locator(".panel", has=page.get_by_role("heading", name=title, exact=True))
+    return page.locator(f".panel:has(h3:text-is('{title}'))")
 
 
 def words(page):
@@ -125,24 +124,40 @@ def test_a_labelled_table_with_no_campaign(browser, tmp_path):
     assert not re.search("(Forecast|Backtest) profit|save rate|a month|n/a", words(page))
 
 
-def test_a_backfilled_cutoff_and_then_an_empty_first_list(browser, tmp_path):
-    today = write_business(tmp_path, 600, seed=1).today
-    backfill(tmp_path, today, today)
-    page = browser.open(tmp_path / layout.REPORT)
+def test_a_backfilled_cutoff(browser, edited):
+    folder = edited("""
+        update runs set is_live = false;
+        update cutoffs set backfilled = true;
+        update performance set backfilled = true;
+        delete from campaign_results;
+    """)
+    page = browser.open(write_report(folder))
 
     assert page.locator("h1").inner_text().startswith("The list would have held")
     assert "for comparison only" in page.locator(".warning").first.inner_text()
     assert "never count as campaigns" in panel(page, "Campaign results").inner_text()
+    assert "Measured" not in page.locator("header .badge, main .badge").all_inner_texts()
     assert not re.search("churn export|n/a", words(page))
 
-    edit_config(tmp_path, campaign={"offer_cost": 100_000})
-    score(tmp_path, today)
-    page = browser.open(tmp_path / layout.REPORT)
+
+def test_an_empty_list_before_any_window_has_closed(browser, edited):
+    folder = edited("""
+        update risk_scores set action = 'none', contact_rank = null, expected_profit = -1 - risk_decile;
+        update cutoffs set contact_count = 0, control_count = 0, expected_cost = 0, expected_profit = 0,
+            break_even_save_rate = null, window_closes = '2025-08-08';
+        update leaderboard set profit = 0, gain_on_churners = 0, loss_on_stayers = 0,
+            contacted_churners = 0, contacted_stayers = 0;
+        delete from performance;
+        delete from campaign_results;
+    """)
+    page = browser.open(write_report(folder))
 
     assert page.locator("h1").inner_text() == "Contact nobody this time"
     assert "the best list is an empty one" in panel(page, "Profit against list size").inner_text()
+    assert "Nobody would have been on the list" in panel(page, "Hits and misses in money").inner_text()
+    assert "in its top tenth" in panel(page, "The model against plain rules").inner_text()
     assert "known from 8 August 2025" in panel(page, "Past scores").inner_text()
-    assert not re.search("backfilled|Break-even|n/a", words(page))
+    assert not re.search("Break-even|n/a", words(page))
 
 
 def test_unknown_figures_are_left_out_or_marked(browser, edited):
