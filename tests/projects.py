@@ -1,10 +1,15 @@
 """Small projects for tests."""
 
+import os
+import subprocess
+import sys
 import tomllib
 from datetime import UTC, datetime
+from pathlib import Path
 
 import tomli_w
 
+from churn_pipeline import training_table
 from churn_pipeline.dates import as_date
 from churn_pipeline.pipeline import steps
 from churn_pipeline.project import Project
@@ -82,3 +87,25 @@ def score_month(run, history, cutoff, accept_weak=False):
 
 def edit_config(folder, **changes):
     return write_project(folder, tomllib.loads((folder / "churn.toml").read_text("utf-8")), **changes)
+
+
+def table_of(folder, base, files, cutoff="2024-03-01", **changes):
+    """The training table of a new project, by customer id. Frames among `files` are written as CSV."""
+    texts = {
+        name: rows if isinstance(rows, str) else rows.to_csv(index=False) for name, rows in files.items()
+    }
+    write_project(folder, base, texts, **changes)
+    return training_table(cutoff, folder).set_index("customer_id")
+
+
+def labels(table):
+    return table.churned.astype(object).where(table.churned.notna(), None).to_dict()
+
+
+def churn(*arguments, exits=0, **environment):
+    """Runs the installed command, and returns all that it printed."""
+    command = [Path(sys.executable).with_name("churn"), *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | environment, check=False)
+    said = done.stdout + done.stderr
+    assert done.returncode == exits and "Traceback" not in said, said
+    return said

@@ -14,7 +14,7 @@ from churn_pipeline.model.learner import HeldOut
 STRENGTHS = (0.003, 0.01, 0.03, 0.1, 0.3)  # scikit-learn's C
 QUANTILES = (0.005, 0.05, 0.2, 0.4, 0.6, 0.8, 0.95, 0.995)
 TREND_WEIGHT = 2.0
-MAX_CELLS = 30_000_000  # bounds the design matrix, and with it time and memory
+MAX_CELLS = 60_000_000  # bounds the design matrix, and with it time and memory
 
 
 @dataclass

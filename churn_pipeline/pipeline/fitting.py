@@ -103,7 +103,9 @@ def without_rescues(
         rows, features = rows[kept].reset_index(drop=True), features[kept].reset_index(drop=True)
     rows = rows.assign(weight=1 / np.where(rows.churned == 1, sample.rates[1], sample.rates[0]))
     generated = frozenset(
-        name for name, each in training.plan.features.items() if each.source and not each.column
+        name
+        for name, each in training.plan.features.items()
+        if each.source and not each.column and each.unit != "idle_days"
     )
     return TrainingTable(rows, features, sample.windows, sample.rates, generated), save_rate
 

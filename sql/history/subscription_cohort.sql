@@ -1,6 +1,8 @@
 -- One row per window and customer active at its cutoff. Labels use what was known at $horizon.
 with customers as (
-    select distinct customer_key, customer_key as row_id, $horizon::timestamp as cutoff from versions
+    select distinct customer_key, customer_key as row_id, $horizon::timestamp as cutoff
+    from versions
+    where exists (from windows where is_closed)
 ),
 
 known as materialized (

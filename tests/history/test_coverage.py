@@ -1,0 +1,57 @@
+from collections import Counter
+from datetime import date
+
+import numpy as np
+import pandas as pd
+import pytest
+from projects import SUBSCRIPTION, table_of
+
+from churn_pipeline.errors import ChurnError
+from churn_pipeline.history.coverage import Coverage
+
+
+def feed(days, rows=100, extra=()):
+    counts = dict.fromkeys((day.date() for day in days), rows) | dict.fromkeys(extra, 1)
+    return Coverage(dict(sorted(counts.items())), None)
+
+
+def test_a_stalled_daily_feed_is_caught_despite_stray_rows():
+    days = pd.date_range("2023-06-01", "2024-02-14")
+    for strays in ([], [date(2099, 1, 1)], [date(2024, 2, 29)], [date(2024, 2, 20), date(2024, 2, 28)]):
+        assert feed(days, extra=strays).quiet_since(date(2024, 3, 1)) == date(2024, 2, 14)
+        assert feed(days, extra=strays).complete_until() == date(2024, 2, 15)
+
+
+@pytest.mark.parametrize(
+    ("days", "cutoff"),
+    [
+        (pd.bdate_range("2023-06-01", "2024-03-28"), date(2024, 4, 1)),  # Easter
+        (pd.bdate_range("2023-06-01", "2023-12-20"), date(2024, 1, 1)),  # a first Christmas
+        (pd.date_range("2022-01-01", "2024-02-01", freq="MS"), date(2024, 3, 1)),  # monthly billing
+        ([day for day in pd.bdate_range("2022-09-01", "2024-08-30") if day.month != 8], date(2024, 9, 1)),
+    ],
+)
+def test_holidays_and_monthly_feeds_are_no_stall(days, cutoff):
+    assert feed(days).quiet_since(cutoff) is None
+
+
+def test_sparse_sources_rarely_seem_stalled():
+    random, alarms = np.random.default_rng(0), 0
+    for mean_gap in np.tile([0.3, 1, 3, 12], 100):
+        days = pd.Timestamp("2023-01-01") + pd.to_timedelta(
+            np.sort(random.integers(0, 425, int(425 / mean_gap))), "D"
+        )
+        alarms += Coverage(Counter(days.date), None).quiet_since(date(2024, 3, 1)) is not None
+    assert alarms <= 2
+
+
+def test_the_refusal_names_the_source_and_the_key(tmp_path):
+    usage = pd.DataFrame({"customer": "A", "time": pd.date_range("2023-10-01", "2024-02-10", freq="h")})
+    files = {"subs.csv": "customer,start,end\nA,2024-01-01,\n", "usage.csv": usage}
+    source = {"kind": "events", "path": "usage.csv", "customer": "customer", "time": "time"}
+    with pytest.raises(ChurnError, match=r"`usage` goes quiet after 2024-02-\d+.*complete_through"):
+        table_of(tmp_path, SUBSCRIPTION, files, sources={"usage": source})
+    table = table_of(
+        tmp_path, SUBSCRIPTION, files, sources={"usage": source | {"complete_through": "2024-02-29"}}
+    )
+    assert table.usage_days_since_last["A"] == 20

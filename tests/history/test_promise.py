@@ -1,0 +1,102 @@
+"""The future, row order, file layout, shards, the cache and the host's zone change nothing."""
+
+import shutil
+
+import histories
+import pandas as pd
+import pytest
+from projects import INACTIVITY, SUBSCRIPTION, churn, edit_config, score, table_of, write_project
+
+from churn_pipeline import query, training_table
+from churn_pipeline.pipeline.simulate import business_until
+
+CUTOFF = "2024-03-01"
+ORDERS = INACTIVITY["sources"]["orders"] | {
+    "known_at": "loaded",
+    "derive": {"is_shipped": "shipped is not null", "doubled": "2 * amount"},
+}
+SOURCES = {"subs": {"static": ["plan"], "end_known_at": "notice", "end_inclusive": False}, "orders": ORDERS}
+
+
+def features(folder, subscriptions, orders, **changes):
+    table = table_of(
+        folder, SUBSCRIPTION, {"subs.csv": subscriptions, "orders.csv": orders}, sources=SOURCES, **changes
+    )
+    return table.drop(columns="churned")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_features_are_the_same_without_the_future_and_in_any_order(tmp_path, seed):
+    subscriptions, orders = histories.subscriptions(seed), histories.orders(seed)
+    whole = features(tmp_path / "whole", subscriptions, orders)
+
+    subscriptions, orders = (
+        subscriptions[subscriptions.start < CUTOFF].copy(),
+        orders[orders.loaded < CUTOFF].copy(),
+    )
+    subscriptions.loc[
+        ~(subscriptions.notice.fillna(subscriptions.end) < CUTOFF), ["end", "notice", "reason"]
+    ] = None
+    orders["shipped"] = orders.shipped.where(orders.shipped < CUTOFF)
+    shuffled = (rows.sample(frac=1, random_state=seed) for rows in (subscriptions, orders))
+    past = features(tmp_path / "past", *shuffled, run={"shards": 3})
+    assert whole.shape[1] > 50 and whole.subs_days_until_end.notna().any()
+    pd.testing.assert_frame_equal(whole, past, check_exact=True)
+
+
+def test_files_that_share_days_give_the_features_of_one_file(tmp_path):
+    orders = histories.orders(1, customers=30).drop(columns="loaded")
+    one = table_of(tmp_path / "one", INACTIVITY, {"orders.csv": orders})
+    files = {f"parts/{part}.csv": orders[part::3] for part in range(3)}
+    several = table_of(tmp_path / "several", INACTIVITY, files, sources={"orders": {"path": "parts/*.csv"}})
+    pd.testing.assert_frame_equal(one, several, check_exact=True)
+
+
+def test_the_cache_notices_a_corrected_old_row(tmp_path):
+    orders = histories.orders(2).drop(columns="loaded")
+    before = table_of(tmp_path / "kept", INACTIVITY, {"orders.csv": orders})
+    orders.loc[orders.time < "2023-11-01", "amount"] += 1
+    cached, fresh = (
+        table_of(tmp_path / name, INACTIVITY, {"orders.csv": orders}) for name in ("kept", "fresh")
+    )
+    pd.testing.assert_frame_equal(cached, fresh, check_exact=True)
+    assert not cached.equals(before)
+
+
+def test_the_hosts_time_zone_changes_nothing(tmp_path):
+    orders = histories.orders(3)[["customer", "time"]]
+    orders["time"] = orders.time.dt.strftime("%Y-%m-%dT%H:%M:%SZ")
+    write_project(
+        tmp_path, INACTIVITY, {"orders.csv": orders.to_csv(index=False)}, timezone="America/Chicago"
+    )
+    churn(
+        "training-table",
+        "--cutoff",
+        CUTOFF,
+        "--out",
+        tmp_path / "t.parquet",
+        "--project",
+        tmp_path,
+        TZ="Asia/Tokyo",
+    )
+    shutil.rmtree(tmp_path / "warehouse")
+    pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "t.parquet"), training_table(CUTOFF, tmp_path))
+
+
+def test_scores_are_the_same_with_a_warm_cache_a_future_and_shards(tmp_path):
+    business = business_until(pd.Timestamp("2025-01-01").date(), 1500, seed=5, months=7, months_ahead=3)
+    business.write(tmp_path / "past")
+    shutil.copytree(tmp_path / "past", tmp_path / "whole")
+    training_table("2024-12-01", tmp_path / "whole")
+    for _ in range(3):
+        business.advance()
+    business.write(tmp_path / "whole")
+    model = {"max_training_rows": 2000}
+    edit_config(tmp_path / "past", model=model)
+    edit_config(tmp_path / "whole", model=model, run={"shards": 2})
+    lists = []
+    for name in ("past", "whole"):
+        score(tmp_path / name, "2025-01-01")
+        lists.append(query("select * exclude (run_id, model_id) from risk_scores", tmp_path / name))
+    assert lists[0].churn_probability.nunique() > 500
+    pd.testing.assert_frame_equal(*lists, check_exact=True)

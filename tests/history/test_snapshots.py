@@ -1,0 +1,29 @@
+from datetime import UTC, datetime
+
+import histories
+from projects import SUBSCRIPTION, write_project
+
+from churn_pipeline import training_table
+from churn_pipeline.history.history import load_history
+from churn_pipeline.history.snapshots import record_snapshots
+
+CRM = {"kind": "attributes", "path": "crm.csv", "customer": "customer"}
+
+
+def read_at(folder, day, health):
+    subscriptions = (
+        histories.subscriptions(0)[["customer", "start", "end"]].to_csv(index=False) + "A,2023-10-01,\n"
+    )
+    files = {"subs.csv": subscriptions, "crm.csv": f"customer,health\nA,{health}\n"}
+    project = write_project(
+        folder, SUBSCRIPTION, files, sources={"crm": CRM, "subs": {"end_inclusive": False}}
+    )
+    record_snapshots(load_history(project), datetime.fromisoformat(day).replace(tzinfo=UTC))
+
+
+def test_an_undated_column_becomes_a_feature_as_it_was_read(tmp_path):
+    for day, health in (("2023-12-15", 9), ("2024-04-20", 5), ("2024-04-25", 5), ("2024-05-01 06:00", 1)):
+        read_at(tmp_path, day, health)
+    assert len(list(tmp_path.glob("warehouse/snapshots/crm/*"))) == 3
+    assert "crm_health" not in training_table("2024-04-01", tmp_path)
+    assert training_table("2024-05-01", tmp_path).set_index("customer_id").crm_health["A"] == 5
