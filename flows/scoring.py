@@ -14,6 +14,7 @@ from churn_pipeline.flows.summary import show_in_prefect
 from churn_pipeline.flows.unattended import current_run, is_unattended, report_failure, scheduled_time
 
 from churn_pipeline.pipeline.run import Run, begin
+from churn_pipeline.warehouse import journal
 from churn_pipeline.warehouse.read import latest_live_cutoff
 from churn_pipeline.warehouse.summary import Summary
 
@@ -89,12 +90,10 @@ def catch_up(project: Project, due: datetime, accept_weak: bool) -> Summary | No
     """The warehouse says which months were missed, since Prefect plans only three ahead."""
     published = latest_live_cutoff(project.folder)
     cutoffs = cutoffs_due(due, project.config.timezone, published)
-    if not cutoffs:
+    if published and not cutoffs:
         tasks.say(f"The list for {published} is already published.")
-        if project.config.publish:  # the database may have been down at the time
-            from churn_pipeline.warehouse.mirror import mirror  # SQLAlchemy is slow to import
-
-            tasks.as_task(mirror)(project)
+        if any(entry["status"] in ("running", "published") for entry in journal.entries(project.folder)):
+            finish_publishing(project, published)
         return None
     for missed in cutoffs[:-1]:
         try:
@@ -102,6 +101,13 @@ def catch_up(project: Project, due: datetime, accept_weak: bool) -> Summary | No
         except (TooLittleHistory, WeakModel) as fault:
             tasks.say(f"Skipped {missed}: {fault}")
     return score_and_publish(project, cutoffs[-1], accept_weak)
+
+
+def finish_publishing(project: Project, cutoff: date) -> None:
+    """A run that ended just after replacing the warehouse left the report or the database behind it."""
+    with journalled(project, "score") as run:
+        tasks.publish(run, tasks.load(run), [], {cutoff: "It is already published."})
+        tasks.mirror(run)
 
 
 @contextmanager

@@ -20,7 +20,7 @@ from prefect.client.schemas.filters import ArtifactFilter, FlowRunFilter, LogFil
 from prefect.logging.handlers import APILogHandler
 from processes import configure, eventually, live_cutoffs
 
-from churn_pipeline import urls
+from churn_pipeline import layout, urls
 from churn_pipeline.errors import ChurnError, PassingError
 from churn_pipeline.warehouse.read import stored
 
@@ -82,13 +82,25 @@ def test_backfill_goes_on_past_months_with_too_little_history(project):
     assert live_cutoffs(project) == ["2025-05-01"]
 
 
-def test_a_passing_fault_is_retried_and_a_published_month_still_reaches_the_database(project):
+def test_a_scheduled_run_finishes_what_an_outage_left_and_retries_until_it_clears(project, said):
+    def run_as_scheduled():
+        return monthly_score(project, scheduled_for=datetime(2025, 7, 1, 6, tzinfo=UTC))
+
     configure(project, publish={"url": "sqlite:///company.db?timeout=0"})
     with closing(sqlite3.connect(project / "company.db")) as company:
         company.execute("begin exclusive")
+        with pytest.raises(PassingError, match="locked"):
+            monthly_score(project)
+        (project / layout.LATEST_SCORES).unlink()
         with reporting_to(lambda line: RETRY in line and company.rollback()):
-            assert monthly_score(project, scheduled_for=datetime(2025, 5, 1, 6, tzinfo=UTC)) is None
-        assert company.execute("select max(cutoff_date) from call_list").fetchall() == [("2025-05-01",)]
+            run_as_scheduled()
+        assert company.execute("select max(cutoff_date) from call_list").fetchall() == [("2025-07-01",)]
+    assert (project / layout.LATEST_SCORES).exists()
+    assert live_cutoffs(project) == ["2025-05-01", "2025-07-01"]
+
+    said.clear()
+    assert run_as_scheduled() is None
+    assert said == ["The list for 2025-07-01 is already published."]
 
 
 def test_a_lasting_outage_fails_and_a_config_fault_is_not_retried(project, closed_port, said):
