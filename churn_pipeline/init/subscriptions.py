@@ -66,7 +66,11 @@ def propose_endings(profile: Profile) -> None:
             "no_end", [last], f"{share:.0%} of the rows end on this last date, so it is taken as no end yet."
         )
         if (ends.last_end - ends.last_other_day).days <= 2 * DAYS_PER_MONTH:
-            section.set("complete_through", last - DAY, "The day before that, when the data seem to stop.")
+            section.set(
+                "complete_through",
+                last - DAY,
+                "The data seem to stop then. Move both dates with each export.",
+            )
     elif not ends.open_rows and "end_known_at" not in section.values:
         why = "Every row has an end. If periods are prepaid, so that it is known from the start, set this."
         section.offer("end_known_at", section.values["start"], why)

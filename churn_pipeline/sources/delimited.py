@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 DELIMITERS = ",;\t|"
 DECLARED_DELIMITER = re.compile(r'"?sep=(.)', re.IGNORECASE)
 BLOCK_BYTES = 1 << 20
+# What the accents and signs of UTF-8 look like in cp1252, as in a file joined from both.
+GARBLED = re.compile("[ÂÃÄÅ][\xa0-\xbf]|Ã[Ÿœ–„‰]|â[€‚].")
 
 
 def stage_delimited(
@@ -84,6 +86,7 @@ def find_encoding(file: Path) -> str:
 
 def read_lines(file: Path, label: str, encoding: str | None) -> Iterator[str]:
     fix = 'Save it as UTF-8, or set `encoding`, such as encoding = "cp1250".'
+    is_guessed = encoding is None
     try:
         encoding = encoding or find_encoding(file)
         with io.TextIOWrapper(open_bytes(file), encoding, newline="") as text:
@@ -94,6 +97,8 @@ def read_lines(file: Path, label: str, encoding: str | None) -> Iterator[str]:
                     )
                 if "\0" in line:
                     raise ChurnError(f"{label}, line {number:,}, is not text in {encoding}. {fix}")
+                if is_guessed and encoding == "cp1252" and not line.isascii() and GARBLED.search(line):
+                    raise ChurnError(f"{label}, line {number:,}, is UTF-8, but other lines are not. {fix}")
                 yield line.lstrip("\ufeff").rstrip("\x1a")
     except UnicodeDecodeError as fault:
         near = fault.object[max(fault.start - 20, 0) : fault.end + 20]

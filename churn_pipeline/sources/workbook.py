@@ -25,7 +25,10 @@ def stage_workbook(
     db: Connection, file: Path, label: str, config: SourceConfig, expected: Collection[str], target: Path
 ) -> None:
     with open_workbook(file, label) as book:
-        sheets = {name: book.get_sheet_by_name(name) for name in sheet_names(book, label, config.sheet)}
+        sheets = {
+            name: book.get_sheet_by_name(name, load_merged_cells=False)
+            for name in sheet_names(book, label, config.sheet)
+        }
     heads = {
         name: [as_text(row, config.decimal) for row in islice(sheet.iter_rows(), HEAD_ROWS)]
         for name, sheet in sheets.items()

@@ -68,6 +68,7 @@ def test_the_encoding_is_judged_deep_in_the_file(tmp_path, monkeypatch):
     assert events(tmp_path, (HEADER + filler + BODY).encode("cp1252"))["_customer"][-2] == "Zoë"
     mixed = (CLEAN + filler).encode() + BODY.encode("cp1252")
     assert "`encoding`" in refusal(events, tmp_path, mixed)
+    assert "line 4, is UTF-8" in refusal(events, tmp_path, CLEAN.encode("cp1252") + BODY.encode())
 
 
 def test_other_encodings_take_the_key(tmp_path):
