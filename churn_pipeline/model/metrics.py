@@ -14,17 +14,14 @@ def months(rows: pd.DataFrame) -> list[np.ndarray]:
 
 
 def within_months(measure: Callable[..., float]) -> Metric:
-    """A list is ranked within one month. Months with one outcome only have nothing to rank."""
+    """A list is ranked within one month, so several months are compared by place in their own ranking."""
 
     def metric(rows: pd.DataFrame, scores: np.ndarray) -> float:
-        churned, weights = rows.churned.to_numpy(), rows.weight.to_numpy()
-        ranked = [month for month in months(rows) if 0 < churned[month].mean() < 1]
-        values = [measure(churned[month], scores[month], sample_weight=weights[month]) for month in ranked]
-        return (
-            float(np.average(values, weights=[churned[month].sum() for month in ranked]))
-            if ranked
-            else np.nan
-        )
+        churned = rows.churned.to_numpy("int8")
+        if not 0 < churned.sum() < len(churned):
+            return np.nan
+        places = scores if rows.cutoff.nunique() == 1 else -depth(rows, scores)
+        return float(measure(churned, places, sample_weight=rows.weight.to_numpy()))
 
     return metric
 

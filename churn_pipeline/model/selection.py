@@ -75,9 +75,7 @@ class Judge:
             for name, risk in risks.items()
         }
         leader = max(merits, key=merits.__getitem__)
-        groups = [
-            group for group in rows.groupby(slice_of(rows.lot.to_numpy(), 2 * NOISE_GROUPS)).indices.values()
-        ]
+        groups = list(rows.groupby(slice_of(rows.lot.to_numpy(), 2 * NOISE_GROUPS)).indices.values())
         by_group = pd.DataFrame(
             {
                 name: [self.merit(criterion, rows.iloc[group], risk[group]) for group in groups]

@@ -108,9 +108,8 @@ def source_health(history: History, cutoff: date) -> pd.DataFrame:
         row: dict[str, object] = {"source": name, "kind": source.config.kind, "row_count": source.rows}
         if name in history.coverage:
             past = {day: count for day, count in history.coverage[name].rows_by_day.items() if day < cutoff}
-            last, last_two = (
-                sum(n for day, n in past.items() if day >= months_before(cutoff, back)) for back in (1, 2)
-            )
+            starts = (months_before(cutoff, back) for back in (1, 2))
+            last, last_two = (sum(count for day, count in past.items() if day >= start) for start in starts)
             row |= {
                 "row_count": sum(past.values()),
                 "first_day": min(past, default=None),

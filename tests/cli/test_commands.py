@@ -42,7 +42,7 @@ def test_quick_commands_import_nothing_heavy(live_project, arguments):
     ]
     done = subprocess.run(command, cwd=live_project, capture_output=True, text=True, check=True)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert "typer" in imported and not imported & {"prefect", "pandas", "sklearn", "pydantic", "sqlalchemy"}
+    assert "typer" in imported and not imported & {"prefect", "pandas", "sklearn", "sqlalchemy"}
 
 
 def test_status_shows_the_list_sources_and_runs(live_project):

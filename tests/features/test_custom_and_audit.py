@@ -2,7 +2,7 @@ from datetime import date
 
 import histories
 import pytest
-from projects import INACTIVITY, churn, table_of, write_project
+from projects import INACTIVITY, churn, edit_config, table_of, write_project
 
 from churn_pipeline.errors import ChurnError
 from churn_pipeline.history.history import load_history
@@ -58,6 +58,8 @@ def test_the_audit_finds_a_filter_that_reads_the_future(tmp_path):
 
 
 def test_the_audit_names_only_the_leaking_features(tmp_path):
-    planted(tmp_path, derive={"lifetime": "sum(amount) over (partition by customer)"})
+    planted(tmp_path)
+    parcels = INACTIVITY["sources"]["orders"] | {"where": "shipped is not null"}
+    edit_config(tmp_path, sources={"parcels": parcels})
     said = churn("audit", "--cutoff", "2024-03-01", "--project", tmp_path, exits=1)
-    assert "orders_lifetime_mean_all" in said and "orders_amount" not in said
+    assert "parcels_count_all" in said and "orders_" not in said

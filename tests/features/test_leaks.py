@@ -42,7 +42,7 @@ def subscriptions(size=3000):
         "plan": np.where(start > "2024-02-10", "just launched", np.where(is_loyal, "yearly", "monthly")),
         "status": np.where(end.isna(), "active", "cancelled"),
         "reason": np.where(end.isna(), None, "price"),
-        "index_at_end": end.dt.dayofyear.fillna(pd.Series(random.random(size))),
+        "index_at_end": end.dt.day_of_year.fillna(pd.Series(random.random(size))),
     }
     return pd.DataFrame({"customer": np.arange(size), "start": start, "end": end} | columns)
 
