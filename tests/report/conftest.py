@@ -19,11 +19,11 @@ class Browser:
     problems: list
     requests: list
 
-    def open(self, report):
-        """Whatever else a test asks, every report must draw all its charts, offline and without complaint."""
+    def open(self, report, on_desktop=False):
+        """Every report must draw all its charts and fit the screen, offline and without complaint."""
         self.problems.clear()
         self.requests.clear()
-        self.page.set_viewport_size(DESKTOP)
+        self.page.set_viewport_size(DESKTOP if on_desktop else PHONE)
         self.page.goto(report.as_uri())
         self.page.locator("body.drawn").wait_for()
         readings = self.page.locator(".panel:has(.trace .point, .trace .js-line) .reading").all_inner_texts()
@@ -31,12 +31,15 @@ class Browser:
         assert all(reading.endswith(".") and ". " not in reading for reading in readings)
         assert self.problems == []
         assert self.requests == [report.as_uri()]
+        assert self.overflow() == 0
         return self.page
 
-    def overflow_on_a_phone(self):
+    def narrow_to_a_phone(self):
         self.page.set_viewport_size(PHONE)
         self.page.wait_for_function(CHARTS_FIT)
-        return self.page.evaluate("document.documentElement.scrollWidth") - PHONE["width"]
+
+    def overflow(self):
+        return self.page.evaluate("document.documentElement.scrollWidth") - self.page.viewport_size["width"]
 
 
 # Not for the session: Playwright's event loop would still be running under the tests of the flows.

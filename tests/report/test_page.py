@@ -28,7 +28,7 @@ def words(page):
 
 def test_a_live_campaign(browser, edited):
     folder = edited("select 1")
-    page = browser.open(write_report(folder))
+    page = browser.open(write_report(folder), on_desktop=True)
     cutoff = query("from current_cutoff", folder).iloc[0]
 
     assert page.locator("h1").inner_text() == f"Contact {cutoff.contact_count} customers"
@@ -71,7 +71,8 @@ def test_a_live_campaign(browser, edited):
     assert len(controls) and not set(controls) & set(re.findall(r"C\d{5}", source))
     assert source.count("* plotly.js v") == 1
     assert not re.search("[$€£]|n/a", words(page))
-    assert browser.overflow_on_a_phone() == 0
+    browser.narrow_to_a_phone()
+    assert browser.overflow() == 0
 
 
 def test_users_text_stays_text(browser, edited):
@@ -97,7 +98,6 @@ def test_users_text_stays_text(browser, edited):
     assert (
         page.locator("main :is(a, b, img, script), footer :is(a, b, img), .chart tspan[style]").count() == 0
     )
-    assert browser.overflow_on_a_phone() == 0
 
 
 def test_a_labelled_table_with_no_campaign(browser, tmp_path):
