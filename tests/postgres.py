@@ -5,6 +5,7 @@ import shutil
 import socket
 import subprocess
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -29,6 +30,12 @@ def free_port():
 @pytest.fixture(scope="session")
 def postgres_url():
     """The URL, password included, of a database that all tests share. Give tables their own names."""
+    with running_postgres() as url:
+        yield url
+
+
+@contextmanager
+def running_postgres():
     programs, port = server_programs(), free_port()
     # PostgreSQL refuses to run as root, and its own user cannot enter pytest's folders.
     user = "postgres" if os.geteuid() == 0 else None

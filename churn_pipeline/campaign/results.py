@@ -10,7 +10,7 @@ DEFAULT_EFFECT = 0.2  # to size a test where no save rate was assumed
 
 
 def campaign_results(assigned: pd.DataFrame) -> pd.DataFrame:
-    """`assigned` holds the rows of `assignments` in closed windows, with `churned`."""
+    """`assigned` holds the rows of sql/campaign/assigned.sql in closed windows, with `churned`."""
     months = dict(list(assigned.groupby("cutoff_date")))
     rows = [
         {"cutoff_date": cutoff, "is_pooled": False} | measure([month]) for cutoff, month in months.items()
@@ -21,7 +21,7 @@ def campaign_results(assigned: pd.DataFrame) -> pd.DataFrame:
 
 
 def sides(month: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
-    counted = month[~month.is_carried_over & month.churned.notna()]
+    counted = month[month.churned.notna()]
     return counted[counted.action == "contact"], counted[counted.action == "control"]
 
 
@@ -31,7 +31,7 @@ def measure(months: list[pd.DataFrame]) -> dict[str, object]:
     contact, control = (pd.concat(side) for side in zip(*pairs, strict=True))
     listed = pd.concat(months).query("action == 'contact'")
     pays = (listed.offer_paid == "on_contact") | (listed.churned == 0)
-    cost = (listed.contact_cost + listed.offer_cost * pays).sum(min_count=1)
+    cost = (listed.contact_times * (listed.contact_cost + listed.offer_cost * pays)).sum(min_count=1)
     counts = {"contact_count": len(contact), "control_count": len(control), "cost": cost}
     if not len(control) or not len(contact):
         verdict = "Nothing to compare: set control_share, so that each list has new contacts and controls."

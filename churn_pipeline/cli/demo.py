@@ -42,6 +42,7 @@ def demo(
             business.write(folder)
             summary = monthly_score(folder, business.today)
 
+    assert summary
     scores = stored(folder, "select customer_id, churn_probability from latest_risk_scores")
     truth = business.true_risk().to_dict()
     distance = sum(abs(row["churn_probability"] - truth[row["customer_id"]]) for row in scores) / len(scores)

@@ -21,7 +21,7 @@ OF_EVENTS = {
     "days_since_last": ("recency", "days without {}"),
     "usual_gap_days": ("recency", "usual days between {}"),
     "gaps_overdue": ("recency", "time without {}, in usual gaps"),
-    "days_since_first": ("tenure", "days since first {}"),
+    "days_since_first": ("tenure", "days since their {} began"),
     "count_all": ("volume", "{} in all"),
     "count_1m": ("volume", "{} in the last month"),
     "count_3m": ("volume", "{} in the last 3 months"),

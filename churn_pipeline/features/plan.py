@@ -54,7 +54,7 @@ class FeaturePlan:
         cohort = rows[["customer_key", "customer_id", "cutoff"]].assign(
             row_id=np.arange(len(rows), dtype="int32")
         )
-        columns = {}
+        columns: dict[str, pd.Series] = {}
         with connect(self.history.project) as db:
             db.execute("set preserve_insertion_order = false")
             db.register("given", pa.Table.from_pandas(cohort, preserve_index=False))

@@ -103,7 +103,8 @@ def load_history(project: Project, spread: Spread = in_turn) -> History:
 
 def load_sources(project: Project, spread: Spread = in_turn) -> tuple[dict[str, Source], list[str]]:
     """The sources that load, and the problems of those that do not."""
-    sources, problems = {}, []
+    sources = {}
+    problems: list[str] = []
     for name in project.config.sources:
         try:
             sources[name] = load_source(project, name, spread)

@@ -41,7 +41,9 @@ def rolling_folds(rows: pd.DataFrame, windows: list[Window]) -> list[Fold]:
     There are none if the history is too short. A longer one gives each a longer stretch.
     """
     cutoffs, churned = rows.cutoff.to_numpy("datetime64[D]"), rows.churned.to_numpy()
-    wanted, folds, stretch = 3 if len(rows) <= 2.5 * MAX_FOLD_ROWS else 2, [], []
+    wanted = 3 if len(rows) <= 2.5 * MAX_FOLD_ROWS else 2
+    folds: list[Fold] = []
+    stretch = []
     for window in windows:
         stretch.append(window.cutoff)
         validation = np.flatnonzero(np.isin(cutoffs, np.array(stretch, "datetime64[D]")))

@@ -54,7 +54,7 @@ def idleness(feature: Feature, days: float, usual_gap: float) -> str:
         return f"no {noun} on record"
     if days < 1:
         return f"{noun} in the last day"
-    usually = "" if np.isnan(usual_gap) else f"; usually every {usual_gap:.0f}"
+    usually = f"; usually every {usual_gap:.0f}" if usual_gap < days else ""
     return f"no {noun} for {days:.0f} day{'' if days == 1 else 's'}{usually}"
 
 

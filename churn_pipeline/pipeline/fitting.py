@@ -74,9 +74,7 @@ def fit(history: History, training: Training, base: Base, policy: Policy | None)
             f"Warning: the model validates no better than chance (AUC {facts['auc']:.2f}). Add sources."
         )
     if contact_save_rate > 0:
-        notes.append(
-            f"Training allowed for past contacts, which saved an estimated {contact_save_rate:.0%} of leavers."
-        )
+        notes.append("Training allowed for past contacts, so each risk is the risk without a call.")
     tables = {
         "models": pd.DataFrame([facts]),
         "leaderboard": board,

@@ -86,7 +86,7 @@ def segment_of(feature: Feature, values: pd.Series) -> pd.Series:
     groups = values if few else np.floor(values.rank(pct=True, method="min") * SEGMENTS * 0.999)
     ends = values.groupby(groups).agg(["min", "max"]).map(lambda value: spoken(feature, value))
     names = ends["min"].where(ends["min"] == ends["max"], ends["min"] + " to " + ends["max"])
-    return groups.map(names).fillna("none").astype(pd.CategoricalDtype([*names.unique(), "none"]))
+    return groups.map(names).fillna("no value").astype(pd.CategoricalDtype([*names.unique(), "no value"]))
 
 
 def churn_by_month(sample: Sample) -> pd.DataFrame:

@@ -82,7 +82,11 @@ def stage_month(run: Run, history: History, training: Training, trained: Trained
         notes.append(
             f"{unknown:,} customers have no customer_value, so they cannot be listed. Use coalesce() in it."
         )
-    facts = {"definition": project.config.churn.definition, "notes": notes, "inputs_digest": inputs}
+    facts: dict[str, object] = {
+        "definition": project.config.churn.definition,
+        "notes": notes,
+        "inputs_digest": inputs,
+    }
     if not history.is_labelled:
         facts |= {"window_starts": window.starts, "window_ends": window.ends, "window_closes": window.closes}
     listed = scores[scores.action.isin(["contact", "control"]) & run.is_live]

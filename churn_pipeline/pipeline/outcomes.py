@@ -64,8 +64,10 @@ def fill_outcomes(draft: Draft, history: History, restaged: set[date], spread: S
 
 
 def assigned_with_outcomes(db: Connection) -> pd.DataFrame:
-    sql = "select assignments.*, churned from assignments join outcomes using (cutoff_date, customer_id)"
-    return fetch(db, f"{sql} order by cutoff_date, customer_id")
+    sql = f"select assigned.*, churned from ({render('campaign/assigned')}) as assigned"
+    return fetch(
+        db, f"{sql} join outcomes using (cutoff_date, customer_id) order by cutoff_date, customer_id"
+    )
 
 
 def realised(rows: pd.DataFrame) -> dict[str, Any]:
@@ -115,7 +117,9 @@ def measured_save_rate(history: History, cutoff: date, spread: Spread) -> float 
             "select cutoff_date from cutoffs anti join lists using (cutoff_date)"
         ).fetchall()
         for day, observed in observe(history, db, cutoff, {*months, *(day for (day,) in unlisted)}, spread):
-            assigned = fetch(db, "from assignments where cutoff_date = $1 order by customer_id", [day])
+            assigned = fetch(
+                db, f"from ({render('campaign/assigned')}) where cutoff_date = $1 order by customer_id", [day]
+            )
             months[day] = assigned.merge(observed, on="customer_id")
     closed = [month[month.held_until <= cutoff] for month in months.values()]
     results = campaign_results(pd.concat(closed)) if closed else pd.DataFrame()

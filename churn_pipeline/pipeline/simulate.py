@@ -122,7 +122,7 @@ class Business:
         self.started[joins] = begins[joins] = self.moments(begins[joins], ends[joins])
         is_here = ~np.isnat(self.started) & np.isnat(self.ended)
         self.ended[leaves] = ends[leaves] = self.moments(begins[leaves], ends[leaves])
-        share = is_here * ((ends - begins) / np.timedelta64(30, "D"))
+        share = is_here * (ends - begins).astype(int) / (30 * 86_400)
 
         self.engagement = 0.85 * self.engagement + random.normal(0, 0.45, len(self.ids))
         self.logins_last_month = random.poisson(4 * share * np.exp(self.appetite + self.engagement))
@@ -149,18 +149,21 @@ class Business:
             "timedelta64[s]"
         )
 
-    def write(self, folder: Path) -> None:
-        """Exports the data as they stand, with a config for them."""
-        data, has_joined, calls = folder / "data", ~np.isnat(self.started), pd.concat(self.calls)
-        (data / "logins").mkdir(parents=True, exist_ok=True)
-        subscriptions = {
+    def subscriptions(self) -> pd.DataFrame:
+        columns = {
             "customer_id": self.ids,
             "started_at": self.started,
             "ended_at": self.ended,
             "plan": np.array(list(PLANS))[self.plan],
             "price": np.array(list(PLANS.values()))[self.plan],
         }
-        pd.DataFrame(subscriptions)[has_joined].to_csv(data / "subscriptions.csv", index=False)
+        return pd.DataFrame(columns).dropna(subset="started_at")
+
+    def write(self, folder: Path) -> None:
+        """Exports the data as they stand, with a config for them."""
+        data, has_joined, calls = folder / "data", ~np.isnat(self.started), pd.concat(self.calls)
+        (data / "logins").mkdir(parents=True, exist_ok=True)
+        self.subscriptions().to_csv(data / "subscriptions.csv", index=False)
         self.crm[has_joined].to_csv(data / "crm.csv", index=False)
         pd.concat(self.tickets).to_csv(data / "tickets.csv", index=False)
         for month, logins in self.logins.items():

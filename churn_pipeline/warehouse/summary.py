@@ -25,20 +25,19 @@ class Summary:
 
 
 def describe_cutoff(db: DuckDBPyConnection, cutoff: date) -> list[str]:
+    own = f"where cutoff_date = {literal(cutoff)}"  # a parameter would make DuckDB import pandas
     [month] = records(
-        db,
-        "select *, window_ends - 1 as last_day, "
-        "(select list(cumulative_capture order by decile) from lift where lift.cutoff_date = cutoffs.cutoff_date) as captures, "
-        "(select verdict from campaign_results where is_pooled) as verdict, "
-        "(select net_earnings from campaign_results where is_pooled and not is_too_small) as earned "
-        f"from cutoffs join models using (cutoff_date) where cutoff_date = {literal(cutoff)}",
+        db, f"select *, window_ends - 1 as last_day from cutoffs join models using (cutoff_date) {own}"
     )
+    captures = [
+        row["cumulative_capture"] for row in records(db, f"from lift {own} and decile <= 3 order by decile")
+    ]
     when = f" between {month['window_starts']} and {month['last_day']}" if month["window_starts"] else ""
     lines = [
         f"{cutoff}: {month['active_count']:,} customers are active, and about {month['expected_churners']:,.0f} "
         f"({month['expected_churners'] / month['active_count']:.1%}) are expected to leave{when}.",
-        f"In validation the top 10% of the ranking reached {month['captures'][0]:.0%} of the leavers, and the top "
-        f"30% reached {month['captures'][:3][-1]:.0%} ({month['name']}, AUC {month['auc']:.3f}).",
+        f"In validation the top 10% of the ranking reached {captures[0]:.0%} of the leavers, and the top "
+        f"30% reached {captures[-1]:.0%} ({month['name']}, AUC {month['auc']:.3f}).",
     ]
     kind = "Backfilled list, for comparison only" if month["backfilled"] else "Call list"
     if month["expected_profit"] is None:
@@ -51,9 +50,14 @@ def describe_cutoff(db: DuckDBPyConnection, cutoff: date) -> list[str]:
             f"{kind}: {month['contact_count']:,} to contact{controls}. Forecast profit {month['expected_profit']:,.0f}, "
             f"at {'the measured' if month['save_rate_is_measured'] else 'an assumed'} save rate of {month['save_rate']:.0%}."
         )
-    if month["verdict"]:
-        earned = f" Net earnings: {month['earned']:,.0f}." if month["earned"] is not None else ""
-        lines.append(f"Measured on past lists: {month['verdict']}{earned}")
+    for pooled in records(db, "from campaign_results where is_pooled"):
+        lines.append(f"Measured on past lists: {pooled['verdict']}")
+        if pooled["net_earnings"] is not None and not pooled["is_too_small"]:
+            lines[-1] += (
+                " Net earnings: {net_earnings:,.0f} ({net_earnings_low:,.0f} to {net_earnings_high:,.0f}).".format(
+                    **pooled
+                )
+            )
     return [*lines, *month["notes"]]
 
 

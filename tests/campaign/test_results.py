@@ -17,7 +17,7 @@ def month(random, size, risk=0.4, control_share=0.15, cutoff=1):
         "offer_cost": 20.0,
         "contact_cost": 2.0,
         "offer_paid": "if_stays",
-        "is_carried_over": False,
+        "contact_times": 1,
     }
     rows = {
         "action": np.where(is_contact, "contact", "control"),
@@ -53,7 +53,7 @@ def test_a_small_test_says_what_size_would_do():
 
 def test_repeat_contacts_cost_money_but_count_once():
     rows = month(np.random.default_rng(2), 1000)[0]
-    once, twice = measure([rows]), measure([pd.concat([rows, rows.assign(is_carried_over=True)])])
+    once, twice = measure([rows]), measure([rows.assign(contact_times=2)])
     contacts = rows[rows.action == "contact"]
     assert once["cost"] == 2 * len(contacts) + 20 * (contacts.churned == 0).sum()
     assert twice["cost"] == 2 * once["cost"] and twice["customers_saved"] == pytest.approx(
