@@ -7,11 +7,11 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-from churn_pipeline.flows.connection import is_temporary, named_server
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 
 from churn_pipeline.errors import ChurnError, PassingError
+from churn_pipeline.flows.connection import is_temporary, named_server
 from churn_pipeline.project import Project
 from churn_pipeline.spread import Item, Result, Spread, in_turn
 

@@ -9,13 +9,13 @@ from contextvars import ContextVar
 from typing import Any
 
 import httpx
-from churn_pipeline.flows.local_server import temporary_server
 from prefect import get_client, settings
 from prefect.events.clients import NullEventsClient
 from prefect.events.worker import EventsWorker
 from prefect.logging.configuration import ensure_logging_setup
 
 from churn_pipeline.errors import PassingError
+from churn_pipeline.flows.local_server import temporary_server
 
 is_temporary = ContextVar("is_temporary", default=False)
 

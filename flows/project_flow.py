@@ -4,6 +4,9 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar, cast
 
+from prefect import Flow
+from prefect.context import FlowRunContext
+
 from churn_pipeline.flows.connection import (
     check_named_server,
     named_server,
@@ -12,9 +15,6 @@ from churn_pipeline.flows.connection import (
     quiet_console,
 )
 from churn_pipeline.flows.local_server import stop_unused_temporary_server, temporary_server
-from prefect import Flow
-from prefect.context import FlowRunContext
-
 from churn_pipeline.pipeline.steps import warm_up
 from churn_pipeline.project import Project
 

@@ -10,11 +10,6 @@ from datetime import UTC, datetime
 from typing import cast
 from uuid import UUID
 
-from churn_pipeline.flows.connection import check_named_server, logs_are_wanted, named_server, quiet_console
-from churn_pipeline.flows.local_server import lasting_server
-from churn_pipeline.flows.progress import print_line
-from churn_pipeline.flows.scoring import monthly_score
-from churn_pipeline.flows.unattended import notification_block
 from filelock import FileLock, Timeout
 from prefect import get_client, settings
 from prefect.deployments.runner import EntrypointType
@@ -29,6 +24,11 @@ from churn_pipeline.config import Schedule
 from churn_pipeline.dates import DAY, latest_slot, local_date
 from churn_pipeline.errors import ChurnError
 from churn_pipeline.files import digest
+from churn_pipeline.flows.connection import check_named_server, logs_are_wanted, named_server, quiet_console
+from churn_pipeline.flows.local_server import lasting_server
+from churn_pipeline.flows.progress import print_line
+from churn_pipeline.flows.scoring import monthly_score
+from churn_pipeline.flows.unattended import notification_block
 from churn_pipeline.project import Project
 
 

@@ -12,7 +12,6 @@ from churn_pipeline.flows.cluster import spread_for
 from churn_pipeline.flows.project_flow import ProjectFlow
 from churn_pipeline.flows.summary import show_in_prefect
 from churn_pipeline.flows.unattended import current_run, is_unattended, report_failure, scheduled_time
-
 from churn_pipeline.pipeline.run import Run, begin
 from churn_pipeline.warehouse import journal
 from churn_pipeline.warehouse.read import latest_live_cutoff

@@ -4,9 +4,9 @@ import re
 import string
 from collections.abc import Iterable
 
-from churn_pipeline.flows.connection import is_temporary
 from prefect.artifacts import create_markdown_artifact
 
+from churn_pipeline.flows.connection import is_temporary
 from churn_pipeline.project import Project
 
 

@@ -4,14 +4,14 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
-from churn_pipeline.flows.progress import listener
-from churn_pipeline.flows.unattended import current_run, is_unattended
 from prefect import Task, get_run_logger, task
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import State, TaskRun
 from prefect.utilities.annotations import opaque
 
 from churn_pipeline.errors import PassingError
+from churn_pipeline.flows.progress import listener
+from churn_pipeline.flows.unattended import current_run, is_unattended
 from churn_pipeline.pipeline import steps
 
 Parameters = ParamSpec("Parameters")

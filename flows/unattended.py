@@ -6,7 +6,6 @@ import tomllib
 from datetime import UTC, datetime
 from pathlib import Path
 
-from churn_pipeline.flows.progress import print_line
 from prefect import Flow
 from prefect.blocks.abstract import NotificationBlock
 from prefect.blocks.core import Block
@@ -16,6 +15,7 @@ from prefect.utilities.asyncutils import run_coro_as_sync
 
 from churn_pipeline import layout
 from churn_pipeline.errors import ChurnError
+from churn_pipeline.flows.progress import print_line
 
 
 def current_run() -> FlowRun:

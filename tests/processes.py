@@ -9,9 +9,9 @@ from contextlib import suppress
 
 import psutil
 import tomli_w
-from churn_pipeline.flows import backfill, monthly_score
 from projects import overlay
 
+from churn_pipeline.flows import backfill, monthly_score
 from churn_pipeline.pipeline.simulate import business_until
 from churn_pipeline.warehouse.read import stored
 

@@ -7,11 +7,11 @@ from itertools import pairwise
 from types import SimpleNamespace
 
 import pytest
-from churn_pipeline.flows import monthly_score
-from churn_pipeline.flows.progress import reporting_to
 from processes import CHURN, FLOWS, Process, scores, write_small_business
 
 from churn_pipeline import layout
+from churn_pipeline.flows import monthly_score
+from churn_pipeline.flows.progress import reporting_to
 
 
 @pytest.fixture(scope="session")

@@ -6,8 +6,6 @@ from contextlib import ExitStack, closing
 from datetime import date
 
 import pytest
-from churn_pipeline.flows import cluster, monthly_score, tasks
-from churn_pipeline.flows.progress import reporting_to
 from distributed import Client
 from prefect import flow
 from prefect.client.schemas.filters import FlowRunFilter
@@ -16,6 +14,8 @@ from processes import Process, configure, eventually, scores
 from churn_pipeline import layout
 from churn_pipeline.dates import as_date
 from churn_pipeline.errors import ChurnError, PassingError
+from churn_pipeline.flows import cluster, monthly_score, tasks
+from churn_pipeline.flows.progress import reporting_to
 from churn_pipeline.project import Project
 
 ON_LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
@@ -45,7 +45,7 @@ def dask(tmp_path_factory):
             yield client, workers
 
         workers["survivor"].send(signal.SIGTERM)
-        assert workers["survivor"].finish() == 0
+        assert workers["survivor"].popen.wait(timeout=60) == 0
         assert len(workers["survivor"].family) == 1  # it started no server
 
 

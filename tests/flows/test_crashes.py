@@ -14,12 +14,12 @@ from contextlib import contextmanager
 from itertools import islice
 
 import pytest
-from churn_pipeline.flows import monthly_score
-from churn_pipeline.flows.progress import reporting_to
 from processes import FLOWS, eventually, live_cutoffs, scores
 
 from churn_pipeline import layout
 from churn_pipeline.errors import ChurnError
+from churn_pipeline.flows import monthly_score
+from churn_pipeline.flows.progress import reporting_to
 from churn_pipeline.warehouse import journal
 from churn_pipeline.warehouse.read import stored
 

@@ -12,8 +12,6 @@ from zoneinfo import ZoneInfo
 
 import pytest
 import yaml
-from churn_pipeline.flows import monthly_score
-from churn_pipeline.flows.schedule import last_due
 from prefect.blocks.notifications import CustomWebhookNotificationBlock
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.schedules import RRuleSchedule
@@ -27,6 +25,8 @@ from churn_pipeline import layout
 from churn_pipeline.config import Schedule
 from churn_pipeline.dates import Span, cutoffs_due, latest_slot, months_before
 from churn_pipeline.errors import ChurnError
+from churn_pipeline.flows import monthly_score
+from churn_pipeline.flows.schedule import last_due
 from churn_pipeline.project import Project
 
 TOKYO = ZoneInfo("Asia/Tokyo")

@@ -11,10 +11,6 @@ from contextlib import closing
 from datetime import UTC, date, datetime
 
 import pytest
-from churn_pipeline.flows import backfill, monthly_score, tasks
-from churn_pipeline.flows.local_server import temporary_server
-from churn_pipeline.flows.progress import reporting_to
-from churn_pipeline.flows.summary import as_plain_markdown
 from prefect import Flow, settings
 from prefect.client.schemas.filters import ArtifactFilter, FlowRunFilter, LogFilter
 from prefect.logging.handlers import APILogHandler
@@ -22,6 +18,10 @@ from processes import configure, eventually, live_cutoffs
 
 from churn_pipeline import layout, urls
 from churn_pipeline.errors import ChurnError, PassingError
+from churn_pipeline.flows import backfill, monthly_score, tasks
+from churn_pipeline.flows.local_server import temporary_server
+from churn_pipeline.flows.progress import reporting_to
+from churn_pipeline.flows.summary import as_plain_markdown
 from churn_pipeline.warehouse.read import stored
 
 RETRY = "tried again"
