@@ -42,9 +42,7 @@ class Cluster:
         try:
             from prefect_dask import DaskTaskRunner
         except ImportError:
-            raise ChurnError(
-                'run.dask_scheduler needs the Dask extra: pip install "churn-pipeline[dask]".'
-            ) from None
+            raise ChurnError('run.dask_scheduler needs the Dask extra: pip install "churn-pipeline[dask]".') from None
         self.address = address
         # Prefect sends workers the context of the caller, and a task's holds open connections.
         self.flow_context = copy_context()
@@ -57,9 +55,7 @@ class Cluster:
         try:
             client = self.runner.client
         except OSError:
-            raise PassingError(
-                f"{where} does not answer. Start `dask scheduler`, or remove the key."
-            ) from None
+            raise PassingError(f"{where} does not answer. Start `dask scheduler`, or remove the key.") from None
         except ValueError:
             raise ChurnError(f'{where} is not an address of the form "tcp://host:8786".') from None
         try:

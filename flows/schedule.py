@@ -48,9 +48,7 @@ def serve_monthly(project: Project, when: Schedule, port: int) -> None:
             entrypoint_type=EntrypointType.MODULE_PATH,
         )
         with get_client(sync_client=True) as client:
-            client.create_flow_run_from_deployment(
-                cast(UUID, deployment), state=Scheduled(scheduled_time=due)
-            )
+            client.create_flow_run_from_deployment(cast(UUID, deployment), state=Scheduled(scheduled_time=due))
         warn_if_nobody_would_hear(when)
         print_line(f"Scoring on day {when.day} of each month at {when.hour:02}:00 {zone}. Ctrl-C stops this.")
         try:

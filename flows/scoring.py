@@ -1,15 +1,14 @@
 """The two flows. Each task calls one function of the library."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, date, datetime
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from churn_pipeline.flows import tasks
 from churn_pipeline.flows.cluster import spread_for
-from churn_pipeline.flows.project_flow import ProjectFlow
+from churn_pipeline.flows.project_flow import Parameters, ProjectFlow, Result
 from churn_pipeline.flows.summary import show_in_prefect
 from churn_pipeline.flows.unattended import current_run, is_unattended, report_failure, scheduled_time
 from churn_pipeline.pipeline.run import Run, begin
@@ -25,9 +24,10 @@ from churn_pipeline.dates import as_date, cutoffs_due
 from churn_pipeline.errors import TooLittleHistory, WeakModel
 from churn_pipeline.project import Project
 
-project_flow = partial(
-    ProjectFlow, persist_result=False, retries=0, on_failure=[report_failure], on_crashed=[report_failure]
-)
+
+def project_flow(body: Callable[Parameters, Result]) -> ProjectFlow[Parameters, Result]:
+    hooks: list[Any] = [report_failure]
+    return ProjectFlow(body, persist_result=False, retries=0, on_failure=hooks, on_crashed=list(hooks))
 
 
 @project_flow

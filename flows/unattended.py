@@ -65,6 +65,4 @@ def report_failure(flow: Flow, run: FlowRun, state: State) -> None:
                 run_coro_as_sync(sending)
         except Exception as fault:
             # Another library's message could quote the webhook's secret URL.
-            print_line(
-                f"Nobody was notified: {fault if isinstance(fault, ChurnError) else type(fault).__name__}"
-            )
+            print_line(f"Nobody was notified: {fault if isinstance(fault, ChurnError) else type(fault).__name__}")

@@ -9,6 +9,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+
 from churn_pipeline.flows.local_server import lasting_server
 
 # Prefect reads its settings when it is imported, which may be while tests are collected.

@@ -17,14 +17,13 @@ AcceptWeakOption = Annotated[
 ]
 
 
-def score(
-    project: ProjectOption = Path(), cutoff: CutoffOption = None, accept_weak: AcceptWeakOption = False
-) -> None:
+def score(project: ProjectOption = Path(), cutoff: CutoffOption = None, accept_weak: AcceptWeakOption = False) -> None:
     """Retrain, score the active base and publish the call list."""
     with running_flows(project):
         from churn_pipeline.flows import monthly_score
 
         summary = monthly_score(project, cutoff, accept_weak)
+    assert summary  # only a scheduled run can have nothing to do
     say(*summary.lines)
 
 
@@ -52,13 +51,9 @@ def schedule(
     ] = None,
     port: Annotated[
         int,
-        typer.Option(
-            min=0, max=65535, show_default=False, help="For the local server. Default: any free one."
-        ),
+        typer.Option(min=0, max=65535, show_default=False, help="For the local server. Default: any free one."),
     ] = 0,
-    once: Annotated[
-        bool, typer.Option("--once", help="Score the months that are due and exit, for cron.")
-    ] = False,
+    once: Annotated[bool, typer.Option("--once", help="Score the months that are due and exit, for cron.")] = False,
 ) -> None:
     """Score every month, catching up on any that were missed."""
     from churn_pipeline.config import known_zone
@@ -70,9 +65,7 @@ def schedule(
         options = {"day": day, "hour": hour, "timezone": known_zone(timezone) if timezone else None}
     except ValueError as fault:
         raise ChurnError(f"--timezone: {fault}") from None
-    when = opened.config.schedule.model_copy(
-        update={key: value for key, value in options.items() if value is not None}
-    )
+    when = opened.config.schedule.model_copy(update={key: value for key, value in options.items() if value is not None})
 
     from churn_pipeline.flows.schedule import run_what_is_due, serve_monthly
 
