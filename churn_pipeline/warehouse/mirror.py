@@ -54,13 +54,10 @@ def mirror(project: Project) -> None:
 
 def table_like(warehouse: duckdb.DuckDBPyConnection, name: str, tables: sqlalchemy.MetaData) -> Table:
     columns = warehouse.execute(
-        "select column_name, data_type, comment from duckdb_columns() "
-        "where table_name = ? order by column_index",
+        "select column_name, data_type, comment from duckdb_columns() where table_name = ? order by column_index",
         [name],
     ).fetchall()
-    return Table(
-        name, tables, *(Column(column, TYPES[kind], comment=comment) for column, kind, comment in columns)
-    )
+    return Table(name, tables, *(Column(column, TYPES[kind], comment=comment) for column, kind, comment in columns))
 
 
 def prepare(target: Connection, table: Table) -> Table:
@@ -82,9 +79,7 @@ def update_scores(warehouse: duckdb.DuckDBPyConnection, target: Connection, tabl
     month = table.c.cutoff_date, table.c.run_id
     counted = target.execute(sqlalchemy.select(*month, sqlalchemy.func.count()).group_by(*month))
     copied = {(cutoff, run_id, rows) for cutoff, run_id, rows in counted}
-    wanted = set(
-        warehouse.sql("select cutoff_date, run_id, count(*) from risk_scores group by all").fetchall()
-    )
+    wanted = set(warehouse.sql("select cutoff_date, run_id, count(*) from risk_scores group by all").fetchall())
     our_runs = {run_id for (run_id,) in warehouse.execute("select run_id from runs").fetchall()}
     if copied and our_runs.isdisjoint(run_id for _, run_id, _ in copied):
         raise unrelated(table, "none of its rows came from this project's runs")

@@ -85,11 +85,7 @@ def test_jobs_are_tasks_on_a_named_server_and_their_faults_come_back(project, da
     state = parse_dates(["2025-01-01", "2025-02-01"], return_state=True)
     assert state.result() == [date(2025, 1, 1), date(2025, 2, 1)]
     this_run = FlowRunFilter(id={"any_": [state.state_details.flow_run_id]})
-    eventually(
-        lambda: (
-            "run_job" in repr([run.name for run in prefect_client.read_task_runs(flow_run_filter=this_run)])
-        )
-    )
+    eventually(lambda: "run_job" in repr([run.name for run in prefect_client.read_task_runs(flow_run_filter=this_run)]))
     with pytest.raises(ChurnError, match="'soon' is not a date"):
         parse_dates(["soon"])
 

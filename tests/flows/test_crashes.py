@@ -72,9 +72,7 @@ def test_ctrl_c_and_sigterm_leave_nothing_running(project, churn, stop, to_group
 
 
 def test_a_second_run_waits_for_the_first_and_an_analyst_blocks_neither(project, churn, start, undisturbed):
-    hold_open = (
-        "import duckdb, signal, sys; db = duckdb.connect(sys.argv[1], True); print('open'); signal.pause()"
-    )
+    hold_open = "import duckdb, signal, sys; db = duckdb.connect(sys.argv[1], True); print('open'); signal.pause()"
     analyst = start(sys.executable, "-u", "-c", hold_open, project / layout.WAREHOUSE)
     analyst.until("open")
     first = churn(project, "score")

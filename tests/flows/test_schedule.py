@@ -50,9 +50,7 @@ def test_latest_slot(now, slot):
 )
 def test_cutoffs_due(published, months):
     midnight_in_tokyo = datetime(2025, 6, 30, 15, tzinfo=UTC)
-    assert cutoffs_due(midnight_in_tokyo, "Asia/Tokyo", published) == [
-        date(2025, month, 1) for month in months
-    ]
+    assert cutoffs_due(midnight_in_tokyo, "Asia/Tokyo", published) == [date(2025, month, 1) for month in months]
 
 
 def test_a_time_that_falls_in_another_month_is_refused(project):
@@ -135,9 +133,7 @@ def test_churn_schedule_starts_a_server_that_fires_the_right_month(tmp_path, chu
     shutil.rmtree(tmp_path / "data")
     write_small_business(tmp_path, this_month, timezone="Asia/Tokyo")
     with SyncPrefectClient(f"{address}/api") as client:
-        [deployment] = [
-            each for each in client.read_deployments() if each.parameters == {"project": str(tmp_path)}
-        ]
+        [deployment] = [each for each in client.read_deployments() if each.parameters == {"project": str(tmp_path)}]
 
         def planned():
             runs = client.read_flow_runs()

@@ -45,9 +45,7 @@ def test_a_named_server_shows_the_run_its_tasks_and_its_summary(project, prefect
     assert isinstance(monthly_score, Flow) and summary.cutoff == date(2025, 7, 1)
     with urls.transaction(url, "url") as db:
         copied = db.exec_driver_sql(f"select customer_id from {schema}.call_list order by contact_rank")
-        assert (
-            copied.scalars().all() == [row["customer_id"] for row in stored(project, "from call_list")] != []
-        )
+        assert copied.scalars().all() == [row["customer_id"] for row in stored(project, "from call_list")] != []
 
     def task_runs():
         runs = prefect_client.read_task_runs(flow_run_filter=FlowRunFilter(id=this_run))

@@ -88,9 +88,7 @@ def test_only_changed_months_are_written(company):
     )
     mirror(company.project)
     assert [month[1:] for month in company.months()] == [("run1", 5), ("run4", 5), ("run3", 5), ("run5", 5)]
-    assert company.ask("select distinct run_id from $.risk_scores where reason_1 = 'first copy'") == [
-        ("run1",)
-    ]
+    assert company.ask("select distinct run_id from $.risk_scores where reason_1 = 'first copy'") == [("run1",)]
     assert company.months("call_list") == [("2024-04-01", "run5", 2)]
 
 
