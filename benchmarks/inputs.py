@@ -61,11 +61,7 @@ def export(history: Path, project: Path, cutoff: date) -> None:
     for file in (history / "logins").iterdir():
         if file.stem < str(cutoff) and not (data / "logins" / file.name).exists():
             shutil.copy(file, data / "logins")
-    tickets, subscriptions = (
-        pd.read_parquet(history / f"{name}.parquet") for name in ("tickets", "subscriptions")
-    )
-    tickets[tickets.opened_at < moment].to_parquet(
-        data / "tickets.parquet", index=False, row_group_size=122_880
-    )
+    tickets, subscriptions = (pd.read_parquet(history / f"{name}.parquet") for name in ("tickets", "subscriptions"))
+    tickets[tickets.opened_at < moment].to_parquet(data / "tickets.parquet", index=False, row_group_size=122_880)
     subscriptions["ended_at"] = subscriptions.ended_at.where(subscriptions.ended_at < moment)
     subscriptions[subscriptions.started_at < moment].to_parquet(data / "subscriptions.parquet", index=False)

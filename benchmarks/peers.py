@@ -27,18 +27,11 @@ def read(path: Path) -> pd.DataFrame:
 if __name__ == "__main__":
     project, cutoff = Path(sys.argv[1]), pd.Timestamp(sys.argv[2])
     subscriptions, entities = read(project / "data/subscriptions.parquet"), featuretools.EntitySet()
-    entities.add_dataframe(
-        subscriptions.drop(columns="ended_at"), "customers", "customer_id", time_index="started_at"
-    )
-    for name, path, time in (
-        ("logins", "logins", "logged_in_at"),
-        ("tickets", "tickets.parquet", "opened_at"),
-    ):
+    entities.add_dataframe(subscriptions.drop(columns="ended_at"), "customers", "customer_id", time_index="started_at")
+    for name, path, time in (("logins", "logins", "logged_in_at"), ("tickets", "tickets.parquet", "opened_at")):
         entities.add_dataframe(read(project / "data" / path), name, "row", make_index=True, time_index=time)
         entities.add_relationship("customers", "customer_id", name, "customer_id")
-    moments = pd.concat(
-        labelled(subscriptions, cutoff - pd.DateOffset(months=back)) for back in (0, *range(4, 16))
-    )
+    moments = pd.concat(labelled(subscriptions, cutoff - pd.DateOffset(months=back)) for back in (0, *range(4, 16)))
     features, _ = featuretools.dfs(
         entityset=entities,
         target_dataframe_name="customers",

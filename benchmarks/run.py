@@ -32,15 +32,11 @@ SMALL, MEDIUM, LARGE = 10_000, 100_000, 1_000_000
 
 def timed(label: str, *command: object, server: str = "") -> float:
     """Prints wall time and the peak memory of the largest process."""
-    environment = (
-        os.environ | {"PREFECT_HOME": str(WORK / "prefect")} | ({"PREFECT_API_URL": server} if server else {})
-    )
+    environment = os.environ | {"PREFECT_HOME": str(WORK / "prefect")} | ({"PREFECT_API_URL": server} if server else {})
     with tempfile.NamedTemporaryFile("r") as usage:
         measured = ["/usr/bin/time", "-f", "%M", "-o", usage.name, *map(str, command)]
         began = time.perf_counter()
-        done = subprocess.run(
-            measured, env=environment, cwd=WORK, capture_output=True, text=True, check=False
-        )
+        done = subprocess.run(measured, env=environment, cwd=WORK, capture_output=True, text=True, check=False)
         seconds = time.perf_counter() - began
         if done.returncode:
             sys.exit(f"{label} failed:\n{done.stdout}{done.stderr}")
@@ -72,10 +68,7 @@ def print_auc(customers: int, scores: pd.DataFrame) -> None:
 
 @cache
 def two_months(customers: int, server: str) -> Path:
-    project, label = (
-        fresh_project(customers, "served" if server else "alone"),
-        "" if server else ", no server",
-    )
+    project, label = (fresh_project(customers, "served" if server else "alone"), "" if server else ", no server")
     timed(f"{customers:,}: first run{label}", CHURN, "score", "--project", project, server=server)
     export(history_of(customers), project, NEXT)
     timed(f"{customers:,}: next month{label}", CHURN, "score", "--project", project, server=server)
@@ -103,15 +96,7 @@ def peers(server: str) -> None:
 
 def backfill(server: str) -> None:
     months = ("--from", "2024-09-01", "--to", FIRST)
-    timed(
-        f"{LARGE:,}: 12-month backfill",
-        CHURN,
-        "backfill",
-        *months,
-        "--project",
-        fresh_project(LARGE),
-        server=server,
-    )
+    timed(f"{LARGE:,}: 12-month backfill", CHURN, "backfill", *months, "--project", fresh_project(LARGE), server=server)
 
 
 def limits(server: str) -> None:
@@ -134,14 +119,7 @@ def stored(server: str) -> None:
                 "as earlier (back) order by back, risk_rank",
                 [months],
             )
-        timed(
-            f"{MEDIUM:,}: a rerun with {months} stored months",
-            CHURN,
-            "score",
-            "--project",
-            project,
-            server=server,
-        )
+        timed(f"{MEDIUM:,}: a rerun with {months} stored months", CHURN, "score", "--project", project, server=server)
 
 
 def commands(server: str) -> None:
@@ -165,9 +143,7 @@ def commands(server: str) -> None:
             suffix = arguments[-1].suffix if isinstance(arguments[-1], Path) else ""
             timed(f"{customers:,}: {arguments[0]} {suffix}", CHURN, *arguments, "--project", project)
         (project / "churn.toml").rename(project / "kept.toml")
-        timed(
-            f"{customers:,}: init", CHURN, "init", *sorted((project / "data").iterdir()), "--project", project
-        )
+        timed(f"{customers:,}: init", CHURN, "init", *sorted((project / "data").iterdir()), "--project", project)
         (project / "kept.toml").replace(project / "churn.toml")
 
 
@@ -193,10 +169,7 @@ def sources(server: str) -> None:
             rows.to_parquet(project / "rows.parquet", index=False)
             rows.to_excel(project / "rows.xlsx", index=False)
             rows.to_sql(
-                "logins",
-                sqlalchemy.create_engine(urls.resolve(url, project, "url")),
-                index=False,
-                if_exists="replace",
+                "logins", sqlalchemy.create_engine(urls.resolve(url, project, "url")), index=False, if_exists="replace"
             )
             places = {kind: f'path = "rows.{kind}"' for kind in ("parquet", "csv", "xlsx")}
             for kind, place in (places | {"PostgreSQL": f'url = "{url}", table = "logins"'}).items():
@@ -214,8 +187,6 @@ if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(sections):
         sys.exit(f"No section {', '.join(unknown)}. Choose from: {', '.join(sections)}.")
     (WORK / "prefect").mkdir(parents=True, exist_ok=True)
-    with closing(
-        lasting_server(WORK / "prefect", 0, PREFECT_SERVER_UI_ENABLED="false", DO_NOT_TRACK="1")
-    ) as prefect:
+    with closing(lasting_server(WORK / "prefect", 0, PREFECT_SERVER_UI_ENABLED="false", DO_NOT_TRACK="1")) as prefect:
         for name in sys.argv[1:] or sections:
             sections[name](prefect.api_url)

@@ -28,4 +28,4 @@ def training_table(cutoff: str | date, project: str | Path = ".") -> pd.DataFram
     from churn_pipeline.pipeline.training import table_at
     from churn_pipeline.project import Project
 
-    return table_at(load_history(Project.open(project)), as_date(cutoff))[0]
+    return table_at(load_history(Project.open(project), date.today()), as_date(cutoff))[0]

@@ -11,7 +11,7 @@ import jinja2
 
 import churn_pipeline.sql
 from churn_pipeline.project import Project
-from churn_pipeline.quoting import file_literal, identifier, literal, parquet  # noqa: F401
+from churn_pipeline.quoting import identifier, literal
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -23,9 +23,7 @@ def connect(project: Project) -> Connection:
     """A private in-memory database in the project's time zone, which spills into its cache."""
     spill = project.cache / "spill"
     spill.mkdir(parents=True, exist_ok=True)
-    db = duckdb.connect(
-        config={"autoinstall_known_extensions": False, "temp_directory": str(spill / uuid.uuid4().hex)}
-    )
+    db = duckdb.connect(config={"autoinstall_known_extensions": False, "temp_directory": str(spill / uuid.uuid4().hex)})
     db.execute(f"set global TimeZone = {literal(project.config.timezone)}; set enable_progress_bar = false")
     if project.config.run.memory_limit:
         db.execute(f"set memory_limit = {literal(project.config.run.memory_limit)}")

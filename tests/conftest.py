@@ -1,9 +1,6 @@
 from hypothesis import HealthCheck, settings
 
-pytest_plugins = ["live", 
-    "postgres",
-    "prefect_server",
-]
+pytest_plugins = ["live", "postgres", "prefect_server"]
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

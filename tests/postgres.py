@@ -47,18 +47,7 @@ def running_postgres():
             subprocess.run([programs / program, "-D", "data", *arguments], cwd=folder, user=user, check=True)
 
         Path(folder, "password").write_text(PASSWORD)
-        run(
-            "initdb",
-            "-U",
-            "churn",
-            "--pwfile=password",
-            "-A",
-            "scram-sha-256",
-            "-E",
-            "UTF8",
-            "--no-locale",
-            "-N",
-        )
+        run("initdb", "-U", "churn", "--pwfile=password", "-A", "scram-sha-256", "-E", "UTF8", "--no-locale", "-N")
         options = f"-p {port} -c listen_addresses=127.0.0.1 -c unix_socket_directories= -c fsync=off"
         run("pg_ctl", "-o", options, "-l", "log", "--wait", "start")
         try:

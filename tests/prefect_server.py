@@ -34,10 +34,7 @@ def prefect_client(prefect_url):
     """Points this process's flows at the shared server."""
     from prefect import get_client, settings
 
-    with (
-        settings.temporary_settings({settings.PREFECT_API_URL: prefect_url}),
-        get_client(sync_client=True) as client,
-    ):
+    with settings.temporary_settings({settings.PREFECT_API_URL: prefect_url}), get_client(sync_client=True) as client:
         yield client
 
 

@@ -28,12 +28,7 @@ SUBSCRIPTION = {
     },
 }
 INACTIVITY = {
-    "churn": {
-        "definition": "inactivity",
-        "source": "orders",
-        "window": "1 month",
-        "active_within": "2 months",
-    },
+    "churn": {"definition": "inactivity", "source": "orders", "window": "1 month", "active_within": "2 months"},
     "sources": {
         "orders": {
             "kind": "events",
@@ -49,8 +44,7 @@ INACTIVITY = {
 def overlay(base, changes):
     """`base` with `changes` laid over it; None removes a key."""
     merged = base | {
-        key: overlay(base.get(key, {}), value) if isinstance(value, dict) else value
-        for key, value in changes.items()
+        key: overlay(base.get(key, {}), value) if isinstance(value, dict) else value for key, value in changes.items()
     }
     return {key: value for key, value in merged.items() if value is not None}
 
@@ -91,9 +85,7 @@ def edit_config(folder, **changes):
 
 def table_of(folder, base, files, cutoff="2024-03-01", **changes):
     """The training table of a new project, by customer id. Frames among `files` are written as CSV."""
-    texts = {
-        name: rows if isinstance(rows, str) else rows.to_csv(index=False) for name, rows in files.items()
-    }
+    texts = {name: rows if isinstance(rows, str) else rows.to_csv(index=False) for name, rows in files.items()}
     write_project(folder, base, texts, **changes)
     return training_table(cutoff, folder).set_index("customer_id")
 

@@ -39,9 +39,7 @@ def assign(scores: pd.DataFrame, cutoff: date, policy: Policy | None, held: pd.S
 
     ids = scores.customer_id.iloc[order]
     if policy and policy.campaign.control_share:
-        is_control[order] = [
-            control_draw(each, cutoff) < policy.campaign.control_share for each in ids.tolist()
-        ]
+        is_control[order] = [control_draw(each, cutoff) < policy.campaign.control_share for each in ids.tolist()]
     sides = held.reindex(ids)
     is_control[order] = np.where(sides.isna(), is_control[order], sides == "control")
     if policy:

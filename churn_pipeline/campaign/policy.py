@@ -15,9 +15,7 @@ class Policy:
     is_measured: bool = False
 
     def cost(self, risk: np.ndarray) -> np.ndarray:
-        accepts = (
-            1 - risk + risk * self.save_rate if self.campaign.offer_paid == "if_stays" else np.ones(len(risk))
-        )
+        accepts = 1 - risk + risk * self.save_rate if self.campaign.offer_paid == "if_stays" else np.ones(len(risk))
         return self.campaign.contact_cost + self.campaign.offer_cost * accepts
 
     def profit(self, risk: np.ndarray, value: np.ndarray) -> np.ndarray:
@@ -41,9 +39,7 @@ class Policy:
         profit, chosen = self.profit(risk, rows.value.to_numpy()), np.zeros(len(rows), bool)
         for month in rows.groupby("cutoff").indices.values():
             order = month[np.argsort(-profit[month], kind="stable")]
-            chosen[order] = (profit[order] > 0) & self.within_limits(
-                risk[order], rows.weight.to_numpy()[order]
-            )
+            chosen[order] = (profit[order] > 0) & self.within_limits(risk[order], rows.weight.to_numpy()[order])
         return chosen
 
     def earnings(self, rows: pd.DataFrame) -> np.ndarray:

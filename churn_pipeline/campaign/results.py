@@ -12,9 +12,7 @@ DEFAULT_EFFECT = 0.2  # to size a test where no save rate was assumed
 def campaign_results(assigned: pd.DataFrame) -> pd.DataFrame:
     """`assigned` holds the rows of sql/campaign/assigned.sql in closed windows, with `churned`."""
     months = dict(list(assigned.groupby("cutoff_date")))
-    rows = [
-        {"cutoff_date": cutoff, "is_pooled": False} | measure([month]) for cutoff, month in months.items()
-    ]
+    rows = [{"cutoff_date": cutoff, "is_pooled": False} | measure([month]) for cutoff, month in months.items()]
     if tested := [month for month in months.values() if all(len(side) for side in sides(month))]:
         rows.append({"cutoff_date": None, "is_pooled": True} | measure(tested))
     return pd.DataFrame(rows[::-1])
@@ -35,11 +33,7 @@ def measure(months: list[pd.DataFrame]) -> dict[str, object]:
     counts = {"contact_count": len(contact), "control_count": len(control), "cost": cost}
     if not len(control) or not len(contact):
         verdict = "Nothing to compare: set control_share, so that each list has new contacts and controls."
-        return counts | {
-            "contact_churn_rate": contact.churned.mean(),
-            "is_too_small": True,
-            "verdict": verdict,
-        }
+        return counts | {"contact_churn_rate": contact.churned.mean(), "is_too_small": True, "verdict": verdict}
 
     # Each control stands for as many contacts as its month has per control.
     weights = np.concatenate([np.full(len(held), len(called) / len(held)) for called, held in pairs])
@@ -75,14 +69,11 @@ def measure(months: list[pd.DataFrame]) -> dict[str, object]:
     }
 
 
-def value_saved(
-    contact: pd.DataFrame, control: pd.DataFrame, weights: np.ndarray, saved: np.ndarray
-) -> np.ndarray:
+def value_saved(contact: pd.DataFrame, control: pd.DataFrame, weights: np.ndarray, saved: np.ndarray) -> np.ndarray:
     """Customers saved at the average value, plus what the leavers' own values add, with its own noise."""
     average = pd.concat([contact, control]).customer_value.mean()
     contact_extra, control_extra = (
-        ((side.customer_value - average).fillna(0) * side.churned).to_numpy(float)
-        for side in (contact, control)
+        ((side.customer_value - average).fillna(0) * side.churned).to_numpy(float) for side in (contact, control)
     )
     estimate = average * saved[0] + weights @ control_extra - contact_extra.sum()
     variance = len(contact) * contact_extra.var() + np.square(weights).sum() * control_extra.var()

@@ -42,15 +42,11 @@ def customer_values(campaign: Campaign, rows: pd.DataFrame, features: pd.DataFra
     return np.where(np.isfinite(values), values, np.nan)
 
 
-def is_excluded(
-    history: History, rule: str, rows: pd.DataFrame, features: pd.DataFrame, is_live: bool
-) -> np.ndarray:
+def is_excluded(history: History, rule: str, rows: pd.DataFrame, features: pd.DataFrame, is_live: bool) -> np.ndarray:
     """A live run reads today's value of any attribute. In a backfill, undated values are unknown."""
     table = features[mentioned(features, rule)].assign(customer_id=rows.customer_id)
     known = current_names(history.project.config, history.sources.values())
-    today = current_columns(
-        history.project, rows.customer_id, {name: known[name] for name in mentioned(known, rule)}
-    )
+    today = current_columns(history.project, rows.customer_id, {name: known[name] for name in mentioned(known, rule)})
     for name in today:
         if is_live or name not in table:
             table[name] = today[name].convert_dtypes().where(np.full(len(today), is_live))

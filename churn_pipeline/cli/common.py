@@ -24,9 +24,7 @@ def parse_date(text: str) -> date:
     return as_date(text)
 
 
-ProjectOption = Annotated[
-    Path, typer.Option("--project", metavar="DIR", help="The folder that holds churn.toml.")
-]
+ProjectOption = Annotated[Path, typer.Option("--project", metavar="DIR", help="The folder that holds churn.toml.")]
 CutoffOption = Annotated[
     date | None, date_option("--cutoff", help="Default: the latest 1st of a month that the data cover.")
 ]

@@ -39,9 +39,7 @@ def check(project: ProjectOption = Path()) -> None:
 
 
 def training_table(
-    cutoff: Annotated[
-        date, date_option("--cutoff", help="Features use only what was known before this day.")
-    ],
+    cutoff: Annotated[date, date_option("--cutoff", help="Features use only what was known before this day.")],
     out: Annotated[Path, typer.Option(metavar="FILE", help="A .parquet, .csv or .xlsx file.")],
     project: ProjectOption = Path(),
 ) -> None:
@@ -54,7 +52,7 @@ def training_table(
     opened = Project.open(project)
     write = writer_for(opened, out)
     with progress("Building the table"):
-        history = load_history(opened)
+        history = load_history(opened, date.today())
         table, plan = table_at(history, cutoff)
         write(table)
     say(
@@ -72,12 +70,10 @@ def audit(project: ProjectOption = Path(), cutoff: CutoffOption = None) -> None:
     from churn_pipeline.project import Project
 
     with progress("Rebuilding without the future"):
-        history = load_history(Project.open(project))
+        history = load_history(Project.open(project), date.today())
         if history.is_labelled:
-            raise ChurnError(
-                "A labelled table has no dates, so it has no future to remove. `churn check` screens it."
-            )
-        cutoff = cutoff or default_cutoff(history, date.today())
+            raise ChurnError("A labelled table has no dates, so it has no future to remove. `churn check` screens it.")
+        cutoff = cutoff or default_cutoff(history)
         differences, compared = audit_features(history, cutoff)
     if differences:
         say(f"With everything from {cutoff} on removed, these change, so they read the future:", *differences)

@@ -25,9 +25,7 @@ def demo(
 
     folder = folder or project or Path("churn-demo")
     if folder.exists() and any(folder.iterdir()):
-        raise ChurnError(
-            f"{folder} is not empty, and the demo overwrites nothing. Name a new folder: churn demo DIR"
-        )
+        raise ChurnError(f"{folder} is not empty, and the demo overwrites nothing. Name a new folder: churn demo DIR")
     first = months_before(month_start(date.today()), LIVE_MONTHS - 1)
     business = business_until(first, CUSTOMERS, seed=1, months=10, months_ahead=LIVE_MONTHS)
     business.write(folder)
@@ -36,9 +34,7 @@ def demo(
 
         summary = monthly_score(folder, business.today)
         for _ in range(LIVE_MONTHS - 1):
-            business.advance(
-                [row["customer_id"] for row in stored(folder, "select customer_id from call_list")]
-            )
+            business.advance([row["customer_id"] for row in stored(folder, "select customer_id from call_list")])
             business.write(folder)
             summary = monthly_score(folder, business.today)
 

@@ -35,9 +35,7 @@ def query(
     elif output == "csv":
         csv.writer(sys.stdout, lineterminator="\n").writerows(map(csv_cell, row) for row in [columns, *rows])
     else:
-        print(
-            json.dumps([dict(zip(columns, map(json_value, row), strict=True)) for row in rows], default=str)
-        )
+        print(json.dumps([dict(zip(columns, map(json_value, row), strict=True)) for row in rows], default=str))
 
 
 def json_value(value: object) -> object:
@@ -50,8 +48,7 @@ def export(
     out: Annotated[Path, typer.Option(metavar="FILE", help="A .csv, .xlsx or .parquet file.")],
     project: ProjectOption = Path(),
     columns: Annotated[
-        str | None,
-        typer.Option(metavar="A,B", help="Columns to add from the sources. Default: export.columns."),
+        str | None, typer.Option(metavar="A,B", help="Columns to add from the sources. Default: export.columns.")
     ] = None,
 ) -> None:
     """Write the call list for the CRM. Controls are never in it."""
@@ -110,6 +107,4 @@ def status(project: ProjectOption = Path()) -> None:
     columns = ["started_at", "kind", "cutoff_date", "status", "seconds", "error"]
     if latest := sorted(by_id, reverse=True)[:RECENT_RUNS]:
         say("")
-        show_table(
-            ["started (UTC)", *columns[1:]], [[by_id[run][column] for column in columns] for run in latest]
-        )
+        show_table(["started (UTC)", *columns[1:]], [[by_id[run][column] for column in columns] for run in latest])

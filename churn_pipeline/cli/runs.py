@@ -50,8 +50,7 @@ def schedule(
         str | None, typer.Option(metavar="ZONE", help="Default: schedule.timezone, or the project's.")
     ] = None,
     port: Annotated[
-        int,
-        typer.Option(min=0, max=65535, show_default=False, help="For the local server. Default: any free one."),
+        int, typer.Option(min=0, max=65535, show_default=False, help="For the local server. Default: any free one.")
     ] = 0,
     once: Annotated[bool, typer.Option("--once", help="Score the months that are due and exit, for cron.")] = False,
 ) -> None:

@@ -5,13 +5,14 @@ from datetime import date
 
 import pyarrow as pa
 
-from churn_pipeline.engine import Connection, identifier
+from churn_pipeline.engine import Connection, connect
 from churn_pipeline.errors import ChurnError
 from churn_pipeline.features.feature import Feature, select, value_feature
 from churn_pipeline.history import snapshots
 from churn_pipeline.history.asof import Shard, attributes_as_of, dated_columns
 from churn_pipeline.project import Project
-from churn_pipeline.sources.source import Column, Source
+from churn_pipeline.quoting import identifier
+from churn_pipeline.sources.source import SQL_TYPES, Column, Source
 
 CUTOFFS_TO_TRAIN_ON = 3  # closed cutoffs that a recorded column needs before it is a feature
 
@@ -39,9 +40,7 @@ def values_of(source: Source, columns: list[Column], is_undated: bool) -> tuple[
 def attribute_family(project: Project, source: Source) -> AttributeFamily:
     columns = dated_columns(project.config, source)
     valid_from, known_at = bool(source.config.valid_from), bool(source.config.known_at)
-    return AttributeFamily(
-        values_of(source, columns, not valid_from), columns, source.sql, valid_from, known_at
-    )
+    return AttributeFamily(values_of(source, columns, not valid_from), columns, source.sql, valid_from, known_at)
 
 
 def recorded_family(project: Project, source: Source, cutoff: date, closed: list[date]) -> AttributeFamily:
@@ -56,24 +55,35 @@ def recorded_family(project: Project, source: Source, cutoff: date, closed: list
     return AttributeFamily(values_of(source, columns, False), columns, rows, valid_from=True)
 
 
-def reading_from(family: AttributeFamily, other: Source, wanted: set[str]) -> AttributeFamily:
+def reading_from(project: Project, family: AttributeFamily, other: Source, wanted: set[str]) -> AttributeFamily:
     """The same features from the table to be scored, which must hold the same kinds of value."""
     theirs = {column.key: column for column in other.columns}
-    selected, problems = ["_customer", "_row"], []
+    selected, problems = ["_customer"], []
     for feature, column in zip(family.features, family.columns, strict=True):
         key, found = identifier(column.key), theirs.get(column.key)
         if feature.name not in wanted:
             selected.append(f"null as {key}")
         elif not found:
-            problems.append(
-                f"Source `{other.name}` has no column `{column.name}`, which the model uses. Add it."
-            )
+            problems.append(f"Source `{other.name}` has no column `{column.name}`, which the model uses. Add it.")
         elif column.kind == "text" and found.kind == "number":
             selected.append(rf"regexp_replace({key}::varchar, '\.0$', '') as {key}")
-        elif column.kind == "time":
-            selected.append(f"{key}::timestamp as {key}")
+        elif column.kind != found.kind and column.kind != "text" and (odd := misfit(project, other, column)):
+            problems.append(
+                f"Column `{column.name}` of source `{other.name}` holds {odd!r}, but the labelled table has a "
+                f"{column.kind} there. Correct such values, or set the column to text under `types` in both."
+            )
         else:
-            selected.append(key)
+            selected.append(f"{key}::{SQL_TYPES[column.kind]} as {key}")
     if problems:
         raise ChurnError(*problems)
     return replace(family, rows=f"select {', '.join(selected)} from ({other.sql})")
+
+
+def misfit(project: Project, source: Source, column: Column) -> str | None:
+    """A value of the source's column that is not of this column's kind."""
+    key = identifier(column.key)
+    with connect(project) as db:
+        sql = (
+            f"select min({key}::varchar) from ({source.sql}) where try_cast({key} as {SQL_TYPES[column.kind]}) is null"
+        )
+        return db.execute(sql).fetchall()[0][0]

@@ -12,11 +12,12 @@ import pyarrow as pa
 
 from churn_pipeline import layout
 from churn_pipeline.dates import midnight
-from churn_pipeline.engine import Connection, connect, identifier, sealed
+from churn_pipeline.engine import Connection, connect, sealed
 from churn_pipeline.errors import ChurnError
 from churn_pipeline.features.feature import Feature, select, snake_case
 from churn_pipeline.history.asof import Shard, public_view
 from churn_pipeline.history.history import History
+from churn_pipeline.quoting import identifier
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class CustomFamily:
 
     def compute(self, db: Connection, features: list[Feature], shard: Shard) -> pa.Table:
         tables = []
-        for (cutoff,) in db.execute("select distinct cutoff from cohort").fetchall():
+        for (cutoff,) in db.execute("select distinct cutoff from cohort").fetchall() or [(date.min,)]:
             with self.results(db, cutoff, shard) as past:
                 rows = "select _rows.row_id, _results.* from _results join _rows using (customer_id)"
                 tables.append(past.sql(select(features, rows)).to_arrow_table())

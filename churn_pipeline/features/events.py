@@ -7,12 +7,13 @@ from itertools import pairwise
 import pyarrow as pa
 
 from churn_pipeline.dates import days_into_month, month_number
-from churn_pipeline.engine import Connection, parquet, render
+from churn_pipeline.engine import Connection, render
 from churn_pipeline.features.feature import Feature, select, snake_case
 from churn_pipeline.history.asof import Shard
 from churn_pipeline.history.history import History
 from churn_pipeline.history.rollup import Category, Recipe, Rollup, roll_up
 from churn_pipeline.history.streams import WAIT, Stream
+from churn_pipeline.quoting import parquet
 from churn_pipeline.sources.source import Column
 from churn_pipeline.spread import Spread
 
@@ -72,22 +73,16 @@ class EventFamily:
         return db.sql(select(features, rows), params=values).to_arrow_table()
 
 
-def event_family(
-    db: Connection, history: History, stream: Stream, cutoff: date, spread: Spread
-) -> EventFamily:
+def event_family(db: Connection, history: History, stream: Stream, cutoff: date, spread: Spread) -> EventFamily:
     churn, offset = history.project.config.churn, days_into_month(cutoff)
     tallies = parquet(stream.tallies)
-    filled = db.execute(
-        f"select distinct column_key from {tallies} where day < $1 and row_count > 0", [cutoff]
-    )
+    filled = db.execute(f"select distinct column_key from {tallies} where day < $1 and row_count > 0", [cutoff])
     filled_keys = {key for (key,) in filled.fetchall()}
     numbers = [column for column in stream.numbers if column.key in filled_keys]
     common = db.execute(render("features/categories", tallies=tallies), {"cutoff": cutoff}).fetchall()
 
     features = [
-        Feature(
-            f"{stream.key}_{name}", name, label.format(stream.noun), f"{stream.key}_{theme}", stream.source
-        )
+        Feature(f"{stream.key}_{name}", name, label.format(stream.noun), f"{stream.key}_{theme}", stream.source)
         for name, (theme, label) in OF_EVENTS.items()
         if not stream.follows or name in OF_COMPLETIONS
     ]

@@ -7,8 +7,9 @@ from typing import Literal, Protocol
 
 import pyarrow as pa
 
-from churn_pipeline.engine import Connection, identifier
+from churn_pipeline.engine import Connection
 from churn_pipeline.history.asof import Shard
+from churn_pipeline.quoting import identifier
 from churn_pipeline.sources.source import Column
 
 

@@ -34,9 +34,7 @@ def screen_subscriptions(frame: pd.DataFrame, cutoff: date) -> dict[str, str]:
     ages = (ends.fillna(moment) - frame["_time"]).dt.days.to_numpy()
     expected = expected_endings(ages, ends.notna().to_numpy())
     columns = frame.columns.drop(["_time", "_end"])
-    found = {
-        name: gives_ending_away(comparable(frame[name]), ends, expected, frame["_time"]) for name in columns
-    }
+    found = {name: gives_ending_away(comparable(frame[name]), ends, expected, frame["_time"]) for name in columns}
     return {name: reason for name, reason in found.items() if reason}
 
 
@@ -48,6 +46,9 @@ def comparable(values: pd.Series) -> pd.Series:
 
 def gives_label_away(values: pd.Series, churned: np.ndarray) -> str | None:
     blank = values.isna().to_numpy()
+    agreement = (blank[churned].mean() + (~blank)[~churned].mean()) / 2
+    if max(agreement, 1 - agreement) >= NEAR_PERFECT_AUC:
+        return "whether it is blank nearly gives the outcome away"
     if reason := certainty(blank, churned) or certainty(~blank, churned):
         return f"whether it is blank gives the outcome away: {reason}"
     groups = pd.DataFrame({"value": values.to_numpy(), "churned": churned}).groupby("value").churned
@@ -94,17 +95,18 @@ def expected_endings(ages: np.ndarray, ended: np.ndarray) -> np.ndarray:
     return (np.bincount(ages.clip(0), weights=ended) / at_risk).cumsum()[ages.clip(0)]
 
 
-def gives_ending_away(
-    values: pd.Series, ends: pd.Series, expected: np.ndarray, starts: pd.Series
-) -> str | None:
+def gives_ending_away(values: pd.Series, ends: pd.Series, expected: np.ndarray, starts: pd.Series) -> str | None:
     ended = ends.notna().to_numpy()
     rows = pd.DataFrame({"value": values.to_numpy(), "ended": ended, "live": ~ended, "expected": expected})
-    filled = rows.assign(value=np.where(values.isna(), "(blank)", "(any value)"))
-    for table in (rows.dropna(), filled):
+    filled = rows.assign(value=np.where(values.isna(), "a blank", "having a value"))
+    tables = [rows.dropna(), filled]
+    for usual in values[ended].mode()[:1]:  # such as a price that is zeroed on cancelling
+        tables.append(rows.assign(value=f"a value other than {usual}")[(values.notna() & (values != usual)).to_numpy()])
+    for table in tables:
         groups = table.groupby("value").sum()
         never_ends = (groups.expected >= ENOUGH) & (groups.ended <= EXCEPTIONS * groups.expected)
         for value in groups.index[never_ends & (groups.live >= 0.15 * (~ended).sum())]:
-            return f"{str(value)!r} is common, yet no ended subscription has it"
+            return f"{value} is common, yet no ended subscription has it"
     known = pd.DataFrame({"value": values, "end": ends.dt.floor("D"), "start": starts.dt.floor("D")})
     if fixed_by(known[ended], "end") and not fixed_by(known[ended], "start"):
         return "the end date fixes its value, so it was measured at the end"

@@ -11,12 +11,7 @@ import pyarrow as pa
 
 from churn_pipeline.dates import days_into_month
 from churn_pipeline.engine import connect, render
-from churn_pipeline.features.attributes import (
-    AttributeFamily,
-    attribute_family,
-    reading_from,
-    recorded_family,
-)
+from churn_pipeline.features.attributes import AttributeFamily, attribute_family, reading_from, recorded_family
 from churn_pipeline.features.custom import custom_families
 from churn_pipeline.features.events import event_family
 from churn_pipeline.features.feature import Family, Feature
@@ -51,9 +46,7 @@ class FeaturePlan:
 
     def compute_shard(self, names: Collection[str], job: tuple[Shard, pd.DataFrame]) -> pd.DataFrame:
         shard, rows = job
-        cohort = rows[["customer_key", "customer_id", "cutoff"]].assign(
-            row_id=np.arange(len(rows), dtype="int32")
-        )
+        cohort = rows[["customer_key", "customer_id", "cutoff"]].assign(row_id=np.arange(len(rows), dtype="int32"))
         columns: dict[str, pd.Series] = {}
         with connect(self.history.project) as db:
             db.execute("set preserve_insertion_order = false")
@@ -72,7 +65,7 @@ class FeaturePlan:
         """The same features of a labelled table, from the one to be scored."""
         defining, other = self.history.defining.name, self.history.sources[source]
         families = tuple(
-            reading_from(family, other, set(names))
+            reading_from(self.history.project, family, other, set(names))
             if isinstance(family, AttributeFamily) and family.features[0].source == defining
             else family
             for family in self.families
@@ -87,9 +80,7 @@ def in_row_order(table: pa.Table, row_count: int) -> dict[str, pd.Series]:
     return {name: table[name].take(order).to_pandas() for name in table.column_names[1:]}
 
 
-def plan_features(
-    history: History, cutoff: date, closed: list[date], spread: Spread = in_turn
-) -> FeaturePlan:
+def plan_features(history: History, cutoff: date, closed: list[date], spread: Spread = in_turn) -> FeaturePlan:
     """`closed` holds the training cutoffs, newest first."""
     taken, families = set(RESERVED), []
     for family in all_families(history, cutoff, closed, spread):

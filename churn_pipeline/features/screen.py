@@ -18,17 +18,18 @@ FEW_ROWS = 50
 
 def screened(plan: FeaturePlan, rows: pd.DataFrame, spread: Spread = in_turn) -> FeaturePlan:
     """`rows` are the labelled training rows."""
-    features = {
-        name: each for name, each in plan.everything.items() if each.column and not each.column.is_trusted
-    }
+    features = {name: each for name, each in plan.everything.items() if each.column and not each.column.is_trusted}
     if not features:
         return plan
-    rows = rows.sort_values(["draw", "customer_id"]).drop_duplicates("customer_key")
-    rows = rows.nsmallest(SCREENED_CUSTOMERS, "lot")
-    values = plan.compute(rows, list(features), spread)
-    reasons = {name: reason for name in features if (reason := names_rows(values[name]))}
+    rows = rows[rows.lot <= SCREENED_CUSTOMERS / max(rows.customer_key.nunique(), 1)]
+    once_each = rows.sort_values(["draw", "customer_id"]).drop_duplicates("customer_key").index
+    # Today's values give away the newest window most of all, and older ones would dilute that.
+    newest = rows.index[rows.cutoff == rows.cutoff.max()]
+    values = plan.compute(rows.loc[once_each.union(newest)], list(features), spread)
+    reasons = {name: reason for name in features if (reason := names_rows(values[name][once_each]))}
     undated = {name: each for name, each in features.items() if each.is_undated and name not in reasons}
-    reasons |= screen_labels(values[list(undated)], rows.churned)
+    for chosen in [once_each] if len(newest) == len(rows) else [newest, once_each]:
+        reasons |= screen_labels(values.loc[chosen, list(undated)], rows.churned[chosen])
     if undated and plan.history.project.config.churn.definition == "subscription":
         reasons |= screen_subscriptions(latest_subscriptions(plan, undated), plan.cutoff)
     return replace(
@@ -67,17 +68,12 @@ def latest_subscriptions(plan: FeaturePlan, features: dict[str, Feature]) -> pd.
     }
     own = by_source[defining.name]
     attributes = [
-        (
-            todays_values(source, list(columns.values())),
-            {name: column.key for name, column in columns.items()},
-        )
+        (todays_values(source, list(columns.values())), {name: column.key for name, column in columns.items()})
         for source in history.of_kind("attributes")
         if (columns := by_source[source.name])
     ]
     versions = versions_sql(history.project.config, defining, list(own.values()), Shard())
-    starts = sum(
-        rows for day, rows in history.coverage[defining.name].rows_by_day.items() if day < plan.cutoff
-    )
+    starts = sum(rows for day, rows in history.coverage[defining.name].rows_by_day.items() if day < plan.cutoff)
     sql = render("features/latest_subscriptions", versions=versions, own=list(own), attributes=attributes)
     with connect(history.project) as db:
         return fetch(db, sql, {"cutoff": plan.cutoff, "share": min(1.0, SCREENED_CUSTOMERS / max(starts, 1))})

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 import pandas as pd
 
 from churn_pipeline.config import Config
-from churn_pipeline.engine import identifier, render
+from churn_pipeline.engine import render
 from churn_pipeline.history.streams import later_times
+from churn_pipeline.quoting import identifier
 from churn_pipeline.sources.source import Column, Source
 
 
@@ -98,9 +99,7 @@ def public_view(config: Config, source: Source, shard: Shard) -> str:
             past = subscriptions_as_of(config, source, columns, shard, "moment")
             named = {roles.start: "started_at", roles.end: "ended_at"}
         else:
-            past = attributes_as_of(
-                source.sql, columns, bool(roles.valid_from), bool(roles.known_at), "moment"
-            )
+            past = attributes_as_of(source.sql, columns, bool(roles.valid_from), bool(roles.known_at), "moment")
             named = {}
         rows = f"({past}) join moment using (row_id)"
     named |= {column.name: value for column, value in zip(columns, values, strict=True)}

@@ -32,9 +32,7 @@ class Cohorts:
     activity: Rollup | None
 
     @classmethod
-    def of(
-        cls, history: History, windows: list[Window], horizon: date, spread: Spread = in_turn
-    ) -> "Cohorts":
+    def of(cls, history: History, windows: list[Window], horizon: date, spread: Spread = in_turn) -> "Cohorts":
         churn, activity = history.project.config.churn, None
         if churn.definition == "inactivity":
             stream = counted_events(history.defining, bool(churn.counts_when))
@@ -82,20 +80,11 @@ class Cohorts:
         def write(target: Path) -> None:
             db.execute("set preserve_insertion_order = false")
             sql, values = self.members_query(db, shard)
-            db.execute(
-                f"copy ({sql}) to {literal(target)} (format parquet, compression uncompressed)", values
-            )
+            db.execute(f"copy ({sql}) to {literal(target)} (format parquet, compression uncompressed)", values)
             db.execute("reset preserve_insertion_order")
 
         fingerprints = [part.fingerprint for part in history.defining.parts]
-        inputs = (
-            history.project.config.churn,
-            history.defining.config,
-            fingerprints,
-            windows,
-            self.horizon,
-            shard,
-        )
+        inputs = (history.project.config.churn, history.defining.config, fingerprints, windows, self.horizon, shard)
         db.execute(
             f"create view members as from {parquet([cached(history.project.cache / 'cohorts', inputs, '.parquet', write)])}"
         )
@@ -104,10 +93,7 @@ class Cohorts:
         config, offset = self.history.project.config, days_into_month(self.windows[0].cutoff)
         churn = config.churn
         if self.history.is_labelled:
-            return (
-                f"select distinct customer_key, 0 as window_id, {churned_sql(churn)} as churned from everyone",
-                {},
-            )
+            return (f"select distinct customer_key, 0 as window_id, {churned_sql(churn)} as churned from everyone", {})
         if self.activity:
             return render("history/inactivity_cohort"), {
                 "offset_days": offset,

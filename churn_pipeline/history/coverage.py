@@ -38,8 +38,20 @@ class Coverage:
         # The flow ended where the rows since then fall furthest short of a trickle.
         shortfall = TRICKLE * usual_flow * (numbers[-1] - numbers) - (rows.sum() - rows.cumsum())
         last = int(shortfall.argmax())
-        is_long = numbers[-1] - numbers[last] > LONG_WEEKEND_DAYS
-        return days[: last + 1] if is_long and last + 1 >= len(days) / 2 else days
+        is_long = numbers[-1] - numbers[last] > LONG_WEEKEND_DAYS and last + 1 >= len(days) / 2
+        if is_long and not self.is_low_season(days[last], days[-1]):
+            return days[: last + 1]
+        # In a thin feed one stray row is no trickle, but it follows a silence far too long.
+        is_lone = rows[-1] <= 2 and numbers[-1] - numbers[-2] > 3 * plausible_silence(days)
+        return days[:-1] if is_lone else days
+
+    def is_low_season(self, after: date, until: date) -> bool:
+        """Whether the same days a year earlier were about as slow."""
+        now, then = (
+            sum(rows for day, rows in self.rows_by_day.items() if first < day <= last)
+            for first, last in ((after, until), (year_before(after), year_before(until)))
+        )
+        return self.first_day < year_before(after) and 0 < then <= 3 * now
 
     def complete_until(self) -> date:
         """The first day that the source does not hold in full."""
@@ -74,10 +86,12 @@ class Coverage:
         """Days between the two, less holidays: the year's end, and days also quiet a year earlier."""
         days = [last + step * DAY for step in range(1, min((until - last).days, 3660))]
         earlier = [day for day in self.rows_by_day if day <= last]
-        # A source that has never paused has no holidays, and a sparse one is quiet on most days anyway.
-        if len(earlier) == (last - self.first_day).days + 1 > RHYTHM_DAYS or usual_gaps(earlier)[0] > 1:
-            return len(days)
-        return sum(not (is_year_end_holiday(day) or self.was_quiet(year_before(day), last)) for day in days)
+        if len(earlier) == (last - self.first_day).days + 1 > RHYTHM_DAYS:
+            return len(days)  # a source that has never paused has no holidays
+        is_sparse = usual_gaps(earlier)[0] > 1  # it was quiet on most days of last year
+        return sum(
+            not (is_year_end_holiday(day) or (not is_sparse and self.was_quiet(year_before(day), last))) for day in days
+        )
 
     def was_quiet(self, day: date, last: date) -> bool:
         return self.first_day < day < last and day not in self.rows_by_day

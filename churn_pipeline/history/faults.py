@@ -4,10 +4,11 @@ import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from churn_pipeline.engine import Connection, connect, identifier, render
+from churn_pipeline.engine import Connection, connect, render
 from churn_pipeline.files import cached
 from churn_pipeline.history.labels import label_problems
 from churn_pipeline.project import Project
+from churn_pipeline.quoting import identifier
 from churn_pipeline.sources.source import Source
 
 TOLERATED_REVERSED_SHARE = 0.01  # a few are cancellations before the start; more are swapped columns
@@ -34,8 +35,13 @@ def find_faults(project: Project, sources: dict[str, Source]) -> Faults:
 
     checked = [source for source in sources.values() if source.config.kind != "events" or not source.rows]
     inputs = [(source.name, source.config, [part.fingerprint for part in source.parts]) for source in checked]
-    file = cached(project.cache / "faults", (project.config.churn, inputs), ".json", write)
+    file = cached(project.cache / "faults", (project.config.churn, exclusion_rule(project), inputs), ".json", write)
     return Faults(**json.loads(file.read_text()))
+
+
+def exclusion_rule(project: Project) -> str:
+    campaign = project.config.campaign
+    return (campaign.exclude_when or "").lower() if campaign else ""
 
 
 def title(source: Source) -> str:
@@ -67,10 +73,11 @@ def check_attributes(db: Connection, project: Project, source: Source, faults: F
     if source.config.valid_from or source.config.known_at:
         return
     is_labelled = churn.definition == "labelled"
+    rule = exclusion_rule(project)
     compared = [
         identifier(column.key)
         for column in source.columns
-        if not column.is_ignored and (column.is_static or is_labelled)
+        if (not column.is_ignored and (column.is_static or is_labelled)) or f"{source.key}_{column.key}" in rule
     ]
     if is_labelled and source.name == churn.source:
         compared.append("_label")

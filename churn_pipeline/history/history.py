@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
 
-from churn_pipeline.dates import DAY, Span, month_start
-from churn_pipeline.engine import connect, parquet
+from churn_pipeline.dates import DAY, month_start
+from churn_pipeline.engine import connect
 from churn_pipeline.errors import ChurnError, PassingError, TooLittleHistory
 from churn_pipeline.history.coverage import Coverage
 from churn_pipeline.history.faults import find_faults
 from churn_pipeline.history.streams import Stream, streams_of, with_tallies
 from churn_pipeline.project import Project
+from churn_pipeline.quoting import parquet
 from churn_pipeline.sources.load import load_source
 from churn_pipeline.sources.source import Part, Source
 from churn_pipeline.spread import Spread, in_turn
@@ -28,6 +29,7 @@ class History:
     coverage: dict[str, Coverage]  # by the name of each source whose rows are events or starts
     days_of_part: dict[tuple[str, str], tuple[date, date]]  # by stream key and part fingerprint
     notes: tuple[str, ...]
+    today: date  # as the flow or command read it; starts booked ahead must close no window
 
     @property
     def defining(self) -> Source:
@@ -52,7 +54,7 @@ class History:
 
     def complete_until(self) -> date:
         """Labels are certain for windows that close by this day."""
-        return self.coverage[self.defining.name].complete_until()
+        return min(self.coverage[self.defining.name].complete_until(), self.today)
 
     def require_reach(self, cutoff: date) -> None:
         if problems := self.short_of(cutoff):
@@ -79,26 +81,21 @@ class History:
                 )
         return problems
 
-    def latest_cutoff(self, today: date) -> date:
-        """The latest 1st of a month that the data cover."""
+    def latest_cutoff(self) -> date:
+        """The latest 1st of a month that the data cover. A source that stalled before it does not move it."""
         if self.is_labelled:
-            return month_start(today)
-        defining = self.coverage[self.defining.name]
-        feeds = [self.coverage[source.name] for source in self.of_kind("events")]
-        reach = max(coverage.complete_until() for coverage in [defining, *feeds])
+            return month_start(self.today)
+        reach = max(self.coverage[source.name].complete_until() for source in [self.defining, *self.of_kind("events")])
         declared = [source.config.complete_through for source in self.sources.values()]
-        cutoff = month_start(min(today, reach, *(min(day, today) + DAY for day in declared if day)))
-        while defining.quiet_since(cutoff):
-            cutoff = Span(months=1).before(cutoff)
-        return cutoff
+        return month_start(min(self.today, reach, *(min(day, self.today) + DAY for day in declared if day)))
 
 
-def load_history(project: Project, spread: Spread = in_turn) -> History:
+def load_history(project: Project, today: date, spread: Spread = in_turn) -> History:
     sources, problems = load_sources(project, spread)
     faults = find_faults(project, sources)
     if problems := problems + faults.problems:
         raise ChurnError(*problems)
-    return tally_history(project, sources, faults.notes, spread)
+    return tally_history(project, sources, faults.notes, today, spread)
 
 
 def load_sources(project: Project, spread: Spread = in_turn) -> tuple[dict[str, Source], list[str]]:
@@ -116,14 +113,12 @@ def load_sources(project: Project, spread: Spread = in_turn) -> tuple[dict[str, 
 
 
 def tally_history(
-    project: Project, sources: dict[str, Source], notes: list[str], spread: Spread = in_turn
+    project: Project, sources: dict[str, Source], notes: list[str], today: date, spread: Spread = in_turn
 ) -> History:
     streams, coverage, days_of_part = {}, {}, {}
     dated = [source for source in sources.values() if source.config.kind != "attributes"]
     with connect(project) as db:
-        for stream in (
-            with_tallies(project, each, spread) for source in dated for each in streams_of(source)
-        ):
+        for stream in (with_tallies(project, each, spread) for source in dated for each in streams_of(source)):
             streams[stream.key] = stream
             days = db.execute(
                 f"select day, filename, row_count from {parquet(dict.fromkeys(stream.tallies))} "
@@ -137,8 +132,6 @@ def tally_history(
             for part, tally in zip(stream.parts, stream.tallies, strict=True):
                 days_of_part[stream.key, part.fingerprint] = spans.get(str(tally), (date.max, date.max))
             if not stream.follows:
-                coverage[stream.source] = Coverage(
-                    rows_by_day, sources[stream.source].config.complete_through
-                )
+                coverage[stream.source] = Coverage(rows_by_day, sources[stream.source].config.complete_through)
     notes = [*(note for source in sources.values() for note in source.notes), *notes]
-    return History(project, sources, streams, coverage, days_of_part, tuple(notes))
+    return History(project, sources, streams, coverage, days_of_part, tuple(notes), today)

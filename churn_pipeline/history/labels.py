@@ -1,7 +1,8 @@
 """Ready-made labels: which written values mean that a customer churned."""
 
 from churn_pipeline.config import Churn
-from churn_pipeline.engine import Connection, literal
+from churn_pipeline.engine import Connection
+from churn_pipeline.quoting import literal
 from churn_pipeline.sources.source import Source
 
 YES = ("1", "true", "yes", "y", "t", "churn", "churned")

@@ -4,11 +4,15 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from churn_pipeline.engine import connect, literal, parquet, render
+import duckdb
+
+from churn_pipeline.engine import connect, render
+from churn_pipeline.errors import ChurnError
 from churn_pipeline.files import cached
 from churn_pipeline.history.asof import Shard
 from churn_pipeline.history.streams import Stream
 from churn_pipeline.project import Project
+from churn_pipeline.quoting import literal, parquet
 from churn_pipeline.sources.source import Part
 from churn_pipeline.spread import Spread
 
@@ -49,7 +53,13 @@ def roll_up_part(project: Project, stream: Stream, recipe: Recipe, part: Part) -
         values = {"offset_days": recipe.offset_days}
         with connect(project) as db:
             db.execute("set preserve_insertion_order = false")
-            db.execute(f"copy ({sql}) to {literal(folder)} (format parquet, partition_by shard)", values)
+            try:
+                db.execute(f"copy ({sql}) to {literal(folder)} (format parquet, partition_by shard)", values)
+            except (duckdb.ConversionException, duckdb.OutOfRangeException) as fault:
+                raise ChurnError(
+                    f"{part.label} holds a number too large to sum exactly, in one of {', '.join(recipe.numbers)}. "
+                    f"Correct it, or list its column under `ignore`. DuckDB said: {str(fault).splitlines()[0]}"
+                ) from None
             folder.mkdir(exist_ok=True)
             db.execute(f"copy (from ({sql}) limit 0) to {literal(folder / 'empty.parquet')}", values)
 

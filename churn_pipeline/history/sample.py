@@ -53,24 +53,18 @@ def closed_windows(history: History, cutoff: date) -> list[Window]:
         window = churn.window_at(months_before(cutoff, months))
         if window.cutoff <= coverage.first_day or len(windows) == TRAINING_MONTHS:
             break
-        lost_days = sum(
-            max(0, (min(last, window.ends) - max(first, window.starts)).days) for first, last in outages
-        )
+        lost_days = sum(max(0, (min(last, window.ends) - max(first, window.starts)).days) for first, last in outages)
         if window.closes <= cutoff and lost_days <= (window.ends - window.starts).days / 2:
             windows.append(window)
     return windows
 
 
-def choose_rows(
-    history: History, cutoff: date, spread: Spread = in_turn, has_contacts: bool = False
-) -> Sample:
+def choose_rows(history: History, cutoff: date, spread: Spread = in_turn, has_contacts: bool = False) -> Sample:
     closed = [] if history.is_labelled else closed_windows(history, cutoff)
     # Once customers are contacted, the months before that show best what warning signs mean.
     for windows in [closed] if has_contacts else [closed[:RECENT_MONTHS], closed]:
         # A labelled table has no windows, and an open window yields no labelled rows.
-        cohorts = Cohorts.of(
-            history, windows or [history.project.config.churn.window_at(cutoff)], cutoff, spread
-        )
+        cohorts = Cohorts.of(history, windows or [history.project.config.churn.window_at(cutoff)], cutoff, spread)
         counts = cohorts.counts(spread)
         if total(counts, 1) >= ENOUGH_CHURNERS or windows == closed:
             break
@@ -79,11 +73,7 @@ def choose_rows(
     if total(counts, 1):
         counts = counts[counts.cutoff >= counts.cutoff[counts.churned == 1].min()]
         windows = [window for window in windows if window.cutoff >= counts.cutoff.min().date()]
-    limit, stayers, churners = (
-        history.project.config.model.max_training_rows,
-        total(counts, 0),
-        total(counts, 1),
-    )
+    limit, stayers, churners = (history.project.config.model.max_training_rows, total(counts, 0), total(counts, 1))
     kept_churners = min(churners, max(limit / 2, limit - stayers))
     kept_stayers = min(stayers, limit - kept_churners, max(FEW_STAYERS, STAYERS_PER_CHURNER * churners))
     rates = (kept_stayers / stayers if stayers else 1.0, kept_churners / churners if churners else 1.0)

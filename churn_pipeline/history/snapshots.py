@@ -6,13 +6,14 @@ from pathlib import Path
 
 from churn_pipeline import layout
 from churn_pipeline.dates import local_time, midnight
-from churn_pipeline.engine import connect, identifier, literal, parquet
+from churn_pipeline.engine import connect
 from churn_pipeline.files import digest, flush_to_disk, replacing
 from churn_pipeline.history.asof import dated_columns
 from churn_pipeline.history.history import History
 from churn_pipeline.history.today import todays_values
 from churn_pipeline.project import Project
-from churn_pipeline.sources.source import Column, Source
+from churn_pipeline.quoting import identifier, literal, parquet
+from churn_pipeline.sources.source import SQL_TYPES, Column, Source
 
 STAMP = "%Y%m%dT%H%M%SZ"
 
@@ -24,10 +25,7 @@ class Snapshot:
 
 
 def undated_columns(project: Project, source: Source) -> list[Column]:
-    if (
-        source.config.kind not in ("subscriptions", "attributes")
-        or project.config.churn.definition == "labelled"
-    ):
+    if source.config.kind not in ("subscriptions", "attributes") or project.config.churn.definition == "labelled":
         return []
     dated = dated_columns(project.config, source)
     return [column for column in source.columns if column not in dated and not column.is_ignored]
@@ -62,18 +60,17 @@ def snapshots(project: Project, source: Source, before: date) -> list[Snapshot]:
 
 def recorded_rows(project: Project, recorded: list[Snapshot], columns: list[Column]) -> str:
     """Rows like those of a history table, with `_time` as the time they were read."""
-    types = {"number": "double", "time": "timestamp", "flag": "boolean", "text": "varchar"}
     selects = []
     with connect(project) as db:
         for snapshot in recorded:
             held = db.sql(f"from {parquet([snapshot.path])}").columns
             values = "".join(
                 f", try_cast({identifier(column.key) if column.key in held else 'null'} as "
-                f"{types[column.kind]}) as {identifier(column.key)}"
+                f"{SQL_TYPES[column.kind]}) as {identifier(column.key)}"
                 for column in columns
             )
             selects.append(
-                f"select _customer, 0 as _row, {literal(snapshot.read_at)}::timestamp as _time{values} "
+                f"select _customer, {literal(snapshot.read_at)}::timestamp as _time{values} "
                 f"from {parquet([snapshot.path])}"
             )
     return " union all ".join(selects)

@@ -8,9 +8,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from churn_pipeline.engine import connect, identifier, literal, render
+from churn_pipeline.engine import connect, render
 from churn_pipeline.files import cached
 from churn_pipeline.project import Project
+from churn_pipeline.quoting import identifier, literal
 from churn_pipeline.sources.source import Column, Part, Source
 from churn_pipeline.spread import Spread
 
@@ -53,9 +54,7 @@ def stream(source: Source, times: tuple[str, ...], columns: list[Column]) -> Str
     selected = [
         "_customer",
         f"{moment} as _time",
-        f"greatest({moment}, _known_at) as _visible_at"
-        if source.config.known_at
-        else f"{moment} as _visible_at",
+        f"greatest({moment}, _known_at) as _visible_at" if source.config.known_at else f"{moment} as _visible_at",
         *(f"{identifier(column.key)}::double as {identifier(column.key)}" for column in numbers),
         *(identifier(column.key) for column in categories),
     ]
@@ -69,8 +68,7 @@ def stream(source: Source, times: tuple[str, ...], columns: list[Column]) -> Str
         source=source.name,
         source_key=source.key,
         parts=tuple(
-            replace(part, sql=f"select {', '.join(selected)} from ({part.sql}) where {passed}")
-            for part in source.parts
+            replace(part, sql=f"select {', '.join(selected)} from ({part.sql}) where {passed}") for part in source.parts
         ),
         numbers=tuple(numbers),
         categories=tuple(categories),
@@ -82,8 +80,7 @@ def stream(source: Source, times: tuple[str, ...], columns: list[Column]) -> Str
 def counted_events(source: Source, has_counts: bool) -> Stream:
     """The events that keep a customer active."""
     parts = [
-        replace(part, sql=f"from ({part.sql}) where {'_counts' if has_counts else 'true'}")
-        for part in source.parts
+        replace(part, sql=f"from ({part.sql}) where {'_counts' if has_counts else 'true'}") for part in source.parts
     ]
     return replace(stream(replace(source, parts=tuple(parts)), (), []), key="_counted")
 

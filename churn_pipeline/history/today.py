@@ -17,9 +17,7 @@ def todays_values(source: Source, columns: list[Column]) -> str:
     roles = source.config
     order = {"_time": roles.start or roles.valid_from, "_known_at": roles.known_at}
     keys = [column.key for column in columns]
-    return render(
-        "history/todays_values", rows=source.sql, columns=keys, order=list(filter(order.get, order))
-    )
+    return render("history/todays_values", rows=source.sql, columns=keys, order=list(filter(order.get, order)))
 
 
 def undated_sources(config: Config) -> list[str]:
@@ -27,8 +25,7 @@ def undated_sources(config: Config) -> list[str]:
     return [
         name
         for name, source in config.sources.items()
-        if source.kind in ("subscriptions", "attributes")
-        and not (config.churn.score and name == config.churn.source)
+        if source.kind in ("subscriptions", "attributes") and not (config.churn.score and name == config.churn.source)
     ]
 
 
@@ -48,9 +45,7 @@ def current_columns(
 ) -> pd.DataFrame:
     frame = pd.DataFrame(index=range(len(customer_ids)))
     with connect(project) as db:
-        db.register(
-            "wanted", pa.table({"_customer": pa.array(customer_ids, pa.string()), "_position": frame.index})
-        )
+        db.register("wanted", pa.table({"_customer": pa.array(customer_ids, pa.string()), "_position": frame.index}))
         for name, (source, column) in wanted.items():
             frame[name] = fetch(
                 db,

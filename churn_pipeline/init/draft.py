@@ -66,9 +66,7 @@ class Section:
         lines = [f"[{self.title}]"]
         for entry in self.entries:
             if entry.is_set:
-                written = textwrap.shorten(
-                    f"{entry.key} = {toml_value(entry.value)}", 160, placeholder=" ..."
-                )
+                written = textwrap.shorten(f"{entry.key} = {toml_value(entry.value)}", 160, placeholder=" ...")
                 lines.append(f"  {written}  # {entry.why}" if entry.why else f"  {written}")
         return lines
 
@@ -80,9 +78,7 @@ def as_toml(sections: list[Section], remarks: list[str]) -> str:
 
 def comment(text: str) -> list[str]:
     printable = "".join(letter if letter.isprintable() else " " for letter in text)
-    return textwrap.wrap(
-        printable, WIDTH, initial_indent="# ", subsequent_indent="# ", break_long_words=False
-    )
+    return textwrap.wrap(printable, WIDTH, initial_indent="# ", subsequent_indent="# ", break_long_words=False)
 
 
 def toml_value(value: object) -> str:

@@ -5,35 +5,23 @@ import math
 import pandas as pd
 
 from churn_pipeline.dates import DAYS_PER_MONTH, Span
-from churn_pipeline.engine import identifier, render
+from churn_pipeline.engine import render
 from churn_pipeline.init.draft import Section
 from churn_pipeline.init.profile import Profile, best_named, matching, words
 from churn_pipeline.init.roles import is_shopify
 from churn_pipeline.init.static import set_ignored
+from churn_pipeline.quoting import identifier
 from churn_pipeline.sources.source import Source
 
 OVERWRITTEN = (
     "status|refund|cancel|return|resolution|chargeback|disput|updated|modified|satisf|churn"
     + "|"
     + words(
-        *(
-            "state",
-            "stage",
-            "resolved",
-            "closed",
-            "paid",
-            "fulfilled",
-            "outstanding",
-            "balance",
-            "last",
-            "current",
-        ),
+        *("state", "stage", "resolved", "closed", "paid", "fulfilled", "outstanding", "balance", "last", "current"),
         *("lifetime", "csat", "rating", "outcome", "active", "tags"),
     )
 )
-PERSONAL = words(
-    "e_?mail", "phone", "address\\d?", "street", "(first|last|full|customer)_name", "notes?", "comments?"
-)
+PERSONAL = words("e_?mail", "phone", "address\\d?", "street", "(first|last|full|customer)_name", "notes?", "comments?")
 ARRIVAL = "loaded|ingested|synced|imported|inserted|recorded"
 SHOPIFY_KEPT = (
     "^(total|subtotal|shipping|taxes|discount_amount|currency|source|vendor|created_at"
@@ -48,9 +36,7 @@ def describe_events(profile: Profile, time: str) -> None:
     section = profile.section
     section.set("time", time)
     if profile.sample[time].isna().any():
-        section.set(
-            "where", f"{identifier(time)} is not null", "Some rows have no time, so they are left out."
-        )
+        section.set("where", f"{identifier(time)} is not null", "Some rows have no time, so they are left out.")
     arrival = best_named([name for name in profile.others() if profile.is_time(name)], [ARRIVAL])
     # A table that is reloaded whole has a load time too, which says nothing about when rows were known.
     if arrival and profile.is_time(time):
@@ -70,9 +56,7 @@ def describe_events(profile: Profile, time: str) -> None:
         unhelpful = [name for name in others if not matching([name], SHOPIFY_KEPT)]
     groups = {
         "Columns that are overwritten after the event would show the future.": overwritten,
-        "Names, addresses and bookkeeping predict nothing.": [
-            name for name in unhelpful if name not in overwritten
-        ],
+        "Names, addresses and bookkeeping predict nothing.": [name for name in unhelpful if name not in overwritten],
     }
     set_ignored(profile, groups)
 
@@ -101,8 +85,7 @@ def define_inactivity(churn: Section, profile: Profile, source: Source | None) -
     months = rhythm.history_days / DAYS_PER_MONTH
     if pd.isna(rhythm.long_gap_days):
         churn.questions.append(
-            f"Is {profile.section.values['customer']} the customer? "
-            "None has events on two days, so all would churn."
+            f"Is {profile.section.values['customer']} the customer? None has events on two days, so all would churn."
         )
     gap_days = 90 if pd.isna(rhythm.long_gap_days) else rhythm.long_gap_days
     # Training needs several closed windows, so a short history caps both lengths.
@@ -110,9 +93,7 @@ def define_inactivity(churn: Section, profile: Profile, source: Source | None) -
     why = f"Three returns in four come within {gap_days:.0f} days, in {months:.0f} months of history."
     churn.set("window", str(Span(months=window)), why)
     within = max(window, min(2 * window, round(months / 3)))
-    churn.set(
-        "active_within", str(Span(months=within)), "Customers who were silent for longer are not scored."
-    )
+    churn.set("active_within", str(Span(months=within)), "Customers who were silent for longer are not scored.")
     signed = best_named(numbers(profile), [QUANTITY, AMOUNT])
     if signed and 0 < (profile.sample[signed] < 0).mean() < 0.25:
         condition = f"coalesce({identifier(signed)}, 0) >= 0"

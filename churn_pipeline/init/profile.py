@@ -9,11 +9,12 @@ from typing import Any
 import pandas as pd
 
 from churn_pipeline.config import Churn, Config, SourceConfig
-from churn_pipeline.engine import connect, fetch, identifier
+from churn_pipeline.engine import connect, fetch
 from churn_pipeline.errors import ChurnError
 from churn_pipeline.init.draft import Section
 from churn_pipeline.init.tables import Table
 from churn_pipeline.project import Project
+from churn_pipeline.quoting import identifier
 from churn_pipeline.sources.evidence import Evidence, gather_evidence
 from churn_pipeline.sources.inputs import read_inputs
 from churn_pipeline.sources.load import load_source
@@ -94,11 +95,7 @@ class Profile:
 
     def others(self) -> list[str]:
         """The columns that fill no role."""
-        taken = [
-            value
-            for key, value in self.section.values.items()
-            if key != "kind" and key not in self.table.written
-        ]
+        taken = [value for key, value in self.section.values.items() if key != "kind" and key not in self.table.written]
         return [name for name in self.names if name not in taken]
 
 

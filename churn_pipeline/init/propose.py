@@ -16,11 +16,7 @@ from churn_pipeline.init.tables import Table, find_tables, whole_folder
 from churn_pipeline.sources.names import fold, numbered
 from churn_pipeline.sources.source import Source
 
-ACTIVITY = (
-    "order|purchase|transaction|sale|invoice",
-    "usage|login|session|visit|event|activity",
-    "^(?!.*ticket)",
-)
+ACTIVITY = ("order|purchase|transaction|sale|invoice", "usage|login|session|visit|event|activity", "^(?!.*ticket)")
 
 
 @dataclass
@@ -127,9 +123,7 @@ def define_churn(proposal: Proposal, profiles: list[Profile]) -> tuple[Profile, 
     ]
     if name := best_named(logs, [*ACTIVITY, ""]):
         profile = by_name[name]
-        roles.set_location(
-            profile, "events", customers[name] or guess_customer(profile, repeated_ids(profile))
-        )
+        roles.set_location(profile, "events", customers[name] or guess_customer(profile, repeated_ids(profile)))
         events.describe_events(profile, roles.event_time(profile) or "")
         with asking(profile.section):
             base = profile.load()
@@ -184,9 +178,7 @@ def add_source(proposal: Proposal, profile: Profile, defining: Profile, base: So
     with asking(profile.section):
         if kind == "history":
             since = best_named(profile.times, [roles.VALID_FROM])
-            profile.section.set(
-                "valid_from", since, "Customers have several rows, of which the latest applies."
-            )
+            profile.section.set("valid_from", since, "Customers have several rows, of which the latest applies.")
             set_ignored(profile, {})
         elif kind != "attributes":
             events.describe_events(profile, roles.event_time(profile) or "")

@@ -4,14 +4,12 @@ import re
 
 import pandas as pd
 
-from churn_pipeline.engine import identifier
 from churn_pipeline.init.profile import Profile, best_named, matching, words
+from churn_pipeline.quoting import identifier
 from churn_pipeline.sources.names import is_identifier, snake_case
 from churn_pipeline.sources.source import Source
 
-PARTY = (
-    "(customer|cust|client|kunden?|user|account|member|subscriber|company|org|organi[sz]ation|tenant|donor)"
-)
+PARTY = "(customer|cust|client|kunden?|user|account|member|subscriber|company|org|organi[sz]ation|tenant|donor)"
 NUMBERED = "_?(id|uuid|no|nr|num|number|nummer|key|code|ref)"
 CUSTOMER = (
     *(f"^{party}{NUMBERED}$" for party in ("(customer|cust|client|kunden?)", PARTY)),
@@ -76,14 +74,10 @@ def link_to(profile: Profile, base: Source) -> tuple[str, float] | None:
     """The column that holds the base's customers, and the share of its values that do."""
     plain = profile.load_plain()
     columns = {column.name: column for column in plain.columns}
-    unnamed = [
-        name for name in id_like(profile) if not profile.is_number(name) and not is_counter(profile, name)
-    ]
+    unnamed = [name for name in id_like(profile) if not profile.is_number(name) and not is_counter(profile, name)]
     for name in dict.fromkeys([*customer_candidates(profile), *unnamed]):
         value = identifier(columns[name].key) + ("::hugeint" if profile.is_number(name) else "")
-        some = (
-            f"select lower({value}::varchar) as id from ({plain.sql}) where {value} is not null limit 20000"
-        )
+        some = f"select lower({value}::varchar) as id from ({plain.sql}) where {value} is not null limit 20000"
         known = f"select lower(_customer) from ({base.sql})"
         share = profile.query(f"select avg((id in ({known}))::int) from ({some})").iloc[0, 0]
         if share >= LINKED_SHARE:

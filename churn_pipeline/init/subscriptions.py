@@ -4,9 +4,10 @@ import re
 from datetime import date
 
 from churn_pipeline.dates import DAY, DAYS_PER_MONTH, Span
-from churn_pipeline.engine import identifier, literal, render
+from churn_pipeline.engine import render
 from churn_pipeline.init.draft import Section
 from churn_pipeline.init.profile import Profile, best_named, matching
+from churn_pipeline.quoting import identifier, literal
 from churn_pipeline.sources.source import Source
 
 NOT_CHURN = re.compile(r"(?i)death|deceased|died|\bclaim|matur|fixed.term|bankrupt|fraud|duplicate|migrat")
@@ -39,9 +40,7 @@ def propose_notice(profile: Profile, end: str) -> None:
     if notice and profile.is_time(end):
         both = profile.sample[[notice, end]].dropna()
         if (both[notice] <= both[end]).mean() >= 0.5:
-            profile.section.set(
-                "end_known_at", notice, f"It comes before {end}, so it is taken as the notice."
-            )
+            profile.section.set("end_known_at", notice, f"It comes before {end}, so it is taken as the notice.")
 
 
 def propose_id(profile: Profile, start: str) -> None:
@@ -56,21 +55,12 @@ def propose_id(profile: Profile, start: str) -> None:
 def propose_endings(profile: Profile) -> None:
     section, source = profile.section, profile.load()
     ends = profile.query(render("sources/init/ends", subscriptions=source.sql)).iloc[0]
-    if (
-        ends.last_end_rows >= max(PLACEHOLDER_SHARE * source.rows, 3 * ends.other_peak_rows, 5)
-        and not ends.open_rows
-    ):
+    if ends.last_end_rows >= max(PLACEHOLDER_SHARE * source.rows, 3 * ends.other_peak_rows, 5) and not ends.open_rows:
         last: date = ends.last_end.date()
         share = ends.last_end_rows / source.rows
-        section.set(
-            "no_end", [last], f"{share:.0%} of the rows end on this last date, so it is taken as no end yet."
-        )
+        section.set("no_end", [last], f"{share:.0%} of the rows end on this last date, so it is taken as no end yet.")
         if (ends.last_end - ends.last_other_day).days <= 2 * DAYS_PER_MONTH:
-            section.set(
-                "complete_through",
-                last - DAY,
-                "The data seem to stop then. Move both dates with each export.",
-            )
+            section.set("complete_through", last - DAY, "The data seem to stop then. Move both dates with each export.")
     elif not ends.open_rows and "end_known_at" not in section.values:
         why = "Every row has an end. If periods are prepaid, so that it is known from the start, set this."
         section.offer("end_known_at", section.values["start"], why)
@@ -92,10 +82,7 @@ def define_subscription_churn(churn: Section, profile: Profile, source: Source |
         churn.set("window", "3 months")
         return
     pace = profile.query(render("sources/init/pace", subscriptions=source.sql)).iloc[0]
-    months, rate = (
-        pace.history_days / DAYS_PER_MONTH,
-        pace.endings / max(pace.days_served / DAYS_PER_MONTH, 1),
-    )
+    months, rate = (pace.history_days / DAYS_PER_MONTH, pace.endings / max(pace.days_served / DAYS_PER_MONTH, 1))
     window = Span(months=3 if months >= 15 and rate < 0.1 else 1)
     why = f"About {rate:.1%} of customers leave in a month, and there are {months:.0f} months of history."
     churn.set("window", str(window), why)
@@ -119,7 +106,6 @@ def ask_about_reasons(churn: Section, profile: Profile, source: Source) -> None:
         churn.offer("counts_when", f"{identifier(name)} not in ({excluded})", why)
         if doubtful:
             churn.questions.append(
-                f"Are endings with {name} {excluded} churn? "
-                "They count as churn until you set churn.counts_when."
+                f"Are endings with {name} {excluded} churn? They count as churn until you set churn.counts_when."
             )
         return

@@ -47,9 +47,7 @@ def find_tables(folder: Path, inputs: list[str]) -> list[Table]:
     for path in join_series(list(dict.fromkeys(files))):
         tables += sheet_tables(file_table(folder, path), path)
     if not tables:
-        raise ChurnError(
-            "Found no table to read. Pass CSV, Parquet, JSON Lines or xlsx files, or a database URL."
-        )
+        raise ChurnError("Found no table to read. Pass CSV, Parquet, JSON Lines or xlsx files, or a database URL.")
     return tables
 
 
@@ -153,9 +151,7 @@ def without_secrets(given: str) -> tuple[str, str]:
         is_secret = SECRET_OPTION.search(option[2])
         return hide(option[1], option[3], f"CHURN_DB_{option[2].upper()}") if is_secret else option[0]
 
-    written = re.sub(
-        r"(://[^:/]*:)([^@]+)(?=@)", lambda found: hide(found[1], found[2], PASSWORD_VARIABLE), given
-    )
+    written = re.sub(r"(://[^:/]*:)([^@]+)(?=@)", lambda found: hide(found[1], found[2], PASSWORD_VARIABLE), given)
     written = re.sub(r"([?&](\w+)=)([^&]+)", hide_option, written)
     listed = " and ".join(dict.fromkeys(variables))
     return written, f"The password is not written down. Set {listed} in the environment." if listed else ""

@@ -44,9 +44,7 @@ class Curve:
         position = self.at(values, np.arange(len(self.basis), dtype=float)).astype("float32")
         lower, basis = position.astype("int32"), self.basis.astype("float32")
         slopes = np.diff(basis, axis=0, append=basis[-1:])
-        return basis.take(lower, axis=0) + (position - lower.astype("float32"))[:, None] * slopes.take(
-            lower, axis=0
-        )
+        return basis.take(lower, axis=0) + (position - lower.astype("float32"))[:, None] * slopes.take(lower, axis=0)
 
 
 def knots_of(values: np.ndarray) -> np.ndarray:
@@ -67,9 +65,7 @@ class Additive:
         self.curves = [Curve.of(*column) for column in zip(matrix.T, self.category_counts, strict=True)]
         widths = np.cumsum([curve.basis.shape[1] for curve in self.curves])
         step = len(matrix) * widths[-1] // MAX_CELLS + 1
-        design = np.hstack(
-            [curve.design(column[::step]) for curve, column in zip(self.curves, matrix.T, strict=True)]
-        )
+        design = np.hstack([curve.design(column[::step]) for curve, column in zip(self.curves, matrix.T, strict=True)])
         centre = design.mean(axis=0)
         design -= centre
         solver = "newton-cholesky" if widths[-1] <= 1000 else "lbfgs"
@@ -77,9 +73,7 @@ class Additive:
 
         def adopt(strength: float, weights: np.ndarray, intercept: float) -> float:
             self.strength, self.intercept = strength, intercept
-            pieces = zip(
-                self.curves, np.split(weights, widths[:-1]), np.split(centre, widths[:-1]), strict=True
-            )
+            pieces = zip(self.curves, np.split(weights, widths[:-1]), np.split(centre, widths[:-1]), strict=True)
             for curve, own_weights, own_centre in pieces:
                 curve.effects = (curve.basis - own_centre) @ own_weights
             return held_out.loss(self.logits(held_out.matrix)) if held_out else 0.0

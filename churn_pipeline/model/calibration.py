@@ -33,9 +33,7 @@ class Calibration:
     def shift(self, centre: float) -> float:
         return (self.slope - 1) * centre + self.intercept
 
-    def damped(
-        self, centre: float, monthly_spread: float, still_missed: float | None = None
-    ) -> "Calibration":
+    def damped(self, centre: float, monthly_spread: float, still_missed: float | None = None) -> "Calibration":
         """Churn rises and falls from month to month, and a few months' miss is mostly that. Each is corrected only as
         far as it stands out from the usual spread of monthly log-odds, and the level no further than
         what the refitted model, which has learnt from those months, has `still_missed`."""

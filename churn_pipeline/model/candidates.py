@@ -6,12 +6,7 @@ from churn_pipeline.model.learner import Learner
 from churn_pipeline.model.trees import Trees
 from churn_pipeline.project import Project
 
-ADDITIVE, SMALL_TREES, DEEP_TREES, BLEND = (
-    "additive logistic",
-    "small boosted trees",
-    "deep boosted trees",
-    "blend",
-)
+ADDITIVE, SMALL_TREES, DEEP_TREES, BLEND = ("additive logistic", "small boosted trees", "deep boosted trees", "blend")
 
 
 def learners(project: Project, category_counts: list[int], row_count: int) -> dict[str, Learner]:
@@ -21,6 +16,4 @@ def learners(project: Project, category_counts: list[int], row_count: int) -> di
         SMALL_TREES: Trees(category_counts, leaves=6, learning_rate=rate, rounds=250),
         DEEP_TREES: Trees(category_counts, leaves=31, learning_rate=rate, rounds=400, min_leaf_rows=20),
     }
-    return own | {
-        name: External(category_counts, name, each) for name, each in user_estimators(project).items()
-    }
+    return own | {name: External(category_counts, name, each) for name, each in user_estimators(project).items()}

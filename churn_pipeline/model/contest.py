@@ -47,18 +47,14 @@ class Contest:
     risks: dict[str, np.ndarray]  # for those rows, from each candidate
 
 
-def hold_contest(
-    project: Project, table: TrainingTable, judge: Judge, hides_own_rows: bool = False
-) -> Contest:
+def hold_contest(project: Project, table: TrainingTable, judge: Judge, hides_own_rows: bool = False) -> Contest:
     """With `hides_own_rows`, each training customer is scored by a model that did not see them."""
     churned = table.rows.churned.to_numpy("int8")
     rolling = rolling_folds(table.rows, table.windows)
     folds = rolling or customer_folds(table.rows)
     encoder = choose_features(table, churned, folds)
     if not encoder.names:
-        raise TooLittleHistory(
-            "No feature varies among the training rows. Add a source, or columns under `static`."
-        )
+        raise TooLittleHistory("No feature varies among the training rows. Add a source, or columns under `static`.")
     matrix = encoder.matrix(table.features)
     held_out = np.concatenate([fold.validation for fold in folds])
     chooses = choosing_half(table.rows, held_out)
@@ -67,9 +63,7 @@ def hold_contest(
 
     truth, chosen_by = churned[held_out], chooses[held_out]
     tuning = HeldOut(matrix[:0], truth[chosen_by])
-    trees = min(
-        candidates.SMALL_TREES, candidates.DEEP_TREES, key=lambda name: tuning.loss(logits[name][chosen_by])
-    )
+    trees = min(candidates.SMALL_TREES, candidates.DEEP_TREES, key=lambda name: tuning.loss(logits[name][chosen_by]))
     teams = {name: [name] for name in learners} | {candidates.BLEND: [candidates.ADDITIVE, trees]}
     logits = {name: np.mean([logits[member] for member in team], axis=0) for name, team in teams.items()}
     choosing = held_out[chosen_by]
@@ -79,24 +73,19 @@ def hold_contest(
     criterion = project.config.model.select_by or ("profit" if judge.policy else "log_loss")
     choosers = table.rows.iloc[choosing]
     their_risks = {
-        name: calibrated(table, choosing, each[chosen_by], False)(each[chosen_by])
-        for name, each in logits.items()
+        name: calibrated(table, choosing, each[chosen_by], False)(each[chosen_by]) for name, each in logits.items()
     }
     winner = judge.choose(criterion, choosers, their_risks)
 
     growth = len(matrix) / np.mean([len(fold.training) for fold in folds])
-    tuned = [
-        learners[name].tuned(fits[name], encoder.category_counts, float(growth)) for name in teams[winner]
-    ]
+    tuned = [learners[name].tuned(fits[name], encoder.category_counts, float(growth)) for name in teams[winner]]
     numbers = customer_fold(table.rows.lot.to_numpy())
     subsets = [numbers != number for number in range(CUSTOMER_FOLDS)] if hides_own_rows else [slice(None)]
     fitted = on_all_cores(
         lambda job: copy.deepcopy(job[1]).fit(matrix[job[0]], churned[job[0]]),
         [(subset, learner) for subset in subsets for learner in tuned],
     )
-    refitted = np.mean(
-        on_all_cores(lambda learner: learner.logits(matrix[held_out]), fitted[: len(tuned)]), axis=0
-    )
+    refitted = np.mean(on_all_cores(lambda learner: learner.logits(matrix[held_out]), fitted[: len(tuned)]), axis=0)
     model = Model(
         winner,
         encoder,
@@ -125,23 +114,15 @@ def choose_features(table: TrainingTable, churned: np.ndarray, folds: list[Fold]
 
 
 def calibrated(
-    table: TrainingTable,
-    positions: np.ndarray,
-    logits: np.ndarray,
-    is_damped: bool,
-    refitted: np.ndarray | None = None,
+    table: TrainingTable, positions: np.ndarray, logits: np.ndarray, is_damped: bool, refitted: np.ndarray | None = None
 ) -> Calibration:
     """`logits` are held out; `refitted` are those of the final model, for the same rows."""
     churned = table.rows.churned.to_numpy()[positions]
     calibration = Calibration.fit(logits, churned)
     if is_damped:
-        earlier = (
-            table.rows[table.rows.cutoff < table.rows.cutoff.iloc[positions].min()].groupby("cutoff").churned
-        )
+        earlier = table.rows[table.rows.cutoff < table.rows.cutoff.iloc[positions].min()].groupby("cutoff").churned
         log_odds = np.log((earlier.sum() + 0.5) / (earlier.size() - earlier.sum() + 0.5))
-        missed = (
-            None if refitted is None else Calibration.fit(refitted, churned).shift(float(refitted.mean()))
-        )
+        missed = None if refitted is None else Calibration.fit(refitted, churned).shift(float(refitted.mean()))
         calibration = calibration.damped(float(logits.mean()), float(log_odds.std(ddof=0)), missed)
     return calibration.unsampled(table.rates)
 
@@ -157,11 +138,7 @@ def choosing_half(rows: pd.DataFrame, held_out: np.ndarray) -> np.ndarray:
 
 
 def validate(
-    learners: dict[str, Learner],
-    matrix: np.ndarray,
-    churned: np.ndarray,
-    folds: list[Fold],
-    chooses: np.ndarray,
+    learners: dict[str, Learner], matrix: np.ndarray, churned: np.ndarray, folds: list[Fold], chooses: np.ndarray
 ) -> tuple[dict[str, list[Learner]], dict[str, np.ndarray]]:
     """Each learner's fits, and its log-odds for the folds' validation rows."""
 
@@ -186,6 +163,4 @@ def typical_values(table: TrainingTable, encoder: Encoder) -> dict[str, float]:
     """Medians over a plain sample of the latest cutoff."""
     is_latest = (table.rows.cutoff == table.rows.cutoff.max()) & (table.rows.draw < min(table.rates))
     numbers = [name for name in encoder.names if name not in encoder.categories]
-    return {
-        str(name): float(value) for name, value in table.features.loc[is_latest, numbers].median().items()
-    }
+    return {str(name): float(value) for name, value in table.features.loc[is_latest, numbers].median().items()}

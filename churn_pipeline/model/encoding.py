@@ -18,9 +18,7 @@ class Encoder:
     def fit(cls, table: pd.DataFrame) -> "Encoder":
         """Leaves out columns that never vary, and those that repeat an earlier one."""
         categories = {
-            str(name): common_values(table[name])
-            for name in table
-            if not pd.api.types.is_numeric_dtype(table[name])
+            str(name): common_values(table[name]) for name in table if not pd.api.types.is_numeric_dtype(table[name])
         }
         matrix = cls(list(table), categories).matrix(table)
         distinct: dict[bytes, str] = {}
@@ -43,9 +41,7 @@ class Encoder:
             if name in self.categories:
                 known = self.categories[name]
                 codes = pd.Index(known, dtype="str").get_indexer(table[name].astype("str").str.lower())
-                matrix[:, position] = np.where(
-                    table[name].isna(), np.nan, np.where(codes < 0, len(known), codes)
-                )
+                matrix[:, position] = np.where(table[name].isna(), np.nan, np.where(codes < 0, len(known), codes))
             else:
                 values = table[name].to_numpy("float64", na_value=np.nan)
                 matrix[:, position] = np.where(np.abs(values) < 1e38, values, np.nan)

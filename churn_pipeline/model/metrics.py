@@ -53,11 +53,7 @@ def depth(rows: pd.DataFrame, scores: np.ndarray) -> np.ndarray:
 
 def deciles(rows: pd.DataFrame, risk: np.ndarray) -> pd.DataFrame:
     weighted = pd.DataFrame({"customers": 1.0, "churners": rows.churned.to_numpy(), "expected": risk})
-    table = (
-        weighted.mul(rows.weight.to_numpy(), axis=0)
-        .groupby((depth(rows, risk) * 10 + 1e-9).astype(int) + 1)
-        .sum()
-    )
+    table = weighted.mul(rows.weight.to_numpy(), axis=0).groupby((depth(rows, risk) * 10 + 1e-9).astype(int) + 1).sum()
     rate = table.churners / table.customers
     return pd.DataFrame(
         {
@@ -85,9 +81,7 @@ def calibration_error(table: pd.DataFrame) -> float:
 def roc(rows: pd.DataFrame, risk: np.ndarray) -> pd.DataFrame:
     grid = np.linspace(0, 1, 51)
     false_rate, true_rate, _ = roc_curve(rows.churned, -depth(rows, risk), sample_weight=rows.weight)
-    return pd.DataFrame(
-        {"false_positive_rate": grid, "true_positive_rate": np.interp(grid, false_rate, true_rate)}
-    )
+    return pd.DataFrame({"false_positive_rate": grid, "true_positive_rate": np.interp(grid, false_rate, true_rate)})
 
 
 def beats_chance(rows: pd.DataFrame, risk: np.ndarray) -> bool:

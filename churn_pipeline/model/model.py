@@ -52,13 +52,9 @@ class Model:
         return self.calibration(self.averaged("logits", table, lots, ()))
 
     def contributions(self, table: pd.DataFrame, lots: np.ndarray) -> np.ndarray:
-        return self.calibration.slope * self.averaged(
-            "contributions", table, lots, (len(self.encoder.names),)
-        )
+        return self.calibration.slope * self.averaged("contributions", table, lots, (len(self.encoder.names),))
 
-    def averaged(
-        self, method: str, table: pd.DataFrame, lots: np.ndarray, shape: tuple[int, ...]
-    ) -> np.ndarray:
+    def averaged(self, method: str, table: pd.DataFrame, lots: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
         matrix, result = self.encoder.matrix(table), np.empty((len(table), *shape))
         team_numbers = customer_fold(lots) % len(self.teams)
 

@@ -18,7 +18,8 @@ KEPT_FEATURES = 24
 
 def weak_features(table: pd.DataFrame, churned: np.ndarray, generated: Collection[str]) -> list[str]:
     """`table` must hold no validation rows."""
-    names = [name for name in table if name in generated]
+    # A feed too young for these rows has had no chance to prove itself.
+    names = [name for name in table if name in generated and table[name].notna().any()]
     if len(table) < 100 or len(names) < 2:
         return []
     ranks = table[names][:: len(table) // COMPARED_ROWS + 1].rank().fillna(0)
@@ -31,4 +32,4 @@ def weak_features(table: pd.DataFrame, churned: np.ndarray, generated: Collectio
     scout = Trees(encoder.category_counts, leaves=8, learning_rate=0.15, rounds=40)
     [gains] = on_all_cores(lambda matrix: scout.fit(matrix, churned).gains(), [encoder.matrix(table)])
     by_gain = [encoder.names[position] for position in np.argsort(-gains, kind="stable")]
-    return repeats + [name for name in by_gain if name in generated][KEPT_FEATURES:]
+    return repeats + [name for name in by_gain if name in names][KEPT_FEATURES:]

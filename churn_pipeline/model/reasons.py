@@ -10,18 +10,14 @@ REASONS = ["reason_1", "reason_2", "reason_3"]
 MIN_EFFECT = 0.02  # in log-odds
 
 
-def reasons(
-    model: Model, features: dict[str, Feature], table: pd.DataFrame, lots: np.ndarray
-) -> pd.DataFrame:
+def reasons(model: Model, features: dict[str, Feature], table: pd.DataFrame, lots: np.ndarray) -> pd.DataFrame:
     """The themes that raise each customer's risk most, each told through its strongest feature."""
     used = [features[name] for name in model.encoder.names]
     effects = model.contributions(table, lots)
     themes = list(pd.Series(range(len(used))).groupby([feature.theme for feature in used]).indices.values())
     totals = np.column_stack([effects[:, theme].sum(axis=1) for theme in themes])
     # A blank, or a figure that takes explaining, speaks for its theme only if nothing else does.
-    clarity = np.array([feature.clarity for feature in used]) * np.where(
-        table[model.encoder.names].isna(), 0.01, 1
-    )
+    clarity = np.array([feature.clarity for feature in used]) * np.where(table[model.encoder.names].isna(), 0.01, 1)
     voice = effects * clarity
     speakers = np.column_stack([theme[voice[:, theme].argmax(axis=1)] for theme in themes])
     order = np.argsort(-totals, axis=1, kind="stable")[:, : len(REASONS)]
@@ -32,9 +28,7 @@ def reasons(
     texts = np.full((len(table), len(REASONS)), None, object)
     for position in np.unique(chosen[counts]):
         rows, places = np.nonzero(chosen == position)
-        texts[rows, places] = sentences(
-            used[position], table, rows, model.typical.get(used[position].name, np.nan)
-        )
+        texts[rows, places] = sentences(used[position], table, rows, model.typical.get(used[position].name, np.nan))
     texts[~counts[:, 0], 0] = "no sign of above-average risk"
     return pd.DataFrame(texts, index=table.index, columns=REASONS, dtype="str")
 
@@ -73,16 +67,10 @@ def spoken(feature: Feature, value: float) -> str:
         return "yes" if value else "no"
     if feature.unit == "share":
         return f"{value:.0%}"
-    return (
-        f"{value:,.0f}"
-        if abs(value) >= 100
-        else f"{float(f'{value:.3g}' if abs(value) < 1 else f'{value:.1f}'):g}"
-    )
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{float(f'{value:.3g}' if abs(value) < 1 else f'{value:.1f}'):g}"
 
 
-def importance(
-    model: Model, features: dict[str, Feature], table: pd.DataFrame, lots: np.ndarray
-) -> pd.DataFrame:
+def importance(model: Model, features: dict[str, Feature], table: pd.DataFrame, lots: np.ndarray) -> pd.DataFrame:
     """Each feature's share of all the movement in risk, and which way it pushes."""
     effects = pd.DataFrame(model.contributions(table, lots), index=table.index, columns=model.encoder.names)
     sizes = (effects - effects.mean()).abs().mean()

@@ -26,9 +26,7 @@ class Rescues:
     rescued: np.ndarray  # for each row: stayed, but counts as a churner
 
 
-def find_rescues(
-    rows: pd.DataFrame, features: pd.DataFrame, assumed_save_rate: float, uniform_rate: float
-) -> Rescues:
+def find_rescues(rows: pd.DataFrame, features: pd.DataFrame, assumed_save_rate: float, uniform_rate: float) -> Rescues:
     """`rows` have `contact_days`, from the cutoff to the first contact before the window's end.
 
     All contacted rows must be sampled at one rate, whatever their label. Those with a draw below
@@ -41,9 +39,7 @@ def find_rescues(
     def fitted(chosen: np.ndarray, outcome: np.ndarray) -> np.ndarray:
         if not encoder.names or not has_both(outcome[chosen]):
             return np.full(chosen.sum(), outcome[chosen].mean())
-        return expit(
-            Additive(encoder.category_counts, 0.3).fit(matrix[chosen], outcome[chosen]).logits(matrix[chosen])
-        )
+        return expit(Additive(encoder.category_counts, 0.3).fit(matrix[chosen], outcome[chosen]).logits(matrix[chosen]))
 
     # A later contact reaches only those who are still there, so only the first month compares fairly.
     at_once = (rows.contact_days < 28).to_numpy()
@@ -53,18 +49,14 @@ def find_rescues(
 
     observed = np.zeros(len(rows))
     groups = [group for group in (at_once, contacted & ~at_once) if group.any()]
-    for group, rates in zip(
-        groups, on_all_cores(lambda chosen: fitted(chosen, churned), groups), strict=True
-    ):
+    for group, rates in zip(groups, on_all_cores(lambda chosen: fitted(chosen, churned), groups), strict=True):
         observed[group] = rates
     chance = observed * save_rate / ((1 - save_rate) * (1 - observed).clip(1e-9))
     coin = (rows.draw.to_numpy() * 2**20) % 1
     return Rescues(save_rate, contacted & (churned == 0) & (coin < chance))
 
 
-def estimate_save_rate(
-    rows: pd.DataFrame, contacted: np.ndarray, propensity: np.ndarray, assumed: float
-) -> float:
+def estimate_save_rate(rows: pd.DataFrame, contacted: np.ndarray, propensity: np.ndarray, assumed: float) -> float:
     """Compares customers who could have been on either side: controls, missed calls and the months
     before the campaign. The fewer they are, the more the assumed rate counts."""
     overlap = np.where(contacted, 1 - propensity, propensity)

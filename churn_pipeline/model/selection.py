@@ -48,11 +48,7 @@ class Judge:
     def own_metric(self, name: str, rows: pd.DataFrame, risk: np.ndarray) -> float:
         plain = (rows.draw < self.uniform_rate).to_numpy()
         churned = rows.churned.to_numpy(int)[plain]
-        return (
-            float(self.own_metrics[name](churned, risk[plain]))
-            if 0 < churned.sum() < len(churned)
-            else np.nan
-        )
+        return float(self.own_metrics[name](churned, risk[plain])) if 0 < churned.sum() < len(churned) else np.nan
 
     def merit(self, criterion: str, rows: pd.DataFrame, risk: np.ndarray) -> float:
         """Higher is better. As in scikit-learn, a name that ends in loss or error is the reverse."""
@@ -70,10 +66,7 @@ class Judge:
     def choose(self, criterion: str, rows: pd.DataFrame, risks: dict[str, np.ndarray]) -> str:
         """Of those that the leader does not clearly beat, the one with the truest probabilities wins. The
         first of `risks` is the simplest, and wins where that is tied too."""
-        merits = {
-            name: np.nan_to_num(self.merit(criterion, rows, risk), nan=-np.inf)
-            for name, risk in risks.items()
-        }
+        merits = {name: np.nan_to_num(self.merit(criterion, rows, risk), nan=-np.inf) for name, risk in risks.items()}
         leader = max(merits, key=merits.__getitem__)
         groups = list(rows.groupby(slice_of(rows.lot.to_numpy(), 2 * NOISE_GROUPS)).indices.values())
         by_group = pd.DataFrame(
@@ -117,9 +110,7 @@ class Judge:
         if self.policy:
             figures["gain_on_churners"] = self.profit(rows, contacted & churned)
             figures["loss_on_stayers"] = -self.profit(rows, contacted & ~churned)
-            figures["value_missed"] = (rows.weight * rows.value)[
-                ~contacted & churned
-            ].sum() / rows.cutoff.nunique()
+            figures["value_missed"] = (rows.weight * rows.value)[~contacted & churned].sum() / rows.cutoff.nunique()
         if is_risk:
             figures["brier"] = metrics.brier(rows, scores)
             figures["log_loss"] = metrics.log_loss(rows, scores)

@@ -47,9 +47,7 @@ class Trees:
         if not held_out:
             self.boosted.fit(self.numbers(matrix), churned)
             return self
-        self.boosted.fit(
-            self.numbers(matrix), churned, X_val=self.numbers(held_out.matrix), y_val=held_out.churned
-        )
+        self.boosted.fit(self.numbers(matrix), churned, X_val=self.numbers(held_out.matrix), y_val=held_out.churned)
         self.rounds = self.boosted.n_iter_
         return self
 
@@ -69,9 +67,7 @@ class Trees:
     def gains(self) -> np.ndarray:
         nodes = np.concatenate([tree.nodes for (tree,) in self.boosted._predictors])
         splits = nodes[~nodes["is_leaf"].astype(bool)]
-        return np.bincount(
-            np.array(self.columns)[splits["feature_idx"]], splits["gain"], len(self.category_counts)
-        )
+        return np.bincount(np.array(self.columns)[splits["feature_idx"]], splits["gain"], len(self.category_counts))
 
     def contributions(self, matrix: np.ndarray) -> np.ndarray:
         """Each split credits its feature with the change it makes. scikit-learn has no public way to

@@ -15,9 +15,9 @@ from churn_pipeline.pipeline.training import table_at
 from churn_pipeline.sources.past import write_past
 
 
-def default_cutoff(history: History, today: date) -> date:
+def default_cutoff(history: History) -> date:
     """The newest training cutoff, since the latest cutoff has hardly any future to remove."""
-    latest = history.latest_cutoff(today)
+    latest = history.latest_cutoff()
     return next((window.cutoff for window in closed_windows(history, latest)), latest)
 
 
@@ -27,27 +27,20 @@ def audit_features(history: History, cutoff: date) -> tuple[list[str], str]:
     whole = table_at(history, cutoff)[0].set_index("customer_id").drop(columns=["cutoff_date", "churned"])
     with tempfile.TemporaryDirectory(dir=project.cache) as folder:
         sources = {
-            name: write_past(project, name, cutoff, Path(folder)).model_copy(
-                update={"complete_through": cutoff - DAY}
-            )
+            name: write_past(project, name, cutoff, Path(folder)).model_copy(update={"complete_through": cutoff - DAY})
             for name in project.config.sources
         }
         truncated = replace(project, config=project.config.model_copy(update={"sources": sources}))
         past = (
-            table_at(load_history(truncated), cutoff)[0]
+            table_at(load_history(truncated, history.today), cutoff)[0]
             .set_index("customer_id")
             .drop(columns=["cutoff_date", "churned"])
         )
 
     lines = []
     if len(strangers := whole.index.symmetric_difference(past.index)):
-        lines.append(
-            f"the active base: {len(strangers):,} customers, such as {strangers[0]}. Look at each `where`."
-        )
-    lines += [
-        f"{name}: it exists in only one of the two"
-        for name in whole.columns.symmetric_difference(past.columns)
-    ]
+        lines.append(f"the active base: {len(strangers):,} customers, such as {strangers[0]}. Look at each `where`.")
+    lines += [f"{name}: it exists in only one of the two" for name in whole.columns.symmetric_difference(past.columns)]
     compared = f"{whole.shape[1]} features of {len(whole):,} customers"
     whole, past = whole.align(past, join="inner")
     for name in whole:

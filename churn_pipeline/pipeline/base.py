@@ -37,7 +37,5 @@ def base_to_score(history: History, cutoff: date, spread: Spread = in_turn) -> B
         rows = rows[rows.churned.isna() if has_blanks else rows.churned == 0].reset_index(drop=True)
         base = Base(rows[["customer_key", "customer_id", "cutoff", "lot"]], is_training_data=not has_blanks)
     if not base.size:
-        raise TooLittleHistory(
-            f"Source `{scored or history.defining.name}` has no active customers at {cutoff}."
-        )
+        raise TooLittleHistory(f"Source `{scored or history.defining.name}` has no active customers at {cutoff}.")
     return base

@@ -39,7 +39,5 @@ def call_list(project: Project, columns: list[str]) -> pd.DataFrame:
             problem = "is in several sources" if matches else "is in no subscriptions or attributes source"
             raise ChurnError(f"The column `{column}` {problem}. Choose from: {', '.join(matches or known)}.")
         values = current_columns(project, table.customer_id, {matches[0]: known[matches[0]]})[matches[0]]
-        table.insert(
-            position, matches[0] if column in table else column, values.convert_dtypes(convert_string=False)
-        )
+        table.insert(position, matches[0] if column in table else column, values.convert_dtypes(convert_string=False))
     return table

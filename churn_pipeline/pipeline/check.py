@@ -32,13 +32,13 @@ def check_project(project: Project, today: date) -> Findings:
     sources, problems = load_sources(project)
     faults = find_faults(project, sources)
     findings = Findings(problems + faults.problems)
-    history = tally_history(project, sources, faults.notes)
+    history = tally_history(project, sources, faults.notes, today)
     findings.notes += history.notes
     if project.config.churn.source not in sources or not history.defining.rows:
         return findings
-    cutoff = history.latest_cutoff(today)
+    cutoff = history.latest_cutoff()
     findings.problems += history.short_of(cutoff)
-    findings.notes += source_notes(history, today)
+    findings.notes += source_notes(history)
 
     sample = choose_rows(history, cutoff)
     try:
@@ -50,11 +50,7 @@ def check_project(project: Project, today: date) -> Findings:
         findings.title = "Labelled customers"
         rate = total(sample.counts, 1) / max(total(sample.counts, 0) + total(sample.counts, 1), 1)
         findings.table = [
-            {
-                "churned": total(sample.counts, 1),
-                "stayed": total(sample.counts, 0),
-                "churn rate": f"{rate:.1%}",
-            }
+            {"churned": total(sample.counts, 1), "stayed": total(sample.counts, 0), "churn rate": f"{rate:.1%}"}
         ]
     else:
         findings.title = (
@@ -65,7 +61,7 @@ def check_project(project: Project, today: date) -> Findings:
     return findings
 
 
-def source_notes(history: History, today: date) -> list[str]:
+def source_notes(history: History) -> list[str]:
     notes = []
     with connect(history.project) as db:
         for name, source in history.sources.items():
@@ -91,17 +87,13 @@ def source_notes(history: History, today: date) -> list[str]:
             notes.append(
                 f"Source `{name}` has {len(gaps)} unusual gap(s) with no rows; the longest is {first} to {last}."
             )
-        if future := {day: rows for day, rows in coverage.rows_by_day.items() if day > today}:
-            notes.append(
-                f"Source `{name}` has {sum(future.values()):,} rows dated after today, up to {max(future)}."
-            )
+        if future := {day: rows for day, rows in coverage.rows_by_day.items() if day > history.today}:
+            notes.append(f"Source `{name}` has {sum(future.values()):,} rows dated after today, up to {max(future)}.")
     return notes
 
 
 def movements(history: History, cutoff: date) -> list[dict[str, Any]]:
-    first = max(
-        month_start(history.coverage[history.defining.name].first_day), months_before(cutoff, SHOWN_MONTHS)
-    )
+    first = max(month_start(history.coverage[history.defining.name].first_day), months_before(cutoff, SHOWN_MONTHS))
     windows = [history.project.config.churn.window_at(each) for each in monthly_cutoffs(first, cutoff)]
     if not windows:
         return []

@@ -47,14 +47,10 @@ def past_contacts(history: History, cutoff: date) -> pd.DataFrame:
 
 
 def contact_days(project: Project, rows: pd.DataFrame, contacts: pd.DataFrame) -> np.ndarray:
-    ends = {
-        each: pd.Timestamp(project.config.churn.window_at(each.date()).ends) for each in rows.cutoff.unique()
-    }
+    ends = {each: pd.Timestamp(project.config.churn.window_at(each.date()).ends) for each in rows.cutoff.unique()}
     with connect(project) as db:
         db.register("contacts", contacts)
-        numbered = rows[["customer_id", "cutoff"]].assign(
-            window_ends=rows.cutoff.map(ends), position=range(len(rows))
-        )
+        numbered = rows[["customer_id", "cutoff"]].assign(window_ends=rows.cutoff.map(ends), position=range(len(rows)))
         db.register("training_rows", numbered)
         return fetch(db, render("campaign/contact_days")).contact_days.to_numpy(float)
 

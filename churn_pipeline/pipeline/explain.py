@@ -36,13 +36,11 @@ def explain_customer(project: Project, written_id: str) -> Story:
     customer_id = written_id.strip().lower() if is_lowercased else written_id.strip()
     with open_warehouse(project.folder) as db:
         risks = records(db, RISKS, [customer_id])
-    history = load_history(project)
+    history = load_history(project, date.max)
     events = timeline(history, customer_id)
     if not risks:
         if not events:
-            raise ChurnError(
-                f"No source or score has the customer `{customer_id}`. Ids are text: 007 is not 7."
-            )
+            raise ChurnError(f"No source or score has the customer `{customer_id}`. Ids are text: 007 is not 7.")
         return Story(f"{customer_id} was not active at any scored cutoff.", [], [], events)
     latest = risks[0]
     reasons = [each for each in latest["reasons"] if each] or fresh_reasons(
@@ -72,12 +70,7 @@ def fresh_reasons(history: History, cutoff: date, model_id: str, customer_id: st
     if not model or not set(model.encoder.names) <= set(plan.everything):
         model = fit(history, training_tables(history, cutoff), base, policy_at(history, cutoff)).model
     plan, names = scoring_plan(plan, model)
-    return (
-        reasons(model, plan.everything, plan.compute(rows, names), rows.lot.to_numpy())
-        .iloc[0]
-        .dropna()
-        .tolist()
-    )
+    return reasons(model, plan.everything, plan.compute(rows, names), rows.lot.to_numpy()).iloc[0].dropna().tolist()
 
 
 def timeline(history: History, customer_id: str) -> list[dict[str, Any]]:

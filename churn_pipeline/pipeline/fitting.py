@@ -70,9 +70,7 @@ def fit(history: History, training: Training, base: Base, policy: Policy | None)
             "The history is too short to validate forward in time, so folds of customers were used. Expect less."
         )
     if not facts["beats_chance"]:
-        notes.append(
-            f"Warning: the model validates no better than chance (AUC {facts['auc']:.2f}). Add sources."
-        )
+        notes.append(f"Warning: the model validates no better than chance (AUC {facts['auc']:.2f}). Add sources.")
     if contact_save_rate > 0:
         notes.append("Training allowed for past contacts, so each risk is the risk without a call.")
     tables = {
@@ -88,9 +86,7 @@ def fit(history: History, training: Training, base: Base, policy: Policy | None)
     return Trained(model, policy, base, table, recent, tables, notes)
 
 
-def without_rescues(
-    history: History, training: Training, policy: Policy | None
-) -> tuple[TrainingTable, float]:
+def without_rescues(history: History, training: Training, policy: Policy | None) -> tuple[TrainingTable, float]:
     rows, features, sample, save_rate = training.rows, training.features, training.sample, np.nan
     if rows.contact_days.notna().any():
         # A list proves no call, so with no log of contacts only the data can show an effect.
@@ -118,10 +114,7 @@ def recent_rows(table: TrainingTable) -> np.ndarray:
 def leaderboard(
     history: History, training: Training, table: TrainingTable, judge: Judge, contest: Contest
 ) -> pd.DataFrame:
-    rows, features = (
-        judge.at_full_size(table.rows.iloc[contest.reporting]),
-        table.features.iloc[contest.reporting],
-    )
+    rows, features = (judge.at_full_size(table.rows.iloc[contest.reporting]), table.features.iloc[contest.reporting])
     entries = [
         {"candidate": name, "kind": "model", "selection_merit": contest.merits[name]}
         | judge.figures(rows, risk, judge.contacts(rows, risk), is_risk=True)
@@ -135,10 +128,7 @@ def leaderboard(
     if idle:
         busiest = max(
             idle,
-            key=lambda name: (
-                training.plan.features[name].source == history.defining.name,
-                features[name].count(),
-            ),
+            key=lambda name: (training.plan.features[name].source == history.defining.name, features[name].count()),
         )
         rules["longest idle"] = features[busiest].fillna(1e6).to_numpy() + shuffled
     if judge.policy:

@@ -20,9 +20,7 @@ def drift(trained: Trained, current: pd.DataFrame, risk: pd.Series) -> pd.DataFr
     model, table = trained.model, trained.table
     before = table.features.iloc[trained.recent]
     then, now = model.encoder.matrix(before), model.encoder.matrix(current)
-    columns = {
-        "churn_probability": (model.risk(before, table.rows.lot.to_numpy()[trained.recent]), risk.to_numpy())
-    }
+    columns = {"churn_probability": (model.risk(before, table.rows.lot.to_numpy()[trained.recent]), risk.to_numpy())}
     columns |= dict(zip(model.encoder.names, zip(then.T, now.T, strict=True), strict=True))
     frame = pd.DataFrame(
         {"feature": name, "stability_index": stability_index(old, new)}
@@ -33,9 +31,7 @@ def drift(trained: Trained, current: pd.DataFrame, risk: pd.Series) -> pd.DataFr
         )
         for name, (old, new) in columns.items()
     )
-    levels = pd.cut(
-        frame.stability_index, [-np.inf, 0.1, 0.25, np.inf], labels=["stable", "shifting", "drifted"]
-    )
+    levels = pd.cut(frame.stability_index, [-np.inf, 0.1, 0.25, np.inf], labels=["stable", "shifting", "drifted"])
     return frame.assign(level=levels)
 
 
@@ -79,9 +75,9 @@ def segments(trained: Trained, features: dict[str, Feature]) -> pd.DataFrame:
 
 def segment_of(feature: Feature, values: pd.Series) -> pd.Series:
     if feature.unit == "category":
-        return values.where(
-            values.isin(values.value_counts().index[:SEGMENTS]) | values.isna(), "other"
-        ).fillna("blank")
+        return values.where(values.isin(values.value_counts().index[:SEGMENTS]) | values.isna(), "other").fillna(
+            "blank"
+        )
     few = values.nunique() <= SEGMENTS
     groups = values if few else np.floor(values.rank(pct=True, method="min") * SEGMENTS * 0.999)
     ends = values.groupby(groups).agg(["min", "max"]).map(lambda value: spoken(feature, value))
@@ -90,15 +86,9 @@ def segment_of(feature: Feature, values: pd.Series) -> pd.Series:
 
 
 def churn_by_month(sample: Sample) -> pd.DataFrame:
-    counts = (
-        sample.counts.assign(churners=sample.counts.row_count * sample.counts.churned).groupby("cutoff").sum()
-    )
+    counts = sample.counts.assign(churners=sample.counts.row_count * sample.counts.churned).groupby("cutoff").sum()
     return pd.DataFrame(
-        {
-            "month": counts.index,
-            "customer_count": counts.row_count,
-            "churn_rate": counts.churners / counts.row_count,
-        }
+        {"month": counts.index, "customer_count": counts.row_count, "churn_rate": counts.churners / counts.row_count}
     )
 
 

@@ -22,7 +22,7 @@ from churn_pipeline.pipeline.run import Run
 from churn_pipeline.pipeline.scoring import score_base
 from churn_pipeline.pipeline.training import Training
 from churn_pipeline.warehouse.publish import write_staged
-from churn_pipeline.warehouse.read import stored
+from churn_pipeline.warehouse.read import latest_live_cutoff, stored
 
 
 @dataclass(frozen=True)
@@ -51,10 +51,7 @@ def inputs_digest(history: History, cutoff: date) -> str:
         project.config.model_dump(include={"timezone", "churn", "sources", "campaign", "model"}),
         [[part.fingerprint for part in own] for own in parts],
         [file.read_bytes() for file in sorted(code)],
-        [
-            [each.path.name for each in snapshots(project, source, cutoff)]
-            for source in history.sources.values()
-        ],
+        [[each.path.name for each in snapshots(project, source, cutoff)] for source in history.sources.values()],
         stored(project.folder, lists, [cutoff]),
     )
 
@@ -72,21 +69,13 @@ def stage_month(run: Run, history: History, training: Training, trained: Trained
     month.folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=month.folder.parent) as scratch:
         Path(scratch).chmod(month.folder.parent.stat().st_mode)  # workers write here too
-        scores, sample = score_base(
-            training.plan, trained, held.action, run.is_live, Path(scratch), run.spread
-        )
+        scores, sample = score_base(training.plan, trained, held.action, run.is_live, Path(scratch), run.spread)
     save_model(project, model_id, trained.model)
 
     notes = [*history.notes, *training.plan.left_out.values(), *trained.notes]
     if trained.policy and (unknown := scores.customer_value.isna().sum()):
-        notes.append(
-            f"{unknown:,} customers have no customer_value, so they cannot be listed. Use coalesce() in it."
-        )
-    facts: dict[str, object] = {
-        "definition": project.config.churn.definition,
-        "notes": notes,
-        "inputs_digest": inputs,
-    }
+        notes.append(f"{unknown:,} customers have no customer_value, so they cannot be listed. Use coalesce() in it.")
+    facts: dict[str, object] = {"definition": project.config.churn.definition, "notes": notes, "inputs_digest": inputs}
     if not history.is_labelled:
         facts |= {"window_starts": window.starts, "window_ends": window.ends, "window_closes": window.closes}
     listed = scores[scores.action.isin(["contact", "control"]) & run.is_live]
@@ -117,24 +106,18 @@ def stage_month(run: Run, history: History, training: Training, trained: Trained
 
 def list_totals(scores: pd.DataFrame, trained: Trained) -> dict[str, object]:
     counts, contacts = scores.action.value_counts(), scores[scores.action == "contact"]
-    totals: dict[str, object] = {
-        "active_count": len(scores),
-        "expected_churners": scores.churn_probability.sum(),
-    }
+    totals: dict[str, object] = {"active_count": len(scores), "expected_churners": scores.churn_probability.sum()}
     totals |= {f"{action}_count": counts[action] for action in ("contact", "control", "excluded")}
     if policy := trained.policy:
         risk, value = contacts.churn_probability.to_numpy(), contacts.customer_value.to_numpy()
-        totals["expected_cost"], totals["expected_profit"] = (
-            policy.cost(risk).sum(),
-            contacts.expected_profit.sum(),
-        )
+        totals["expected_cost"], totals["expected_profit"] = (policy.cost(risk).sum(), contacts.expected_profit.sum())
         totals["break_even_save_rate"] = policy.break_even_save_rate(risk, value)
     return totals
 
 
 def protect_good_list(run: Run, trained: Trained) -> None:
-    sql = "from models where beats_chance and cutoff_date = (select max(cutoff_date) from runs where is_live)"
-    for current in stored(run.project.folder, sql):
+    sql = "from models where beats_chance and cutoff_date = $1"
+    for current in stored(run.project.folder, sql, [latest_live_cutoff(run.project.folder)]):
         raise WeakModel(
             f"The new model validates no better than chance (AUC {trained.tables['models'].auc[0]:.2f}), so the "
             f"list of {current['cutoff_date']} (AUC {current['auc']:.2f}) stays. Look for broken data with "

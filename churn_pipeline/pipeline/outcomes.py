@@ -28,9 +28,7 @@ def observe(
     sql = "from cutoffs where window_closes <= $1 and definition = $2 order by cutoff_date"
     for row in records(db, sql, [closed_by, history.project.config.churn.definition]):
         if row["cutoff_date"] not in settled or REVISED_FOR.after(row["window_closes"]) > closed_by:
-            window = Window(
-                row["cutoff_date"], row["window_starts"], row["window_ends"], row["window_closes"]
-            )
+            window = Window(row["cutoff_date"], row["window_starts"], row["window_ends"], row["window_closes"])
             yield (
                 window.cutoff,
                 Cohorts.of(history, [window], ALL_DATA, spread).all_rows(spread)[["customer_id", "churned"]],
@@ -44,8 +42,9 @@ def fill_outcomes(draft: Draft, history: History, restaged: set[date], spread: S
         if has_stored
         else set()
     )
-    outcomes: dict[object, str] = {}
-    performance: dict[object, str] = {}
+    # A cutoff that was scored again may now have a longer window, which is still open.
+    outcomes: dict[object, str] = dict.fromkeys(restaged, "outcomes where false")
+    performance: dict[object, str] = dict.fromkeys(restaged, "performance where false")
     closed_by = date.min if history.is_labelled else history.complete_until()
     for cutoff, observed in observe(history, db, closed_by, settled - restaged, spread):
         draft.relation("observed", observed)
@@ -54,9 +53,7 @@ def fill_outcomes(draft: Draft, history: History, restaged: set[date], spread: S
         db.execute(f"create temp table {outcomes[cutoff]} as {sql}", {"cutoff": cutoff})
         known = f"select cutoff_date as cutoff, churned, churn_probability, backfilled, 1.0::double as weight from {outcomes[cutoff]}"
         if len(rows := fetch(db, f"{known} where churned is not null and risk_decile is not null")):
-            performance[cutoff] = draft.relation(
-                f"performance_{cutoff:%Y%m%d}", pd.DataFrame([realised(rows)])
-            )
+            performance[cutoff] = draft.relation(f"performance_{cutoff:%Y%m%d}", pd.DataFrame([realised(rows)]))
     draft.fill_by_cutoff("outcomes", outcomes)
     draft.fill_by_cutoff("performance", performance)
     if len(results := campaign_results(assigned_with_outcomes(db))):
@@ -65,9 +62,7 @@ def fill_outcomes(draft: Draft, history: History, restaged: set[date], spread: S
 
 def assigned_with_outcomes(db: Connection) -> pd.DataFrame:
     sql = f"select assigned.*, churned from ({render('campaign/assigned')}) as assigned"
-    return fetch(
-        db, f"{sql} join outcomes using (cutoff_date, customer_id) order by cutoff_date, customer_id"
-    )
+    return fetch(db, f"{sql} join outcomes using (cutoff_date, customer_id) order by cutoff_date, customer_id")
 
 
 def realised(rows: pd.DataFrame) -> dict[str, Any]:
@@ -113,9 +108,7 @@ def measured_save_rate(history: History, cutoff: date, spread: Spread) -> float 
         return None
     with open_warehouse(history.project.folder) as db:
         months = dict(list(assigned_with_outcomes(db).groupby("cutoff_date")))
-        unlisted = db.execute(
-            "select cutoff_date from cutoffs anti join lists using (cutoff_date)"
-        ).fetchall()
+        unlisted = db.execute("select cutoff_date from cutoffs anti join lists using (cutoff_date)").fetchall()
         for day, observed in observe(history, db, cutoff, {*months, *(day for (day,) in unlisted)}, spread):
             assigned = fetch(
                 db, f"from ({render('campaign/assigned')}) where cutoff_date = $1 order by customer_id", [day]

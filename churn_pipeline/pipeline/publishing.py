@@ -24,9 +24,7 @@ def publish_months(run: Run, history: History, months: list[Month]) -> None:
     with next_warehouse(run.project) as draft:
         for name, table in tables().items():
             if table.per_cutoff and name not in OBSERVED:
-                draft.fill_by_cutoff(
-                    name, {month.cutoff: staged_table(month.folder, name) for month in months}
-                )
+                draft.fill_by_cutoff(name, {month.cutoff: staged_table(month.folder, name) for month in months})
         draft.carry_over("lists")
         for month in months:
             draft.insert("lists", f"from {staged_table(month.folder, 'lists')}")
@@ -44,24 +42,18 @@ def publish_months(run: Run, history: History, months: list[Month]) -> None:
 
 def fill_runs(draft: Draft, earlier: list[dict[str, object]], own: dict[str, object]) -> None:
     ended = [entry for entry in earlier if entry["status"] != "running"]
-    draft.carry_over(
-        "runs", f"run_id not in ({', '.join(literal(entry['run_id']) for entry in [*ended, own])})"
-    )
+    draft.carry_over("runs", f"run_id not in ({', '.join(literal(entry['run_id']) for entry in [*ended, own])})")
     # Whoever is still marked as running was killed, unless they had published first.
     killed = [entry | {"status": "interrupted"} for entry in earlier if entry["status"] == "running"]
     entries = pd.DataFrame([*killed, *ended, own], columns=list(tables()["runs"].columns))
-    draft.insert(
-        "runs", f"from {draft.relation('entries', entries)} anti join runs using (run_id) order by run_id"
-    )
+    draft.insert("runs", f"from {draft.relation('entries', entries)} anti join runs using (run_id) order by run_id")
 
 
 def refresh_files(run: Run) -> None:
     folder = run.project.folder
     with open_warehouse(folder) as db, replacing(folder / layout.LATEST_SCORES) as draft:
         [(current,)] = db.execute(CURRENT_CUTOFF).fetchall()
-        db.execute(
-            f"copy (from risk_scores where cutoff_date = $1) to {literal(draft)} (format parquet)", [current]
-        )
+        db.execute(f"copy (from risk_scores where cutoff_date = $1) to {literal(draft)} (format parquet)", [current])
         published = dict(db.execute("select cutoff_date::varchar, model_id from models").fetchall())
     for file in (folder / layout.MODELS).glob("[0-9]*.skops"):
         if published.get(file.stem.rpartition("-")[0], file.stem) != file.stem:

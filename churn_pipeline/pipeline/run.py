@@ -62,18 +62,14 @@ class Run:
             "error": error,
             "config": self.project.config.model_dump_json(exclude=hidden, exclude_none=True),
             "sources": json.dumps(self.sources),
-            "versions": json.dumps(
-                {"python": platform.python_version()} | {name: version(name) for name in LIBRARIES}
-            ),
+            "versions": json.dumps({"python": platform.python_version()} | {name: version(name) for name in LIBRARIES}),
             "step_seconds": json.dumps(self.step_seconds),
         }
 
     def note_in_journal(self, status: str, error: str | None = None) -> None:
         with replacing(journal.path_of(self.project.folder, self.id)) as draft:
             draft.write_text(
-                json.dumps(
-                    self.entry(status, error) | {"holder": f"process {os.getpid()} on {platform.node()}"}
-                )
+                json.dumps(self.entry(status, error) | {"holder": f"process {os.getpid()} on {platform.node()}"})
             )
 
 
@@ -90,20 +86,12 @@ def begin(
         output = project.folder / layout.OUTPUT
         for leftover in [*output.glob(f"{layout.PARTIAL}*"), *output.glob(f"[!c]*/**/{layout.PARTIAL}*")]:
             remove(leftover)
-        run = Run(
-            project, kind, now, spread, say, f"{now.astimezone(UTC):%Y%m%dT%H%M%S%f}-{secrets.token_hex(2)}"
-        )
+        run = Run(project, kind, now, spread, say, f"{now.astimezone(UTC):%Y%m%dT%H%M%S%f}-{secrets.token_hex(2)}")
         run.note_in_journal("running")
         try:
             yield run
         except BaseException as fault:
-            status = (
-                "published"
-                if run.is_published
-                else "failed"
-                if isinstance(fault, Exception)
-                else "interrupted"
-            )
+            status = "published" if run.is_published else "failed" if isinstance(fault, Exception) else "interrupted"
             with suppress(OSError):
                 run.note_in_journal(status, str(fault) or type(fault).__name__)
             raise

@@ -27,9 +27,7 @@ def scoring_plan(plan: FeaturePlan, model: Model) -> tuple[FeaturePlan, list[str
     config = plan.history.project.config
     usual = [name for each in model.encoder.names if (name := plan.everything[each].usual) in plan.everything]
     rules = [config.campaign.customer_value, config.campaign.exclude_when] if config.campaign else []
-    names = list(
-        dict.fromkeys([*model.encoder.names, *filter(None, usual), *mentioned(plan.everything, *rules)])
-    )
+    names = list(dict.fromkeys([*model.encoder.names, *filter(None, usual), *mentioned(plan.everything, *rules)]))
     return plan.reading(config.churn.score, names) if config.churn.score else plan, names
 
 
@@ -73,9 +71,7 @@ def score_base(
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The rows of `risk_scores`, and the features of a sample of them."""
     history = plan.history
-    scorer = Scorer(
-        *scoring_plan(plan, trained.model), trained.model, is_live, scratch, DRIFT_ROWS / trained.base.size
-    )
+    scorer = Scorer(*scoring_plan(plan, trained.model), trained.model, is_live, scratch, DRIFT_ROWS / trained.base.size)
     scored = spread(scorer.score, split_by_shard(trained.base.rows, history.shards))
     scores, sample = (pd.concat(frames) for frames in zip(*scored, strict=True))
     if len(cooling := cooling_down(history, plan.cutoff, is_live)):

@@ -137,17 +137,12 @@ class Business:
         tickets = random.poisson(0.15 * share)
         self.tickets_by_month[self.month % 3] = tickets
         who = np.repeat(np.arange(len(self.ids)), tickets)
-        times, topics = (
-            self.moments(begins[who], ends[who]),
-            random.choice(["billing", "bug", "how-to"], len(who)),
-        )
+        times, topics = (self.moments(begins[who], ends[who]), random.choice(["billing", "bug", "how-to"], len(who)))
         self.tickets.append(pd.DataFrame({"customer_id": self.ids[who], "opened_at": times, "topic": topics}))
         self.today, self.month = following, self.month + 1
 
     def moments(self, after: np.ndarray, before: np.ndarray) -> np.ndarray:
-        return after + ((before - after).astype(int) * self.random.random(len(after))).astype(
-            "timedelta64[s]"
-        )
+        return after + ((before - after).astype(int) * self.random.random(len(after))).astype("timedelta64[s]")
 
     def subscriptions(self) -> pd.DataFrame:
         columns = {
@@ -175,9 +170,7 @@ class Business:
         (folder / "churn.toml").write_text(config)
 
 
-def business_until(
-    today: date, customers: int, seed: int, months: int = 14, months_ahead: int = 0
-) -> Business:
+def business_until(today: date, customers: int, seed: int, months: int = 14, months_ahead: int = 0) -> Business:
     business = Business(customers, seed, months_before(today, months), months + months_ahead)
     for _ in range(months):
         business.advance()

@@ -42,10 +42,8 @@ def warm_up(project: Project) -> None:
         from churn_pipeline.history.history import load_history
 
         latest_live_cutoff(project.folder)  # refuses a newer warehouse before anything is written
-        if not project.config.run.dask_scheduler and all(
-            each.path for each in project.config.sources.values()
-        ):
-            load_history(project)
+        if not project.config.run.dask_scheduler and all(each.path for each in project.config.sources.values()):
+            load_history(project, date.max)
         importlib.import_module("churn_pipeline.pipeline.publishing")
 
 
@@ -54,7 +52,7 @@ def load(run: Run) -> History:
         from churn_pipeline.history.history import load_history
         from churn_pipeline.history.snapshots import record_snapshots
 
-        history = load_history(run.project, run.spread)
+        history = load_history(run.project, local_date(run.now, run.project.config.timezone), run.spread)
         record_snapshots(history, run.now)
     run.sources = {
         name: {"rows": source.rows, "fingerprints": {part.label: part.fingerprint for part in source.parts}}
@@ -64,10 +62,11 @@ def load(run: Run) -> History:
 
 
 def choose_cutoff(run: Run, history: History, cutoff: date | None) -> date:
-    run.cutoff = cutoff = cutoff or history.latest_cutoff(local_date(run.now, run.project.config.timezone))
+    run.cutoff = cutoff = cutoff or history.latest_cutoff()
     # Nobody will call a list that is older than the current one, unless it was live in its day.
-    was_live = stored(run.project.folder, "select 1 from runs where is_live and cutoff_date = $1", [cutoff])
-    run.is_live = bool(was_live) or cutoff > (latest_live_cutoff(run.project.folder) or date.min)
+    live = "select cutoff_date from runs join cutoffs using (cutoff_date) where is_live and definition = $1"
+    earlier = {row["cutoff_date"] for row in stored(run.project.folder, live, [run.project.config.churn.definition])}
+    run.is_live = cutoff in earlier or cutoff > max(earlier, default=date.min)
     return cutoff
 
 
@@ -83,9 +82,7 @@ def plan_backfill(run: Run, history: History, start: date, end: date, replace: b
     for cutoff in cutoffs:
         inputs, row = inputs_digest(history, cutoff), published.get(cutoff)
         if row and not row["backfilled"] and not replace:
-            plan.skipped[cutoff] = (
-                "It ran live. Pass --replace to overwrite its scores; its list stays on record."
-            )
+            plan.skipped[cutoff] = "It ran live. Pass --replace to overwrite its scores; its list stays on record."
         elif row and row["backfilled"] and row["inputs_digest"] == inputs:
             plan.skipped[cutoff] = "Its inputs and config are unchanged."
         elif (month := Month.staged_for(run, cutoff, inputs)).folder.exists():
@@ -119,9 +116,7 @@ def score(run: Run, history: History, training: Training, model: Trained, accept
         return stage_month(run, history, training, model, accept_weak)
 
 
-def publish(
-    run: Run, history: History, months: list[Month], skipped: dict[date, str] | None = None
-) -> Summary:
+def publish(run: Run, history: History, months: list[Month], skipped: dict[date, str] | None = None) -> Summary:
     from churn_pipeline.pipeline.publishing import publish_months
     from churn_pipeline.report.page import write_report
 
@@ -137,11 +132,11 @@ def publish(
         publish_months(run, history, months)
         write_report(folder)
     if len(cutoffs) > 1:
-        lines.append(
-            f"Backfilled {len(cutoffs)} months, from {cutoffs[0]} to {cutoffs[-1]}. The last of them:"
-        )
+        lines.append(f"Backfilled {len(cutoffs)} months, from {cutoffs[0]} to {cutoffs[-1]}. The last of them:")
     with open_warehouse(folder) as db:
-        return Summary(max(standing), [*lines, *describe_cutoff(db, max(standing)), *where_to_look(folder)])
+        return Summary(
+            max(standing), [*lines, *describe_cutoff(db, max(standing)), *where_to_look(folder, run.is_live)]
+        )
 
 
 def mirror(run: Run) -> None:

@@ -66,16 +66,14 @@ def training_tables(history: History, cutoff: date, spread: Spread = in_turn) ->
     features = plan.compute(rows, list(dict.fromkeys([*plan.features, *for_value])), spread)
     if campaign:
         rows["value"] = customer_values(campaign, rows, features)
-    features = features[list(plan.features)]
+    features = features[list(plan.features)].copy()
     for source in history.of_kind("events"):
         # Before a feed began, its silence says nothing about a customer.
-        is_before = rows.cutoff.to_numpy("datetime64[D]") <= np.datetime64(
-            history.coverage[source.name].first_day
-        )
+        is_before = rows.cutoff.to_numpy("datetime64[D]") <= np.datetime64(history.coverage[source.name].first_day)
         if is_before.any():
-            features.loc[
-                is_before, [name for name, each in plan.features.items() if each.source == source.name]
-            ] = np.nan
+            features.loc[is_before, [name for name, each in plan.features.items() if each.source == source.name]] = (
+                np.nan
+            )
     return Training(cutoff, plan, sample, rows, features)
 
 
@@ -83,14 +81,8 @@ def require_enough(history: History, cutoff: date, sample: Sample) -> None:
     churn = history.project.config.churn
     if not history.is_labelled and not sample.windows:
         first_day = history.coverage[churn.source].first_day
-        months = next(
-            n for n in range(1, 10_000) if churn.window_at(months_before(cutoff, n)).closes <= cutoff
-        )
-        had = (
-            f"starts on {first_day}, {(cutoff - first_day).days} days"
-            if first_day < cutoff
-            else "has no rows"
-        )
+        months = next(n for n in range(1, 10_000) if churn.window_at(months_before(cutoff, n)).closes <= cutoff)
+        had = f"starts on {first_day}, {(cutoff - first_day).days} days" if first_day < cutoff else "has no rows"
         raise TooLittleHistory(
             f"Too little history for the cutoff {cutoff}: source `{churn.source}` {had} before it. One closed "
             f"window of {churn.window} needs rows from before {months_before(cutoff, months)}, which is "

@@ -67,11 +67,7 @@ def profit_by_save_rate(facts: Facts) -> Iterator[Panel]:
         figures.point(rate, profit, f"{kind}: {percent(rate)}"),
         figures.point(even, 0, f"Break-even: {percent(even)}", INK),
     ]
-    pays = (
-        f"pays if it keeps more than {percent(even)} of the leavers on it"
-        if even > 0
-        else "cannot lose money"
-    )
+    pays = f"pays if it keeps more than {percent(even)} of the leavers on it" if even > 0 else "cannot lose money"
     yield Panel(
         "Profit against save rate",
         f"The list {pays}, and each further point of save rate adds {money(slope / 100)} to the forecast.",
@@ -89,9 +85,7 @@ def call_list(facts: Facts) -> Iterator[Panel]:
             footnote="The costs, limits and save rate are under `[campaign]` in `churn.toml`.",
         )
         return
-    money_columns = (
-        {"Value": "customer_value", "Forecast profit": "expected_profit"} if facts.has_campaign else {}
-    )
+    money_columns = {"Value": "customer_value", "Forecast profit": "expected_profit"} if facts.has_campaign else {}
     rows: list[list[str | list[str]]] = [
         [
             f"{row['contact_rank']}. {row['customer_id']}",

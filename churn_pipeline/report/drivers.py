@@ -51,8 +51,7 @@ def churn_by_month(facts: Facts) -> Iterator[Panel]:
         return
     months, rates = column(rows, "month"), column(rows, "churn_rate")
     hover = [
-        f"{month(row['month'])}: {percent(row['churn_rate'], 1)} of {number(row['customer_count'])}"
-        for row in rows
+        f"{month(row['month'])}: {percent(row['churn_rate'], 1)} of {number(row['customer_count'])}" for row in rows
     ]
     figure = figures.plot(
         [figures.line(months, rates, SLATE, hover, mode="lines+markers")],

@@ -61,7 +61,7 @@ def read_facts(folder: Path) -> Facts:
         return Facts(
             cutoff=cutoff,
             model=current("models", "model_id")[0],
-            calls=rows(f"from call_list where contact_rank <= {LISTED_CUSTOMERS} order by contact_rank"),
+            calls=rows(f"from latest_risk_scores where contact_rank <= {LISTED_CUSTOMERS} order by contact_rank"),
             profit_curve=rows(render("report/profit_curve")),
             leaderboard=current("leaderboard", "is_winner desc, kind, profit desc, auc desc, candidate"),
             lift=current("lift", "decile"),

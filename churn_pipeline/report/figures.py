@@ -44,12 +44,7 @@ def trace(x: Sequence[Any], y: Sequence[Any], hover: Sequence[str], name: str) -
 
 
 def line(
-    x: Sequence[Any],
-    y: Sequence[Any],
-    colour: str,
-    hover: Sequence[str] = (),
-    name: str = "",
-    mode: str = "lines",
+    x: Sequence[Any], y: Sequence[Any], colour: str, hover: Sequence[str] = (), name: str = "", mode: str = "lines"
 ) -> Part:
     style = {"mode": mode, "line": {"color": colour, "width": 2.5}, "marker": {"color": colour, "size": 7}}
     return trace(x, y, hover, name) | style
@@ -85,15 +80,8 @@ class Bar:
 def bars(rows: Sequence[Bar], at_least: float = 0) -> Figure:
     """The scale reaches `at_least`, so that values which are all small look small."""
     values = [row.value for row in rows]
-    marks = {
-        "type": "bar",
-        "orientation": "h",
-        "width": 0.26,
-        "marker": {"color": [row.colour for row in rows]},
-    }
-    return labelled_rows(
-        rows, marks, {"visible": False, "range": [min(0, *values), max(at_least, *values) or 1]}
-    )
+    marks = {"type": "bar", "orientation": "h", "width": 0.26, "marker": {"color": [row.colour for row in rows]}}
+    return labelled_rows(rows, marks, {"visible": False, "range": [min(0, *values), max(at_least, *values) or 1]})
 
 
 def intervals(rows: Sequence[Bar], title: str) -> Figure:
@@ -134,7 +122,4 @@ def labelled_rows(rows: Sequence[Bar], marks: Part, x: Part, axis_height: int = 
         "height": ROW_HEIGHT * len(rows) + axis_height + 10,
         "margin": {"l": 0, "r": 0, "t": 5, "b": 5 + axis_height},
     }
-    return {
-        "data": [trace([row.value for row in rows], range(len(rows)), hover, "") | marks],
-        "layout": layout,
-    }
+    return {"data": [trace([row.value for row in rows], range(len(rows)), hover, "") | marks], "layout": layout}

@@ -59,25 +59,17 @@ def tiles(facts: Facts) -> list[Tile]:
     cutoff = facts.cutoff
     left_off = [
         f"{number(count)} {how}"
-        for count, how in (
-            (cutoff["control_count"], "more as controls"),
-            (cutoff["excluded_count"], "excluded"),
-        )
+        for count, how in ((cutoff["control_count"], "more as controls"), (cutoff["excluded_count"], "excluded"))
         if count
     ]
     order = "ranked by expected profit" if facts.has_campaign else "the riskiest tenth"
     listed = Tile("On the list", number(cutoff["contact_count"]), "; ".join(left_off) or order)
     if not facts.has_campaign or not cutoff["contact_count"]:
         leavers = Tile(
-            "Leavers",
-            number(cutoff["expected_churners"]),
-            "expected among all who were scored",
-            Basis.FORECAST,
+            "Leavers", number(cutoff["expected_churners"]), "expected among all who were scored", Basis.FORECAST
         )
         caught = [
-            Tile(
-                "Leavers reached", percent(row["cumulative_capture"]), "by the riskiest tenth", Basis.BACKTEST
-            )
+            Tile("Leavers reached", percent(row["cumulative_capture"]), "by the riskiest tenth", Basis.BACKTEST)
             for row in facts.lift[:1]
         ]
         return [listed, leavers, *caught]

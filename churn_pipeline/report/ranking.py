@@ -14,9 +14,7 @@ VIOLET = Basis.BACKTEST.colour
 def lift(facts: Facts) -> Iterator[Panel]:
     if not (rows := having(facts.lift, "lift", "churn_rate")):
         return
-    hover = [
-        f"Tenth {row['decile']}: {percent(row['churn_rate'])} left, {times(row['lift'])}" for row in rows
-    ]
+    hover = [f"Tenth {row['decile']}: {percent(row['churn_rate'])} left, {times(row['lift'])}" for row in rows]
     traces = [
         figures.columns(column(rows, "decile"), column(rows, "lift"), VIOLET, hover),
         figures.yardstick([0.5, 10.5], [1, 1], "The average customer"),
@@ -49,9 +47,7 @@ def gains(facts: Facts) -> Iterator[Panel]:
         f"Contacting the riskiest {percent(share)} of customers would have reached {percent(capture)} of "
         "those who left.",
         Basis.BACKTEST,
-        figures.plot(
-            traces, axis("Customers contacted, riskiest first", PERCENT), axis("Leavers reached", PERCENT)
-        ),
+        figures.plot(traces, axis("Customers contacted, riskiest first", PERCENT), axis("Leavers reached", PERCENT)),
     )
 
 
@@ -81,9 +77,7 @@ def roc(facts: Facts) -> Iterator[Panel]:
     if not rows or auc is None:
         return
     stayers, leavers = column(rows, "false_positive_rate"), column(rows, "true_positive_rate")
-    hover = [
-        f"{percent(y)} of leavers, {percent(x)} of stayers" for x, y in zip(stayers, leavers, strict=True)
-    ]
+    hover = [f"{percent(y)} of leavers, {percent(x)} of stayers" for x, y in zip(stayers, leavers, strict=True)]
     traces = [
         figures.line(stayers, leavers, VIOLET, hover, f"The model (AUC {number(auc, 2)})"),
         figures.yardstick([0, 1], [0, 1], "A coin toss"),

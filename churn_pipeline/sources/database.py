@@ -8,10 +8,11 @@ import sqlalchemy
 
 from churn_pipeline import urls
 from churn_pipeline.config import SourceConfig
-from churn_pipeline.engine import connect, file_literal, render
+from churn_pipeline.engine import connect, render
 from churn_pipeline.errors import ChurnError
 from churn_pipeline.files import PARTIAL, cached
 from churn_pipeline.project import Project
+from churn_pipeline.quoting import file_literal
 from churn_pipeline.sources.limits import MAX_LINE_LENGTH, check_width
 from churn_pipeline.sources.locate import hash_file
 from churn_pipeline.sources.names import header_names
@@ -91,9 +92,7 @@ def copy_from_postgres(
     return dict(zip(names, types, strict=True))
 
 
-def stream_rows(
-    connection: sqlalchemy.Connection, query: str, dump: Path, decimal: str | None
-) -> dict[str, str]:
+def stream_rows(connection: sqlalchemy.Connection, query: str, dump: Path, decimal: str | None) -> dict[str, str]:
     streaming = connection.execution_options(yield_per=BATCH_ROWS, no_parameters=True)
     rows = streaming.exec_driver_sql(query)
     names = header_names(rows.keys())

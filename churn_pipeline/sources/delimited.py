@@ -92,9 +92,7 @@ def read_lines(file: Path, label: str, encoding: str | None) -> Iterator[str]:
         with io.TextIOWrapper(open_bytes(file), encoding, newline="") as text:
             for number, line in enumerate(iter(lambda: text.readline(MAX_LINE_LENGTH), ""), start=1):
                 if len(line) == MAX_LINE_LENGTH:
-                    raise ChurnError(
-                        f"{label}, line {number:,}: the limit is {MAX_LINE_LENGTH:,} characters."
-                    )
+                    raise ChurnError(f"{label}, line {number:,}: the limit is {MAX_LINE_LENGTH:,} characters.")
                 if "\0" in line:
                     raise ChurnError(f"{label}, line {number:,}, is not text in {encoding}. {fix}")
                 if is_guessed and encoding == "cp1252" and not line.isascii() and GARBLED.search(line):

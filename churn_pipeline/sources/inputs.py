@@ -57,9 +57,7 @@ def read_inputs(spec: Spec, spread: Spread) -> list[Input]:
     return for_each(spec, read_file, files, spread)
 
 
-def for_each(
-    spec: Spec, job: Callable[[Reader, Item], Result], items: Sequence[Item], spread: Spread
-) -> list[Result]:
+def for_each(spec: Spec, job: Callable[[Reader, Item], Result], items: Sequence[Item], spread: Spread) -> list[Result]:
     """The job's result for each item, or else the problems of all of them together."""
     batches = [items[first : first + FILES_PER_JOB] for first in range(0, len(items), FILES_PER_JOB)]
     outcomes = [outcome for batch in spread(partial(run_batch, spec, job), batches) for outcome in batch]
@@ -68,9 +66,7 @@ def for_each(
     return [outcome for outcome in outcomes if not isinstance(outcome, ChurnError)]
 
 
-def run_batch(
-    spec: Spec, job: Callable[[Reader, Item], Result], items: Sequence[Item]
-) -> list[Result | ChurnError]:
+def run_batch(spec: Spec, job: Callable[[Reader, Item], Result], items: Sequence[Item]) -> list[Result | ChurnError]:
     """Two at a time, so that one file is hashed or planned while another is scanned."""
     readers = threading.local()
 
@@ -121,7 +117,5 @@ def survey(reader: Reader, label: str, file: Path, content: str) -> Input:
     def write(target: Path) -> None:
         target.write_bytes(SURVEYS.dump_json(survey_file(reader, file, label)))
 
-    record = cached(
-        spec.project.cache / "surveys", (content, spec.expectations, spec.macro_values), ".json", write
-    )
+    record = cached(spec.project.cache / "surveys", (content, spec.expectations, spec.macro_values), ".json", write)
     return Input(label, file, content, SURVEYS.validate_json(record.read_bytes()))

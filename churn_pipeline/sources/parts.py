@@ -6,9 +6,10 @@ from pathlib import Path
 
 import duckdb
 
-from churn_pipeline.engine import identifier, render
+from churn_pipeline.engine import render
 from churn_pipeline.errors import ChurnError
 from churn_pipeline.files import cached, code_version, digest
+from churn_pipeline.quoting import identifier
 from churn_pipeline.sources.inputs import Input
 from churn_pipeline.sources.reader import Reader
 from churn_pipeline.sources.schema import Schema
@@ -49,9 +50,7 @@ def build_part(schema: Schema, reader: Reader, placed: tuple[Input, int]) -> tup
     # The order of events carries no meaning, so a file that lands before theirs leaves them as they are.
     place = None if spec.config.kind in ("events", "contacts") else rows_before
     fingerprint = digest(code_version(), recipe, place)
-    return Part(
-        input.label, fingerprint, select(rows_before, *has_customer), tally.rows
-    ), tally.without_customer
+    return Part(input.label, fingerprint, select(rows_before, *has_customer), tally.rows), tally.without_customer
 
 
 def outputs(schema: Schema, rows_before: int) -> dict[str, str]:
@@ -69,9 +68,7 @@ def outputs(schema: Schema, rows_before: int) -> dict[str, str]:
 def may_lack_roles(schema: Schema, input: Input) -> bool:
     needed = {schema.roles[role].casefold() for role in ("_customer", "_time") if role in schema.roles}
     return any(
-        column.forms.keys() & {"blank", "gap"}
-        for column in input.survey.columns
-        if column.name.casefold() in needed
+        column.forms.keys() & {"blank", "gap"} for column in input.survey.columns if column.name.casefold() in needed
     )
 
 
@@ -86,13 +83,10 @@ def count_rows(reader: Reader, schema: Schema, label: str, rows: str, recipe: ob
         except (duckdb.DataError, duckdb.ProgrammingError) as fault:
             keys = [*(["derive"] if schema.derived else []), *schema.conditions]
             raise ChurnError(
-                f"{label}: the SQL in {' or '.join(map(reader.spec.key, keys))} fails on a row: "
-                f"{first_line(fault)}"
+                f"{label}: the SQL in {' or '.join(map(reader.spec.key, keys))} fails on a row: {first_line(fault)}"
             ) from None
 
-    return Tally(
-        *json.loads(cached(reader.spec.project.cache / "tallies", recipe, ".json", write).read_text())
-    )
+    return Tally(*json.loads(cached(reader.spec.project.cache / "tallies", recipe, ".json", write).read_text()))
 
 
 def check_roles(spec: Spec, schema: Schema, label: str, tally: Tally) -> None:

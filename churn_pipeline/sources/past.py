@@ -4,8 +4,9 @@ from datetime import date
 from pathlib import Path
 
 from churn_pipeline.config import SourceConfig
-from churn_pipeline.engine import identifier, literal, render
+from churn_pipeline.engine import render
 from churn_pipeline.project import Project
+from churn_pipeline.quoting import identifier, literal
 from churn_pipeline.sources.inputs import read_inputs
 from churn_pipeline.sources.names import fold
 from churn_pipeline.sources.reader import Reader

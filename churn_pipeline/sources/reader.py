@@ -4,8 +4,9 @@ from functools import cached_property
 
 import duckdb
 
-from churn_pipeline.engine import Connection, connect, literal, render
+from churn_pipeline.engine import Connection, connect, render
 from churn_pipeline.errors import ChurnError
+from churn_pipeline.quoting import literal
 from churn_pipeline.sources.spec import Spec
 
 

@@ -5,8 +5,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal
 
-from churn_pipeline.engine import literal
 from churn_pipeline.errors import ChurnError
+from churn_pipeline.quoting import literal
 from churn_pipeline.sources import names
 from churn_pipeline.sources.evidence import Evidence
 from churn_pipeline.sources.spec import Spec
@@ -17,15 +17,7 @@ WHOLE = {"small_integer", "integer", "code", "counted_time", "zero", "stored_int
 BY_MARK = {".": "point", ",": "comma"}
 EITHER_MARK = {"point_or_thousands", "comma_or_thousands"}
 NUMBERS = WHOLE | EITHER_MARK | {"point", "comma", "stored_number"}
-TIMES = {
-    "time",
-    "time_with_offset",
-    "day_first",
-    "month_first",
-    "either_order",
-    "year_in_doubt",
-    "stored_time",
-}
+TIMES = {"time", "time_with_offset", "day_first", "month_first", "either_order", "year_in_doubt", "stored_time"}
 # Whole numbers in a column that is named like a time. Zero is how programs write "never".
 COUNTED = {"counted_time", "zero"}
 FLAGS = {"flag", "stored_flag"}
@@ -127,21 +119,15 @@ class Judge:
         is_english = set(self.delimiters) == {","} or re.search("[$£]", column.example(EITHER_MARK))
         if "," not in marks and (marks or has_own_points or is_english):
             return "."
-        raise self.undecided(
-            column.describe(EITHER_MARK, "could hold decimals or thousands"), "decimal", ".", ","
-        )
+        raise self.undecided(column.describe(EITHER_MARK, "could hold decimals or thousands"), "decimal", ".", ",")
 
     def as_time(self, column: Evidence) -> Reading:
         set_format = f"set {self.spec.key('date_format')}"
         if unreadable := column.forms - TIMES - COUNTED:
-            raise ChurnError(
-                f"{column.describe(unreadable, 'are not dates')} {self.ways_out(column, set_format)}"
-            )
+            raise ChurnError(f"{column.describe(unreadable, 'are not dates')} {self.ways_out(column, set_format)}")
         if "year_in_doubt" in column.forms:
             doubt = column.describe({"year_in_doubt"}, "could start or end with the year")
-            raise self.undecided(
-                doubt, "date_format", *formats_like(column.example({"year_in_doubt"}), "ymd", "dmy")
-            )
+            raise self.undecided(doubt, "date_format", *formats_like(column.example({"year_in_doubt"}), "ymd", "dmy"))
         order = self.date_order(column)
         if clashing := column.forms & ({"day_first", "month_first"} - {order}):
             raise ChurnError(
@@ -163,9 +149,7 @@ class Judge:
         if len(shown) == 1:
             return shown[0]
         doubt = column.describe({"either_order"}, "could have the day or the month first")
-        raise self.undecided(
-            doubt, "date_format", *formats_like(column.example({"either_order"}), "dmY", "mdY")
-        )
+        raise self.undecided(doubt, "date_format", *formats_like(column.example({"either_order"}), "dmY", "mdY"))
 
     def undecided(self, doubt: str, key: str, *answers: str) -> Undecided:
         choices = " or ".join(f'"{answer}"' for answer in answers)
@@ -179,9 +163,7 @@ class Judge:
         if self.spec.expectations.get(folded) == "end":
             ways.append(f"list those that mean no end yet under {self.spec.key('no_end')}")
         elif folded not in map(names.fold, self.spec.role_columns.values()):
-            ways.append(
-                f'read the column as text with {self.spec.key("types")} = {{ "{column.name}" = "text" }}'
-            )
+            ways.append(f'read the column as text with {self.spec.key("types")} = {{ "{column.name}" = "text" }}')
         return ", or ".join(ways) + "."
 
 

@@ -118,9 +118,7 @@ def add_user_sql(spec: Spec, schema: Schema, unread: set[str], problems: list[st
             with collecting(problems):
                 schema.conditions[key] = compile_expression(reader.db, spec.key(key), condition, kinds)
                 if schema.conditions[key].kind != "flag":
-                    raise ChurnError(
-                        f'{spec.key(key)} must be true or false for each row, as "amount > 0" is.'
-                    )
+                    raise ChurnError(f'{spec.key(key)} must be true or false for each row, as "amount > 0" is.')
 
 
 def describe_columns(spec: Spec, schema: Schema) -> tuple[Column, ...]:
@@ -133,9 +131,7 @@ def describe_columns(spec: Spec, schema: Schema) -> tuple[Column, ...]:
     keys = names.unique_keys(name for name in kinds if fold(name) not in hidden)
     places = [(fold(name), place) for name, place in keys.items()]
     places += [(fold(name), role) for role, name in schema.roles.items()]
-    static, trusted, ignored = (
-        set(map(fold, listed)) for listed in (config.static, config.trust, config.ignore)
-    )
+    static, trusted, ignored = (set(map(fold, listed)) for listed in (config.static, config.trust, config.ignore))
 
     def describe(name: str) -> Column:
         reads = schema.derived[name].reads if name in schema.derived else ()

@@ -22,6 +22,8 @@ from typing import Literal
 
 from churn_pipeline.config import SourceConfig
 
+SQL_TYPES = {"number": "double", "time": "timestamp", "flag": "boolean", "text": "varchar"}
+
 
 @dataclass(frozen=True)
 class Column:

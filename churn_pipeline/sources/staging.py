@@ -8,8 +8,9 @@ from datetime import datetime, time, timedelta
 from decimal import Decimal
 from pathlib import Path
 
-from churn_pipeline.engine import Connection, file_literal, literal, render
+from churn_pipeline.engine import Connection, render
 from churn_pipeline.files import remove
+from churn_pipeline.quoting import file_literal, literal
 from churn_pipeline.sources.grid import Row
 from churn_pipeline.sources.limits import MAX_LINE_LENGTH, check_width
 from churn_pipeline.sources.names import header_names
@@ -54,9 +55,7 @@ def write_regular_csv(file: Path, header: Row, rows: Iterable[Row]) -> None:
         writer.writerows([*row, *[""] * (len(header) - len(row))] for row in rows)
 
 
-def stage_rows(
-    db: Connection, label: str, header: Row, rows: Iterable[Row], target: Path, **origin: object
-) -> None:
+def stage_rows(db: Connection, label: str, header: Row, rows: Iterable[Row], target: Path, **origin: object) -> None:
     check_width(label, len(header))
     with scratch_beside(target) as regular:
         write_regular_csv(regular, header, rows)

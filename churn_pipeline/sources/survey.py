@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from churn_pipeline.engine import Connection, file_literal, parquet, render
+from churn_pipeline.engine import Connection, render
+from churn_pipeline.quoting import file_literal, parquet
 from churn_pipeline.sources.grid import TAIL_ROWS, count_footer_rows, filled
 from churn_pipeline.sources.limits import check_width
 from churn_pipeline.sources.names import fold, header_names, suggests_time
@@ -57,9 +58,7 @@ class Survey:
     footer: list[str]
 
     def select(self, file: Path) -> str:
-        return select_stored(
-            file, [column.name for column in self.columns], self.rows if self.footer else None
-        )
+        return select_stored(file, [column.name for column in self.columns], self.rows if self.footer else None)
 
 
 def select_stored(file: Path, names: list[str], rows: int | None) -> str:
@@ -114,9 +113,7 @@ def find_forms(reader: Reader, stored: str, scans: list[Scan]) -> Iterator[tuple
 
 
 def read_footer(db: Connection, stored: str, rows: int) -> list[str]:
-    query = (
-        f"select * exclude (position) from ({stored}) where position >= {rows - TAIL_ROWS} order by position"
-    )
+    query = f"select * exclude (position) from ({stored}) where position >= {rows - TAIL_ROWS} order by position"
     tail = [[cell or "" for cell in row] for row in db.execute(query).fetchall()]
     return [" ".join(filled(row))[:100] for row in tail[len(tail) - count_footer_rows(tail) :]]
 
@@ -131,19 +128,12 @@ def native_kind(type: str, expected: Expectation) -> Native | None:
         kind = "time"
     elif type == "BOOLEAN":
         kind = "flag"
-    serves = {
-        "id": kind == "integer",
-        "time": kind == "time",
-        "end": kind == "time",
-        "maybe_time": kind != "integer",
-    }
+    serves = {"id": kind == "integer", "time": kind == "time", "end": kind == "time", "maybe_time": kind != "integer"}
     return kind if serves.get(expected, True) else None
 
 
 def as_written(place: int, type: str) -> str:
     """SQL for a stored column as text."""
     if type in ("DOUBLE", "FLOAT"):
-        return render(
-            "sources/float_text", value=f"c{place}", exact_below=2 ** (53 if type == "DOUBLE" else 24)
-        )
+        return render("sources/float_text", value=f"c{place}", exact_below=2 ** (53 if type == "DOUBLE" else 24))
     return f"c{place}" if type == "VARCHAR" else f"c{place}::varchar"

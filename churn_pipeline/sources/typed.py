@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from churn_pipeline.engine import identifier, literal, render
+from churn_pipeline.engine import render
 from churn_pipeline.files import cached, digest
+from churn_pipeline.quoting import identifier, literal
 from churn_pipeline.sources.inputs import Input
 from churn_pipeline.sources.names import fold
 from churn_pipeline.sources.reader import Reader
@@ -41,9 +42,7 @@ def typed_rows(reader: Reader, schema: Schema, input: Input) -> TypedRows:
     stored = input.survey.select(input.file)
     if texts:
         parsed = ", ".join(f"{value} as c{place}" for place, value in enumerate(values.values()))
-        write = partial(
-            write_copy, reader, f"select {parsed} from (select *, {', '.join(texts)} from ({stored}))"
-        )
+        write = partial(write_copy, reader, f"select {parsed} from (select *, {', '.join(texts)} from ({stored}))")
         copy = cached(spec.project.cache / "typed", recipe, ".parquet", write)
         values = {folded: f"c{place}" for place, folded in enumerate(values)}
         stored = select_stored(copy, list(values.values()), None)

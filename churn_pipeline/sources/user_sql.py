@@ -7,8 +7,9 @@ from typing import Any
 
 import duckdb
 
-from churn_pipeline.engine import Connection, identifier, literal
+from churn_pipeline.engine import Connection
 from churn_pipeline.errors import ChurnError
+from churn_pipeline.quoting import identifier, literal
 from churn_pipeline.sources.names import fold, suggestion
 from churn_pipeline.sources.readings import Kind
 from churn_pipeline.sources.survey import native_kind
@@ -38,14 +39,9 @@ def compile_expression(db: Connection, key: str, written: str, columns: dict[str
     mentioned = [".".join(node["column_names"]) for node in nodes if node.get("class") == "COLUMN_REF"]
     called = {node.get("function_name", "").lower() for node in nodes} | (set(map(fold, mentioned)) - known)
     if unrepeatable := called & UNREPEATABLE:
-        raise ChurnError(
-            f"{fault} uses {min(unrepeatable)}, so no run could be repeated. Write a fixed value."
-        )
+        raise ChurnError(f"{fault} uses {min(unrepeatable)}, so no run could be repeated. Write a fixed value.")
 
-    nulls = [
-        f"null{f'::{SQL_TYPES[kind]}' if kind else ''} as {identifier(name)}"
-        for name, kind in columns.items()
-    ]
+    nulls = [f"null{f'::{SQL_TYPES[kind]}' if kind else ''} as {identifier(name)}" for name, kind in columns.items()]
     value = f"({written}\n)"
     try:
         # The filter is there to refuse aggregates.

@@ -54,9 +54,7 @@ def check_size(file: Path, label: str) -> None:
     fix = "Save the table as CSV or Parquet."
     with zipfile.ZipFile(file) as archive:
         if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_WORKBOOK_BYTES:
-            raise ChurnError(
-                f"{label} unpacks past the limit of {MAX_UNPACKED_WORKBOOK_BYTES:,} bytes. {fix}"
-            )
+            raise ChurnError(f"{label} unpacks past the limit of {MAX_UNPACKED_WORKBOOK_BYTES:,} bytes. {fix}")
         for member in archive.namelist():
             with archive.open(member) as xml:
                 corner = DIMENSION.search(xml.read(4096))
@@ -75,9 +73,7 @@ def sheet_names(book: CalamineWorkbook, label: str, chosen: str | None) -> list[
         return [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
     if names := [sheet.name for sheet in sheets if fold(sheet.name) == fold(chosen)]:
         return names
-    raise ChurnError(
-        f'{label} has no sheet "{chosen}". Set `sheet` to one of: {", ".join(book.sheet_names)}.'
-    )
+    raise ChurnError(f'{label} has no sheet "{chosen}". Set `sheet` to one of: {", ".join(book.sheet_names)}.')
 
 
 def choose_sheet(heads: dict[str, list[list[str]]], label: str, expected: Collection[str]) -> str:

@@ -21,22 +21,17 @@ def write_csv(table: pd.DataFrame, path: Path) -> None:
     texts = {name: table[name].map(csv_cell) for name in table.select_dtypes(["str", "object"])}
     safe = table.assign(**texts).rename(columns=csv_cell)
     # Excel reads UTF-8 only after a byte-order mark, and some importers trip on one, so it is added only if needed.
-    is_ascii = all(
-        str(text).isascii() for column in [safe.columns, *texts.values()] for text in column.unique()
-    )
+    is_ascii = all(str(text).isascii() for column in [safe.columns, *texts.values()] for text in column.unique())
     safe.to_csv(path, index=False, encoding="utf-8" if is_ascii else "utf-8-sig")
 
 
 def write_xlsx(table: pd.DataFrame, path: Path) -> None:
     if len(table) > SHEET_ROWS:
-        raise ChurnError(
-            f"A sheet holds {SHEET_ROWS:,} rows, and there are {len(table):,}. Write .csv or .parquet."
-        )
+        raise ChurnError(f"A sheet holds {SHEET_ROWS:,} rows, and there are {len(table):,}. Write .csv or .parquet.")
     with pd.ExcelWriter(path, engine="xlsxwriter") as workbook:
         sheet = workbook.book.add_worksheet("Sheet1")
         sheet.add_write_handler(
-            str,
-            lambda own, row, column, text, *style: own.write_string(row, column, text, *style) if text else 0,
+            str, lambda own, row, column, text, *style: own.write_string(row, column, text, *style) if text else 0
         )
         table.to_excel(workbook, index=False, freeze_panes=(1, 0))
         sheet.autofit()

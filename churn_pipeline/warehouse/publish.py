@@ -32,9 +32,7 @@ class Draft:
         """`fresh` gives a relation for each cutoff whose rows it replaces. Newest cutoffs go first."""
         sources = dict(fresh)
         if table in self.published_tables:
-            for (cutoff,) in self.db.execute(
-                f"select distinct cutoff_date from published.{table}"
-            ).fetchall():
+            for (cutoff,) in self.db.execute(f"select distinct cutoff_date from published.{table}").fetchall():
                 sources.setdefault(cutoff, f"published.{table} where cutoff_date = {literal(cutoff)}")
         if sources:
             newest_first = (f"(from {sources[cutoff]})" for cutoff in sorted(sources, key=str, reverse=True))
@@ -60,16 +58,10 @@ def next_warehouse(project: Project) -> Iterator[Draft]:
         with connect(project) as db, ExitStack() as cleanup:
             if is_published(project.folder):
                 cleanup.enter_context(attached(db, project.folder))
-            held = db.execute(
-                "select table_name from duckdb_tables() where database_name = 'published'"
-            ).fetchall()
-            db.execute(
-                f"attach {literal(path)} as draft (storage_version '{STORAGE_VERSION}'); use draft; begin"
-            )
+            held = db.execute("select table_name from duckdb_tables() where database_name = 'published'").fetchall()
+            db.execute(f"attach {literal(path)} as draft (storage_version '{STORAGE_VERSION}'); use draft; begin")
             create_schema(db)
-            db.execute(
-                "insert into warehouse_format values (?, ?)", [FORMAT_VERSION, version("churn-pipeline")]
-            )
+            db.execute("insert into warehouse_format values (?, ?)", [FORMAT_VERSION, version("churn-pipeline")])
             yield Draft(db, frozenset(name for (name,) in held))
             # Closing would checkpoint too, but would not report a full disk.
             db.execute("commit; checkpoint draft; use memory; detach draft")
@@ -79,9 +71,7 @@ def next_warehouse(project: Project) -> Iterator[Draft]:
         target.with_name(f"{target.name}.wal").unlink(missing_ok=True)
 
 
-def write_staged(
-    db: Connection, folder: Path, frames: dict[str, pd.DataFrame], shared: dict[str, object]
-) -> None:
+def write_staged(db: Connection, folder: Path, frames: dict[str, pd.DataFrame], shared: dict[str, object]) -> None:
     """One Parquet file per table. Each gets those of the `shared` values that it has columns for."""
     folder.mkdir(exist_ok=True)
     for name, frame in frames.items():

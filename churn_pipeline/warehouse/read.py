@@ -35,9 +35,7 @@ def attached(db: duckdb.DuckDBPyConnection, folder: Path) -> Iterator[None]:
                 if "lock" not in str(fault):
                     raise
                 # Someone opened it for writing, which must not hold up a run.
-                scratch = cleanup.enter_context(
-                    tempfile.TemporaryDirectory(dir=path.parent, prefix=layout.PARTIAL)
-                )
+                scratch = cleanup.enter_context(tempfile.TemporaryDirectory(dir=path.parent, prefix=layout.PARTIAL))
                 db.execute(f"attach {literal(shutil.copy(path, scratch))} as published (read_only)")
             [(version,)] = db.execute("select format_version from published.warehouse_format").fetchall()
         except duckdb.Error as fault:
@@ -71,7 +69,10 @@ def stored(folder: Path, sql: str, values: object = None) -> list[dict[str, Any]
 
 
 def latest_live_cutoff(folder: Path) -> date | None:
-    rows = stored(folder, "select max(cutoff_date) as latest from runs where is_live")
+    rows = stored(
+        folder,
+        "select cutoff_date as latest from current_cutoff semi join (from runs where is_live) using (cutoff_date)",
+    )
     return rows[0]["latest"] if rows else None
 
 

@@ -5,16 +5,17 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from churn_pipeline.engine import Connection, identifier, literal, render
+from churn_pipeline.engine import Connection, render
+from churn_pipeline.quoting import identifier, literal
 
 # Each view's comment, and the table whose column comments it shares.
 VIEWS = {
-    "current_cutoff": (
-        "The row of cutoffs that is current: the newest live one, else the newest.",
-        "cutoffs",
-    ),
+    "current_cutoff": ("The row of cutoffs that is current: the newest live one, else the newest.", "cutoffs"),
     "latest_risk_scores": ("The current cutoff's scores, riskiest first.", "risk_scores"),
-    "call_list": ("Whom to contact now, in calling order. Controls are never in it.", "risk_scores"),
+    "call_list": (
+        "Whom to contact now, in calling order. Controls and backfilled rows are never in it.",
+        "risk_scores",
+    ),
     "assignments": ("One row per live cutoff and customer on any of its lists, as first assigned.", "lists"),
 }
 
@@ -36,10 +37,7 @@ def create_schema(db: Connection) -> None:
     statements = []
     for name, table in tables().items():
         columns = ", ".join(f"{identifier(column)} {kind}" for column, (kind, _) in table.columns.items())
-        statements += [
-            f"create table {name} ({columns})",
-            f"comment on table {name} is {literal(table.about)}",
-        ]
+        statements += [f"create table {name} ({columns})", f"comment on table {name} is {literal(table.about)}"]
         statements += column_comments(name, list(table.columns), table)
     db.execute(";".join([*statements, render("warehouse/views")]))
     for name, (about, table_name) in VIEWS.items():
@@ -48,7 +46,4 @@ def create_schema(db: Connection) -> None:
 
 
 def column_comments(name: str, columns: list[str], table: Table) -> list[str]:
-    return [
-        f"comment on column {name}.{identifier(each)} is {literal(table.columns[each][1])}"
-        for each in columns
-    ]
+    return [f"comment on column {name}.{identifier(each)} is {literal(table.columns[each][1])}" for each in columns]

@@ -26,12 +26,8 @@ class Summary:
 
 def describe_cutoff(db: DuckDBPyConnection, cutoff: date) -> list[str]:
     own = f"where cutoff_date = {literal(cutoff)}"  # a parameter would make DuckDB import pandas
-    [month] = records(
-        db, f"select *, window_ends - 1 as last_day from cutoffs join models using (cutoff_date) {own}"
-    )
-    captures = [
-        row["cumulative_capture"] for row in records(db, f"from lift {own} and decile <= 3 order by decile")
-    ]
+    [month] = records(db, f"select *, window_ends - 1 as last_day from cutoffs join models using (cutoff_date) {own}")
+    captures = [row["cumulative_capture"] for row in records(db, f"from lift {own} and decile <= 3 order by decile")]
     when = f" between {month['window_starts']} and {month['last_day']}" if month["window_starts"] else ""
     lines = [
         f"{cutoff}: {month['active_count']:,} customers are active, and about {month['expected_churners']:,.0f} "
@@ -61,8 +57,8 @@ def describe_cutoff(db: DuckDBPyConnection, cutoff: date) -> list[str]:
     return [*lines, *month["notes"]]
 
 
-def where_to_look(folder: Path) -> list[str]:
+def where_to_look(folder: Path, is_live: bool) -> list[str]:
     return [
-        f"List: `call_list` and `risk_scores` in {folder / layout.WAREHOUSE}",
+        f"{'List: `call_list` and' if is_live else 'Scores:'} `risk_scores` in {folder / layout.WAREHOUSE}",
         f"Report: {folder / layout.REPORT}",
     ]

@@ -35,7 +35,7 @@ totals as (
         min(started_at) as first_at,
         max(started_at) as last_at,
 {% for column in columns if column.kind == "number" %}
-        sum(value_{{ columns.index(column) + 1 }}::decimal(38, 9))::double as sum_{{ columns.index(column) + 1 }},
+        sum(try_cast(value_{{ columns.index(column) + 1 }} as decimal(30, 9)))::double as sum_{{ columns.index(column) + 1 }},
 {% endfor %}
         max(precedence) as precedence
     from ranked

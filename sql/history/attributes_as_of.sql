@@ -10,6 +10,12 @@ join ({{ rows }}) as attributes on hash(_customer) = cohort.customer_key
 {% if times %}
 where greatest({{ times | join(", ") }}) < cohort.cutoff
 {% endif %}
+-- Rows of the same time are settled by their values, never by their order.
 qualify row_number() over (
-    partition by row_id order by {% for time in times %}{{ time }} desc, {% endfor %}_row desc
+    partition by row_id
+    order by
+{% for term in times + columns %}
+        attributes.{{ term | identifier }} desc,
+{% endfor %}
+        row_id
 ) = 1

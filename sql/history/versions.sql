@@ -14,27 +14,38 @@ with written as (
     from ({{ subscriptions }})
 ),
 
+{% if config.id %}
 {% set same_id = "partition by _id, if(_id is null, _row, 0)" %}
+{% set in_order = "order by coalesce(_known_at, _time), _row" if config.known_at else "order by _row" %}
+-- A row that starts once the row before it has ended is the next period, and replaces nothing.
+renewals as (
+    select *, _time >= lag(_stops_at) over same_id and _time > lag(_time) over same_id as _is_renewal
+    from written
+    window same_id as ({{ same_id }} {{ in_order }})
+),
+
+periods as (
+    select *, count(if(_is_renewal, 1, null)) over ({{ same_id }} {{ in_order }}) as _period from renewals
+),
+
+{% endif %}
 replaced as (
 {% if config.id and config.known_at %}
-    select
-        *,
-        lead(coalesce(_known_at, _time)) over (
-            {{ same_id }} order by coalesce(_known_at, _time), _row
-        ) as _replaced_at
-    from written
+    select *, min(greatest(_known_at, _time)) over later as _replaced_at
+    from periods
+    window later as ({{ same_id }}, _period {{ in_order }} rows between 1 following and unbounded following)
 {% elif config.id %}
     -- Nothing says when a later row was written, so only its ending is taken.
     select
         * replace (
-            last(_stops_at) over same_id as _stops_at,
-            last(_notice_at) over same_id as _notice_at,
-            last(_is_churn) over same_id as _is_churn
+            last(_stops_at) over period as _stops_at,
+            last(_notice_at) over period as _notice_at,
+            last(_is_churn) over period as _is_churn
         ),
         null::timestamp as _replaced_at
-    from written
-    window same_id as ({{ same_id }} order by _row rows between unbounded preceding and unbounded following)
-    qualify row_number() over same_id = 1
+    from periods
+    window period as ({{ same_id }}, _period {{ in_order }} rows between unbounded preceding and unbounded following)
+    qualify row_number() over period = 1
 {% else %}
     select *, null::timestamp as _replaced_at from written
 {% endif %}
@@ -54,4 +65,4 @@ select
 {% endfor %}
     _is_churn as is_churn
 from replaced
-where _stops_at is null or _stops_at::date >= _time::date
+where _stops_at is null or _stops_at::date >= _time::date or _notice_at > _time

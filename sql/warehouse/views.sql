@@ -1,8 +1,13 @@
 -- The current cutoff is the newest that ever ran live, so a backfill cannot take its place.
+-- Lists made under an earlier definition of churn give way to the latest one's.
 create view current_cutoff as
+with live as (
+    select cutoff_date, definition, runs.run_id from runs join cutoffs using (cutoff_date) where is_live
+)
+
 select * from cutoffs
 where cutoff_date = coalesce(
-    (select max(cutoff_date) from runs where is_live),
+    (select max(cutoff_date) from live where definition = (select arg_max(definition, run_id) from live)),
     (select max(cutoff_date) from cutoffs)
 );
 
@@ -11,6 +16,7 @@ select * from risk_scores
 where cutoff_date = (select cutoff_date from current_cutoff)
 order by risk_rank;
 
+-- A backfill knows neither today's exclusions nor the recorded controls, so its list is never for calling.
 create view call_list as
 select
     contact_rank,
@@ -22,10 +28,9 @@ select
     reason_2,
     reason_3,
     cutoff_date,
-    run_id,
-    backfilled
+    run_id
 from latest_risk_scores
-where action = 'contact'
+where action = 'contact' and not backfilled
 order by contact_rank;
 
 create view assignments as

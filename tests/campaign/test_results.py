@@ -8,21 +8,9 @@ from churn_pipeline.campaign.results import campaign_results, measure
 def month(random, size, risk=0.4, control_share=0.15, cutoff=1):
     """Contact halves the risk. Also returns the value of each customer whom it saved."""
     is_contact, would_leave = random.random(size) >= control_share, random.random(size) < risk
-    is_saved, values = (
-        is_contact & would_leave & (random.random(size) < 0.5),
-        random.choice([200.0, 900.0], size),
-    )
-    terms = {
-        "save_rate": 0.3,
-        "offer_cost": 20.0,
-        "contact_cost": 2.0,
-        "offer_paid": "if_stays",
-        "contact_times": 1,
-    }
-    rows = {
-        "action": np.where(is_contact, "contact", "control"),
-        "churned": (would_leave & ~is_saved).astype(float),
-    }
+    is_saved, values = (is_contact & would_leave & (random.random(size) < 0.5), random.choice([200.0, 900.0], size))
+    terms = {"save_rate": 0.3, "offer_cost": 20.0, "contact_cost": 2.0, "offer_paid": "if_stays", "contact_times": 1}
+    rows = {"action": np.where(is_contact, "contact", "control"), "churned": (would_leave & ~is_saved).astype(float)}
     return pd.DataFrame(
         rows | terms | {"cutoff_date": cutoff, "customer_value": values, "churn_probability": risk}
     ), values[is_saved]
@@ -33,14 +21,8 @@ def test_intervals_cover_the_truth_at_their_stated_rate():
     for _ in range(300):
         (first, some), (second, more) = month(random, 300), month(random, 200, risk=0.25, control_share=0.3)
         result, saved = measure([first, second]), np.concatenate([some, more])
-        truths = {
-            "customers_saved": len(saved),
-            "save_rate": 0.5,
-            "net_earnings": saved.sum() - result["cost"],
-        }
-        covered.append(
-            [result[f"{name}_low"] <= truth <= result[f"{name}_high"] for name, truth in truths.items()]
-        )
+        truths = {"customers_saved": len(saved), "save_rate": 0.5, "net_earnings": saved.sum() - result["cost"]}
+        covered.append([result[f"{name}_low"] <= truth <= result[f"{name}_high"] for name, truth in truths.items()])
     rates = np.mean(covered, axis=0)
     assert (rates >= 0.925).all() and (rates <= 0.99).all()
 
@@ -56,9 +38,7 @@ def test_repeat_contacts_cost_money_but_count_once():
     once, twice = measure([rows]), measure([rows.assign(contact_times=2)])
     contacts = rows[rows.action == "contact"]
     assert once["cost"] == 2 * len(contacts) + 20 * (contacts.churned == 0).sum()
-    assert twice["cost"] == 2 * once["cost"] and twice["customers_saved"] == pytest.approx(
-        once["customers_saved"]
-    )
+    assert twice["cost"] == 2 * once["cost"] and twice["customers_saved"] == pytest.approx(once["customers_saved"])
 
 
 def test_without_controls_nothing_is_claimed():

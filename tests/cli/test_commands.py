@@ -32,14 +32,7 @@ def test_query_formats_and_faults(live_project):
 
 @pytest.mark.parametrize("arguments", [["--help"], ["status"], ["query", "from call_list"]])
 def test_quick_commands_import_nothing_heavy(live_project, arguments):
-    command = [
-        sys.executable,
-        "-X",
-        "importtime",
-        "-c",
-        "from churn_pipeline.cli import main; main()",
-        *arguments,
-    ]
+    command = [sys.executable, "-X", "importtime", "-c", "from churn_pipeline.cli import main; main()", *arguments]
     done = subprocess.run(command, cwd=live_project, capture_output=True, text=True, check=True)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "typer" in imported and not imported & {"prefect", "pandas", "sklearn", "sqlalchemy"}
@@ -54,9 +47,7 @@ def test_an_export_has_names_and_no_controls(live_copy, tmp_path):
     churn("export", "--out", tmp_path / "list.csv", "--project", live_copy)
     exported = pd.read_csv(tmp_path / "list.csv")
     actions = query("from latest_risk_scores", live_copy).set_index("customer_id").action
-    assert list(exported.contact_rank) == list(range(1, 126)) and set(actions[exported.customer_id]) == {
-        "contact"
-    }
+    assert list(exported.contact_rank) == list(range(1, 126)) and set(actions[exported.customer_id]) == {"contact"}
     assert (exported.name == "Account " + exported.customer_id.str[1:].str.lstrip("0")).all()
     with pytest.raises(ChurnError, match="crm_region"):
         call_list(Project.open(live_copy), ["fax"])
@@ -67,15 +58,11 @@ def test_an_export_has_names_and_no_controls(live_copy, tmp_path):
 def test_text_stays_text_in_spreadsheets(live_project, tmp_path):
     texts = ["=1+1", "+49 30", "-x", "@home", "{=A1}", "007", "Zoë"]
     for name in ("list.xlsx", "list.csv", "list.parquet"):
-        writer_for(Project.open(live_project), tmp_path / name)(
-            pd.DataFrame({"=name": texts, "profit": -1.5})
-        )
+        writer_for(Project.open(live_project), tmp_path / name)(pd.DataFrame({"=name": texts, "profit": -1.5}))
     cells = openpyxl.load_workbook(tmp_path / "list.xlsx").active["A"]
     assert [(cell.value, cell.data_type) for cell in cells] == [(text, "s") for text in ["=name", *texts]]
     written = pd.read_csv(io.StringIO((tmp_path / "list.csv").read_text("utf-8-sig")))
-    assert (
-        written["'=name"].tolist()[:4] == ["'=1+1", "'+49 30", "'-x", "'@home"] and written.profit[0] == -1.5
-    )
+    assert written["'=name"].tolist()[:4] == ["'=1+1", "'+49 30", "'-x", "'@home"] and written.profit[0] == -1.5
     assert pd.read_parquet(tmp_path / "list.parquet")["=name"].tolist() == texts
 
 
@@ -84,9 +71,7 @@ def test_anyone_is_explained_even_when_the_model_file_is_gone(live_copy):
     said = churn("explain", customer, "--project", live_copy)
     shutil.rmtree(live_copy / "warehouse/models")
     reasons = explain_customer(Project.open(live_copy), customer).reasons
-    assert (
-        reasons and all(reason in said for reason in reasons) and "started" in said and "Risk history" in said
-    )
+    assert reasons and all(reason in said for reason in reasons) and "started" in said and "Risk history" in said
     with pytest.raises(ChurnError, match="nobody"):
         explain_customer(Project.open(live_copy), "nobody")
 
@@ -101,10 +86,7 @@ def test_anyone_is_explained_even_when_the_model_file_is_gone(live_copy):
 def test_the_monthly_table_reconciles(tmp_path, base, files):
     months = pd.DataFrame(check_project(write_project(tmp_path, base, files), date(2024, 7, 9)).table)
     assert (months.opening + months.new + months.returned - months.churned == months.closing).all()
-    assert (
-        list(months.opening[1:]) == list(months.closing[:-1])
-        and (months[["returned", "churned"]].sum() > 20).all()
-    )
+    assert list(months.opening[1:]) == list(months.closing[:-1]) and (months[["returned", "churned"]].sum() > 20).all()
 
 
 def test_check_lists_every_problem_at_once(tmp_path):
@@ -115,28 +97,14 @@ def test_check_lists_every_problem_at_once(tmp_path):
         "usage.csv": usage.to_csv(index=False),
         "tickets.csv": "customer,time\nB,2024-02-30\n",
     }
-    events = {
-        name: INACTIVITY["sources"]["orders"] | {"path": f"{name}.csv"} for name in ("usage", "tickets")
-    }
+    events = {name: INACTIVITY["sources"]["orders"] | {"path": f"{name}.csv"} for name in ("usage", "tickets")}
     write_project(tmp_path, SUBSCRIPTION, files, sources=events)
     said = churn("check", "--project", tmp_path, exits=2)
-    for words in (
-        "2024-02-30",
-        "is before `start`",
-        "duplicate rows",
-        "such as ghost",
-        "2024-03-01 to 2024-03-31",
-    ):
+    for words in ("2024-02-30", "is before `start`", "duplicate rows", "such as ghost", "2024-03-01 to 2024-03-31"):
         assert words in said
 
 
 def test_config_faults_come_together_with_their_fixes(tmp_path):
-    (tmp_path / "churn.toml").write_text(
-        'timezone = "Mars"\n[churn]\ndefinition = "subscription"\nwindw = "1 month"\n'
-    )
+    (tmp_path / "churn.toml").write_text('timezone = "Mars"\n[churn]\ndefinition = "subscription"\nwindw = "1 month"\n')
     said = churn("score", "--project", tmp_path, exits=2)
-    assert (
-        "did you mean `window`" in said
-        and "not a time zone" in said
-        and "sources: this key is required" in said
-    )
+    assert "did you mean `window`" in said and "not a time zone" in said and "sources: this key is required" in said

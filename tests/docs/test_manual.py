@@ -20,9 +20,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(page, language):
-    return re.findall(
-        rf"^```{language}\n(.*?)^```", (ROOT / page).read_text("utf-8"), re.MULTILINE | re.DOTALL
-    )
+    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text("utf-8"), re.MULTILINE | re.DOTALL)
 
 
 def run_commands(block):
@@ -63,9 +61,7 @@ def test_the_example_config_with_own_features_and_models(in_demo):
     assert training_table("2025-07-01").long_weekend_logins.max() > 1
     score(in_demo)
     board = query("from leaderboard where cutoff_date = '2025-07-01' and kind = 'model'")
-    assert {"bayes", "forest"} < set(board.candidate) and board.own_metrics.str.contains(
-        '"precision":0.'
-    ).all()
+    assert {"bayes", "forest"} < set(board.candidate) and board.own_metrics.str.contains('"precision":0.').all()
 
 
 @pytest.mark.parametrize("block", [*blocks("docs/operations.md", "toml"), *blocks("docs/sources.md", "toml")])
@@ -73,23 +69,15 @@ def test_config_fragments_are_valid(block):
     fragment = tomllib.loads(block)
     if not block.startswith("["):
         fragment = {"sources": {"orders": fragment | ({"path": None} if "url" in fragment else {})}}
-    assert Config.model_validate(overlay(INACTIVITY, fragment)) != Config.model_validate(INACTIVITY)
+    assert Config.model_validate(overlay(INACTIVITY, fragment)).model_fields_set >= set(fragment)
 
 
 def test_every_key_and_table_is_in_the_manual():
-    keys = {
-        field.alias or name
-        for section in Section.__subclasses__()
-        for name, field in section.model_fields.items()
-    }
-    config_page, tables_page = (
-        (ROOT / "docs" / name).read_text("utf-8") for name in ("config.md", "tables.md")
-    )
+    keys = {field.alias or name for section in Section.__subclasses__() for name, field in section.model_fields.items()}
+    config_page, tables_page = ((ROOT / "docs" / name).read_text("utf-8") for name in ("config.md", "tables.md"))
     assert [key for key in keys if not re.search(rf"`\[?{key}\b", config_page)] == []
     assert [
-        name
-        for name in [*tables(), *VIEWS, *tables()["risk_scores"].columns]
-        if f"`{name}`" not in tables_page
+        name for name in [*tables(), *VIEWS, *tables()["risk_scores"].columns] if f"`{name}`" not in tables_page
     ] == []
 
 

@@ -98,9 +98,7 @@ def test_whether_the_campaign_paid(answer, outcomes):
 def test_whether_the_risks_came_true(answer, outcomes):
     left_alone = outcomes[outcomes.action != "contact"].dropna(subset="churned")
     assert answer.customers.sum() == len(left_alone)
-    assert answer.actual @ answer.customers / len(left_alone) == pytest.approx(
-        left_alone.churned.mean(), abs=0.001
-    )
+    assert answer.actual @ answer.customers / len(left_alone) == pytest.approx(left_alone.churned.mean(), abs=0.001)
     assert answer.actual.iloc[0] > answer.actual.iloc[-1]
 
 

@@ -16,28 +16,20 @@ def test_users_sql_sees_only_the_past(tmp_path):
     table = table_of(tmp_path, INACTIVITY, {"orders.csv": ORDERS, "features/mine.sql": PEEKS + ";"})
     past = ORDERS[ORDERS.time < "2024-03-01"]
     assert table.biggest.to_dict() == past.groupby("customer").amount.max()[table.index].to_dict()
-    assert (
-        table.shipped.to_dict()
-        == (past.shipped < "2024-03-01").groupby(past.customer).sum()[table.index].to_dict()
-    )
+    assert table.shipped.to_dict() == (past.shipped < "2024-03-01").groupby(past.customer).sum()[table.index].to_dict()
 
 
 @pytest.mark.parametrize(
     ("sql", "says"),
     [
-        (
-            "select customer as customer_id, count(*) as n from '{folder}/orders.csv' group by all",
-            "as-of views",
-        ),
+        ("select customer as customer_id, count(*) as n from '{folder}/orders.csv' group by all", "as-of views"),
         ("select customer_id, amount from orders", "several rows"),
         ("select 1 as n", "customer_id"),
     ],
 )
 def test_bad_feature_sql_names_its_file(tmp_path, sql, says):
     with pytest.raises(ChurnError, match=f"(?s)mine.sql.*{says}"):
-        table_of(
-            tmp_path, INACTIVITY, {"orders.csv": ORDERS, "features/mine.sql": sql.format(folder=tmp_path)}
-        )
+        table_of(tmp_path, INACTIVITY, {"orders.csv": ORDERS, "features/mine.sql": sql.format(folder=tmp_path)})
 
 
 def planted(folder, **source):
@@ -47,12 +39,12 @@ def planted(folder, **source):
 
 def test_the_audit_passes_clean_features(tmp_path):
     project = planted(tmp_path, derive={"is_shipped": "shipped is not null"})
-    assert audit_features(load_history(project), date(2024, 3, 1))[0] == []
+    assert audit_features(load_history(project, date.max), date(2024, 3, 1))[0] == []
 
 
 def test_the_audit_finds_a_filter_that_reads_the_future(tmp_path):
     differences, _ = audit_features(
-        load_history(planted(tmp_path, where="shipped is not null")), date(2024, 3, 1)
+        load_history(planted(tmp_path, where="shipped is not null"), date.max), date(2024, 3, 1)
     )
     assert any(line.startswith("orders_count_all:") for line in differences)
 

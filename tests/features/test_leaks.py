@@ -24,9 +24,8 @@ def test_leaks_are_told_from_strong_predictors(seed, size):
         "copy": (left ^ (random.random(size) < 0.01)).astype(float),
         "reason": np.where(left & (random.random(size) < 0.6), "price", None),
         "vendor_score": np.where(left, random.integers(65, 101, size), random.integers(5, 81, size)),
-        "status": np.where(
-            left, random.choice(["lost", "lapsed"], size), random.choice(["new", "active"], size)
-        ),
+        "status": np.where(left, random.choice(["lost", "lapsed"], size), random.choice(["new", "active"], size)),
+        "cancelled_on": np.where(left ^ (random.random(size) < 0.006), random.random(size), np.nan),
         "balance": np.where(left, 0, random.lognormal(3, 1, size)),
     }
     assert set(screen_labels(pd.DataFrame(honest | leaks), pd.Series(left))) == set(leaks)
@@ -42,6 +41,7 @@ def subscriptions(size=3000):
         "plan": np.where(start > "2024-02-10", "just launched", np.where(is_loyal, "yearly", "monthly")),
         "status": np.where(end.isna(), "active", "cancelled"),
         "reason": np.where(end.isna(), None, "price"),
+        "mrr": np.where(end.isna(), random.lognormal(4, 1, size), 0),
         "index_at_end": end.dt.day_of_year.fillna(pd.Series(random.random(size))),
     }
     return pd.DataFrame({"customer": np.arange(size), "start": start, "end": end} | columns)
@@ -49,14 +49,11 @@ def subscriptions(size=3000):
 
 def test_columns_that_show_endings_are_found():
     frame = subscriptions().drop(columns="customer").rename(columns={"start": "_time", "end": "_end"})
-    assert set(screen_subscriptions(frame, date(2024, 3, 1))) == {"status", "reason", "index_at_end"}
+    assert set(screen_subscriptions(frame, date(2024, 3, 1))) == {"status", "reason", "mrr", "index_at_end"}
 
 
 def test_trust_lets_a_column_back_in(tmp_path):
-    files, source = (
-        {"subs.csv": subscriptions()},
-        {"static": ["plan", "status", "reason"], "trust": ["reason"]},
-    )
+    files, source = ({"subs.csv": subscriptions()}, {"static": ["plan", "status", "reason"], "trust": ["reason"]})
     table = table_of(tmp_path, SUBSCRIPTION, files, sources={"subs": source})
     assert {"subs_plan", "subs_status", "subs_reason"} & set(table) == {"subs_plan", "subs_reason"}
 

@@ -31,14 +31,7 @@ def dask(tmp_path_factory):
             return stack.enter_context(closing(Process(*command)))
 
         address = start("scheduler", "--port", 0).until("Scheduler at:").split()[-1]
-        options = [
-            address,
-            "--no-nanny",
-            "--nthreads",
-            1,
-            "--local-directory",
-            tmp_path_factory.mktemp("dask"),
-        ]
+        options = [address, "--no-nanny", "--nthreads", 1, "--local-directory", tmp_path_factory.mktemp("dask")]
         workers = {name: start("worker", *options, "--name", name) for name in ("doomed", "survivor")}
         with Client(address, set_as_default=False) as client:
             client.wait_for_workers(2)

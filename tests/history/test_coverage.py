@@ -27,6 +27,7 @@ def test_a_stalled_daily_feed_is_caught_despite_stray_rows():
     [
         (pd.bdate_range("2023-06-01", "2024-03-28"), date(2024, 4, 1)),  # Easter
         (pd.bdate_range("2023-06-01", "2023-12-20"), date(2024, 1, 1)),  # a first Christmas
+        (pd.date_range("2023-01-02", "2023-12-18", freq="7D"), date(2024, 1, 1)),
         (pd.date_range("2022-01-01", "2024-02-01", freq="MS"), date(2024, 3, 1)),  # monthly billing
         ([day for day in pd.bdate_range("2022-09-01", "2024-08-30") if day.month != 8], date(2024, 9, 1)),
     ],
@@ -38,9 +39,7 @@ def test_holidays_and_monthly_feeds_are_no_stall(days, cutoff):
 def test_sparse_sources_rarely_seem_stalled():
     random, alarms = np.random.default_rng(0), 0
     for mean_gap in np.tile([0.3, 1, 3, 12], 100):
-        days = pd.Timestamp("2023-01-01") + pd.to_timedelta(
-            np.sort(random.integers(0, 425, int(425 / mean_gap))), "D"
-        )
+        days = pd.Timestamp("2023-01-01") + pd.to_timedelta(np.sort(random.integers(0, 425, int(425 / mean_gap))), "D")
         alarms += Coverage(Counter(days.date), None).quiet_since(date(2024, 3, 1)) is not None
     assert alarms <= 2
 
@@ -51,7 +50,12 @@ def test_the_refusal_names_the_source_and_the_key(tmp_path):
     source = {"kind": "events", "path": "usage.csv", "customer": "customer", "time": "time"}
     with pytest.raises(ChurnError, match=r"`usage` goes quiet after 2024-02-\d+.*complete_through"):
         table_of(tmp_path, SUBSCRIPTION, files, sources={"usage": source})
-    table = table_of(
-        tmp_path, SUBSCRIPTION, files, sources={"usage": source | {"complete_through": "2024-02-29"}}
-    )
+    table = table_of(tmp_path, SUBSCRIPTION, files, sources={"usage": source | {"complete_through": "2024-02-29"}})
     assert table.usage_days_since_last["A"] == 20
+
+
+def test_a_low_season_is_no_stall_but_a_lone_row_hides_none():
+    days = pd.date_range("2021-05-01", "2024-02-29")
+    seasons = Coverage({day.date(): 200 if 3 < day.month < 11 else 6 for day in days}, None)
+    assert seasons.quiet_since(date(2024, 3, 1)) is None
+    assert feed(days[:-16], rows=1, extra=[date(2024, 2, 29)]).quiet_since(date(2024, 3, 1)) == date(2024, 2, 13)

@@ -34,16 +34,8 @@ def naive_subscription_label(rows, cutoff, starts, ends, grace):
 
 @pytest.mark.parametrize("seed", range(6))
 def test_subscription_labels_match_a_walk_through_the_days(tmp_path, seed):
-    rows, cutoff = (
-        histories.subscriptions(seed),
-        pd.Timestamp(["2024-03-01", "2024-01-31", "2024-02-15"][seed % 3]),
-    )
-    lead, window, grace, has_notice = (
-        [0, 10][seed % 2],
-        [31, 14, 60][seed % 3],
-        [7, 0, 3][seed // 2],
-        seed >= 3,
-    )
+    rows, cutoff = (histories.subscriptions(seed), pd.Timestamp(["2024-03-01", "2024-01-31", "2024-02-15"][seed % 3]))
+    lead, window, grace, has_notice = ([0, 10][seed % 2], [31, 14, 60][seed % 3], [7, 0, 3][seed // 2], seed >= 3)
     churn = {"window": f"{window} days", "lead": f"{lead} days", "grace": f"{grace} days"}
     source = {"end_inclusive": False, "end_known_at": "notice" if has_notice else None}
     table = table_of(
@@ -54,10 +46,7 @@ def test_subscription_labels_match_a_walk_through_the_days(tmp_path, seed):
     expected, starts = {}, cutoff + lead * DAY
     for customer, frame in rows.groupby("customer"):
         own = list(frame.itertuples())
-        if any(
-            row.start < cutoff and (not row.end < cutoff or (has_notice and row.notice >= cutoff))
-            for row in own
-        ):
+        if any(row.start < cutoff and (not row.end < cutoff or (has_notice and row.notice >= cutoff)) for row in own):
             expected[customer] = naive_subscription_label(own, cutoff, starts, starts + window * DAY, grace)
     assert set(expected.values()) == {0, 1, None}
     assert labels(table) == expected
@@ -97,19 +86,26 @@ def test_a_replaced_row_applies_from_when_it_was_known(tmp_path):
 
 def test_an_undated_later_row_changes_only_the_ending(tmp_path):
     rows = "id,customer,start,end,plan\n1,A,2024-01-01,2024-03-05,pro\n1,A,2024-02-01,,free\n"
-    table = table_of(
-        tmp_path, SUBSCRIPTION, {"subs.csv": rows}, sources={"subs": {"id": "id", "static": ["plan"]}}
-    )
+    table = table_of(tmp_path, SUBSCRIPTION, {"subs.csv": rows}, sources={"subs": {"id": "id", "static": ["plan"]}})
     assert table.loc["A", ["churned", "subs_plan", "tenure_days"]].tolist() == [0, "pro", 60]
+
+
+@pytest.mark.parametrize("known_at", [None, "written"])
+def test_periods_under_one_id_replace_nothing(tmp_path, known_at):
+    rows = (
+        "id,customer,start,end,written\n"
+        "1,renews,2024-02-10,2024-03-10,2024-02-10\n1,renews,2024-03-10,2024-04-10,2024-02-20\n"
+        "2,returns,2023-01-01,2023-06-01,2023-01-01\n2,returns,2024-05-01,,2024-05-01\n"
+    )
+    table = table_of(tmp_path, SUBSCRIPTION, {"subs.csv": rows}, sources={"subs": {"id": "id", "known_at": known_at}})
+    assert labels(table) == {"renews": 0}
 
 
 def test_last_days_served_must_be_declared(tmp_path):
     files = {"subs.csv": "customer,start,end\nA,2024-02-01,2024-02-29\nA,2024-03-01,2024-03-30\n"}
     with pytest.raises(ChurnError, match="end_inclusive"):
         table_of(tmp_path, SUBSCRIPTION, files)
-    assert labels(table_of(tmp_path, SUBSCRIPTION, files, sources={"subs": {"end_inclusive": True}})) == {
-        "A": 1
-    }
+    assert labels(table_of(tmp_path, SUBSCRIPTION, files, sources={"subs": {"end_inclusive": True}})) == {"A": 1}
 
 
 def test_swapped_dates_are_refused(tmp_path):

@@ -30,13 +30,8 @@ def test_features_are_the_same_without_the_future_and_in_any_order(tmp_path, see
     subscriptions, orders = histories.subscriptions(seed), histories.orders(seed)
     whole = features(tmp_path / "whole", subscriptions, orders)
 
-    subscriptions, orders = (
-        subscriptions[subscriptions.start < CUTOFF].copy(),
-        orders[orders.loaded < CUTOFF].copy(),
-    )
-    subscriptions.loc[
-        ~(subscriptions.notice.fillna(subscriptions.end) < CUTOFF), ["end", "notice", "reason"]
-    ] = None
+    subscriptions, orders = (subscriptions[subscriptions.start < CUTOFF].copy(), orders[orders.loaded < CUTOFF].copy())
+    subscriptions.loc[~(subscriptions.notice.fillna(subscriptions.end) < CUTOFF), ["end", "notice", "reason"]] = None
     orders["shipped"] = orders.shipped.where(orders.shipped < CUTOFF)
     shuffled = (rows.sample(frac=1, random_state=seed) for rows in (subscriptions, orders))
     past = features(tmp_path / "past", *shuffled, run={"shards": 3})
@@ -56,9 +51,7 @@ def test_the_cache_notices_a_corrected_old_row(tmp_path):
     orders = histories.orders(2).drop(columns="loaded")
     before = table_of(tmp_path / "kept", INACTIVITY, {"orders.csv": orders})
     orders.loc[orders.time < "2023-11-01", "amount"] += 1
-    cached, fresh = (
-        table_of(tmp_path / name, INACTIVITY, {"orders.csv": orders}) for name in ("kept", "fresh")
-    )
+    cached, fresh = (table_of(tmp_path / name, INACTIVITY, {"orders.csv": orders}) for name in ("kept", "fresh"))
     pd.testing.assert_frame_equal(cached, fresh, check_exact=True)
     assert not cached.equals(before)
 
@@ -66,19 +59,8 @@ def test_the_cache_notices_a_corrected_old_row(tmp_path):
 def test_the_hosts_time_zone_changes_nothing(tmp_path):
     orders = histories.orders(3)[["customer", "time"]]
     orders["time"] = orders.time.dt.strftime("%Y-%m-%dT%H:%M:%SZ")
-    write_project(
-        tmp_path, INACTIVITY, {"orders.csv": orders.to_csv(index=False)}, timezone="America/Chicago"
-    )
-    churn(
-        "training-table",
-        "--cutoff",
-        CUTOFF,
-        "--out",
-        tmp_path / "t.parquet",
-        "--project",
-        tmp_path,
-        TZ="Asia/Tokyo",
-    )
+    write_project(tmp_path, INACTIVITY, {"orders.csv": orders.to_csv(index=False)}, timezone="America/Chicago")
+    churn("training-table", "--cutoff", CUTOFF, "--out", tmp_path / "t.parquet", "--project", tmp_path, TZ="Asia/Tokyo")
     shutil.rmtree(tmp_path / "warehouse")
     pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "t.parquet"), training_table(CUTOFF, tmp_path))
 

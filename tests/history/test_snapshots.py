@@ -1,4 +1,4 @@
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 
 import histories
 from projects import SUBSCRIPTION, write_project
@@ -11,14 +11,10 @@ CRM = {"kind": "attributes", "path": "crm.csv", "customer": "customer"}
 
 
 def read_at(folder, day, health):
-    subscriptions = (
-        histories.subscriptions(0)[["customer", "start", "end"]].to_csv(index=False) + "A,2023-10-01,\n"
-    )
+    subscriptions = histories.subscriptions(0)[["customer", "start", "end"]].to_csv(index=False) + "A,2023-10-01,\n"
     files = {"subs.csv": subscriptions, "crm.csv": f"customer,health\nA,{health}\n"}
-    project = write_project(
-        folder, SUBSCRIPTION, files, sources={"crm": CRM, "subs": {"end_inclusive": False}}
-    )
-    record_snapshots(load_history(project), datetime.fromisoformat(day).replace(tzinfo=UTC))
+    project = write_project(folder, SUBSCRIPTION, files, sources={"crm": CRM, "subs": {"end_inclusive": False}})
+    record_snapshots(load_history(project, date.max), datetime.fromisoformat(day).replace(tzinfo=UTC))
 
 
 def test_an_undated_column_becomes_a_feature_as_it_was_read(tmp_path):

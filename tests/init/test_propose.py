@@ -34,9 +34,7 @@ def subs(rng):
     end = pd.Series(start + days(rng.exponential(700, CUSTOMERS).astype(int) + 20))
     ids = [f"cus_{number:04}" for number in range(CUSTOMERS)]
     plan = rng.choice(["basic", "pro"], CUSTOMERS)
-    return pd.DataFrame(
-        {"customer_id": ids, "started_at": start, "ended_at": end.where(end < LAST_DAY), "plan": plan}
-    )
+    return pd.DataFrame({"customer_id": ids, "started_at": start, "ended_at": end.where(end < LAST_DAY), "plan": plan})
 
 
 @pytest.fixture
@@ -61,9 +59,7 @@ def init(folder, tables, inputs=None, loads=True):
 def test_a_folder_of_tables(tmp_path, rng, subs, orders):
     ended = subs.ended_at.notna()
     subs = subs.assign(status=np.where(ended, "canceled", "active"), price=np.where(ended, 0, 9), logins=3)
-    crm = pd.DataFrame(
-        {"id": subs.customer_id, "country": rng.choice(["DE", "FR"], CUSTOMERS), "last_plan": "a"}
-    )
+    crm = pd.DataFrame({"id": subs.customer_id, "country": rng.choice(["DE", "FR"], CUSTOMERS), "last_plan": "a"})
     tables = {
         "subscriptions.csv": subs,
         "usage/2023-01.csv": orders[:500].assign(status="done"),
@@ -101,12 +97,8 @@ def test_a_placeholder_end_and_endings_that_may_not_be_churn(tmp_path, rng, subs
 
 
 def test_inclusive_periods(tmp_path):
-    rows = "".join(
-        f"s{who},{who},2024-01-05,2024-02-04\ns{who},{who},2024-02-05,2024-03-0{who}\n" for who in "123"
-    )
-    config, _, _ = init(
-        tmp_path, {"a.csv": pd.read_csv(io.StringIO("id,member,valid_from,valid_to\n" + rows))}
-    )
+    rows = "".join(f"s{who},{who},2024-01-05,2024-02-04\ns{who},{who},2024-02-05,2024-03-0{who}\n" for who in "123")
+    config, _, _ = init(tmp_path, {"a.csv": pd.read_csv(io.StringIO("id,member,valid_from,valid_to\n" + rows))})
     assert config["sources"]["a"]["end_inclusive"] is True
     assert "id" not in config["sources"]["a"]
 
@@ -158,9 +150,7 @@ def test_shopify(tmp_path, orders):
 
 
 def test_a_labelled_table_and_one_to_score(tmp_path, rng):
-    table = pd.DataFrame(
-        {"age": rng.integers(18, 80, 50), "Exited": rng.integers(0, 2, 50), "Churn Reason": "x"}
-    )
+    table = pd.DataFrame({"age": rng.integers(18, 80, 50), "Exited": rng.integers(0, 2, 50), "Churn Reason": "x"})
     config, _, _ = init(tmp_path, {"past.csv": table, "current.csv": table[["age"]]})
     assert config["churn"] == {
         "definition": "labelled",

@@ -50,9 +50,7 @@ def test_awkward_columns_rare_churn_and_a_month_without_any(tmp_path):
     )  # fmt: skip
     result = contest(project_with(tmp_path), training_table(features, churned, months=8))
     risk = risk_of(result, features.assign(city="never seen", plan="new"))
-    assert (
-        result.validation == "rolling" and roc_auc_score(churned, risk) > 0.75 and 0.004 < risk.mean() < 0.015
-    )
+    assert result.validation == "rolling" and roc_auc_score(churned, risk) > 0.75 and 0.004 < risk.mean() < 0.015
 
 
 def test_sampled_stayers_leave_the_risk_calibrated(tmp_path):
@@ -74,9 +72,7 @@ def test_every_training_window_closed_before_its_validation():
     )
     assert len(folds) == 3
     for fold in folds:
-        assert (
-            closes[table.rows.cutoff[fold.training].max()] <= table.rows.cutoff[fold.validation].min().date()
-        )
+        assert closes[table.rows.cutoff[fold.training].max()] <= table.rows.cutoff[fold.validation].min().date()
 
 
 def test_a_short_history_falls_back_and_reports_on_other_customers(tmp_path):
@@ -101,17 +97,13 @@ def test_a_customers_own_label_does_not_reach_their_model(tmp_path):
     assert model.contributions(features, lots).shape == (600, 3)
 
     store.save_model(project, "m", model)
-    np.testing.assert_array_equal(
-        store.load_model(project, "m").risk(features, lots), model.risk(features, lots)
-    )
+    np.testing.assert_array_equal(store.load_model(project, "m").risk(features, lots), model.risk(features, lots))
 
 
 def test_a_model_file_from_other_versions_is_not_read(tmp_path, monkeypatch):
     features, random = numbers(500)
     project = project_with(tmp_path)
-    result = contest(
-        project, training_table(features, random.random(500) < expit(features.a * features.b * 3))
-    )
+    result = contest(project, training_table(features, random.random(500) < expit(features.a * features.b * 3)))
     store.save_model(project, "m", result.model)
     np.testing.assert_array_equal(
         store.load_model(project, "m").risk(features, np.zeros(500)), risk_of(result, features)
@@ -125,17 +117,14 @@ def test_an_estimator_that_cannot_be_used_is_named(tmp_path):
     for path, says in (("no.such.Thing", "cannot be imported"), ("sklearn.svm.LinearSVC", "predict_proba")):
         with pytest.raises(ChurnError, match=f"estimators.mine.*{says}"):
             contest(
-                project_with(tmp_path, estimators={"mine": path}),
-                training_table(features, random.random(300) < 0.5),
+                project_with(tmp_path, estimators={"mine": path}), training_table(features, random.random(300) < 0.5)
             )
 
 
 @pytest.mark.parametrize("learner", [Additive([0, 0, 0, 3]), Trees([0, 0, 0, 3], 8, 0.1, 30)])
 def test_contributions_add_up_to_the_prediction(learner):
     features, random = numbers(1000)
-    matrix = features.assign(c=features.c.where(features.c < 1), kind=random.integers(0, 3, 1000)).to_numpy(
-        "float32"
-    )
+    matrix = features.assign(c=features.c.where(features.c < 1), kind=random.integers(0, 3, 1000)).to_numpy("float32")
     learner.fit(matrix, (random.random(1000) < expit(2 * features.a + matrix[:, 3])).to_numpy("int8"))
     effects = learner.contributions(matrix)
     assert np.ptp(learner.logits(matrix) - effects.sum(axis=1)) < 1e-4
@@ -147,10 +136,7 @@ def test_profit_at_capacity_decides_only_beyond_noise():
     truth = np.where(features.a > 2, 0.95, expit(-2 + 1.2 * features.b.clip(upper=1)))
     rows = training_table(features, random.random(20_000) < truth).rows.assign(value=1000.0)
     judge = Judge(
-        Policy(Campaign(customer_value=1000, offer_cost=50, save_rate=0.3, max_contacts=400), 0.3),
-        20_000,
-        {},
-        1.0,
+        Policy(Campaign(customer_value=1000, offer_cost=50, save_rate=0.3, max_contacts=400), 0.3), 20_000, {}, 1.0
     )
     risks = {
         "broad": expit(-2 + 1.2 * features.b.clip(upper=1).to_numpy()) + 0.015,

@@ -40,6 +40,4 @@ def test_a_year_of_rescues_leaves_the_risk_without_contact(tmp_path, control_sha
     score(tmp_path)
     scores = query("from risk_scores", tmp_path)
     by_kind = scores.churn_probability.groupby(rows.kind[scores.customer_id.astype(int)].to_numpy()).mean()
-    assert by_kind["shaky"] == pytest.approx(0.4, abs=0.035) and by_kind["firm"] == pytest.approx(
-        0.03, abs=0.01
-    )
+    assert by_kind["shaky"] == pytest.approx(0.4, abs=0.035) and by_kind["firm"] == pytest.approx(0.03, abs=0.01)

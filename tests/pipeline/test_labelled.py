@@ -11,10 +11,7 @@ CONFIG = {
     "churn": {"definition": "labelled", "source": "known", "label": "left"},
     "sources": {"known": {"kind": "attributes", "path": "known.csv", "customer": "id"}},
 }
-CURRENT = {
-    "churn": {"score": "current"},
-    "sources": {"current": CONFIG["sources"]["known"] | {"path": "current.csv"}},
-}
+CURRENT = {"churn": {"score": "current"}, "sources": {"current": CONFIG["sources"]["known"] | {"path": "current.csv"}}}
 
 
 def people(size=900):
@@ -37,9 +34,7 @@ def test_stayers_are_scored_and_leaks_are_named(tmp_path):
     assert "Left out `exit_survey`" in said and "Left out `row`" in said
     scores = query("from risk_scores", tmp_path)
     assert set(scores.customer_id.astype(int)) == set(rows.id[rows.left == 0])
-    assert (
-        (scores.action == "contact") == (scores.risk_decile == 1)
-    ).all() and scores.expected_loss.isna().all()
+    assert ((scores.action == "contact") == (scores.risk_decile == 1)).all() and scores.expected_loss.isna().all()
     assert set(query("from feature_importance", tmp_path).direction) == {"higher is riskier", "riskiest: 1"}
 
 
@@ -53,12 +48,14 @@ def test_blank_labels_score_like_a_table_of_their_own(tmp_path):
     for name in ("one", "two"):
         score(tmp_path / name)
     one, two = (
-        query("select customer_id, churn_probability from risk_scores", tmp_path / name)
-        for name in ("one", "two")
+        query("select customer_id, churn_probability from risk_scores", tmp_path / name) for name in ("one", "two")
     )
     assert len(one) == len(current)
     pd.testing.assert_frame_equal(one, two)
 
     current.drop(columns="spend").to_csv(tmp_path / "two/current.csv", index=False)
     with pytest.raises(ChurnError, match="`current` has no column `spend`"):
+        score(tmp_path / "two")
+    current.assign(spend="plenty").to_csv(tmp_path / "two/current.csv", index=False)
+    with pytest.raises(ChurnError, match=r"`spend` of source `current` holds 'plenty'"):
         score(tmp_path / "two")

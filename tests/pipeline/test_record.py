@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import stat
+from datetime import UTC, datetime
 
 import duckdb
 import numpy as np
@@ -27,9 +28,7 @@ def alter(folder, sql):
 
 def test_scores_are_stored_newest_first_then_by_rank(live_project):
     scores = query("from risk_scores", live_project)
-    ordered = scores.sort_values(
-        ["cutoff_date", "churn_probability", "customer_id"], ascending=[False, False, True]
-    )
+    ordered = scores.sort_values(["cutoff_date", "churn_probability", "customer_id"], ascending=[False, False, True])
     assert scores.cutoff_date.nunique() == 4 and ordered.index.is_monotonic_increasing
     assert (scores.risk_rank == scores.groupby("cutoff_date").cumcount() + 1).all()
     np.testing.assert_allclose(scores.expected_profit, scores.expected_loss * 0.3 - 30, atol=1e-9)
@@ -40,14 +39,10 @@ def test_scores_are_stored_newest_first_then_by_rank(live_project):
 
 def test_everything_has_a_comment_and_opens_through_sqlalchemy(live_project):
     objects = "select comment from duckdb_{}() where database_name = 'published' and not internal"
-    comments = query(
-        " union all ".join(objects.format(kind) for kind in ("tables", "views", "columns")), live_project
-    )
+    comments = query(" union all ".join(objects.format(kind) for kind in ("tables", "views", "columns")), live_project)
     assert len(comments) > 200 and comments.comment.notna().all()
     engine = sqlalchemy.create_engine(
-        f"duckdb:///{live_project / WAREHOUSE}",
-        connect_args={"read_only": True},
-        poolclass=sqlalchemy.NullPool,
+        f"duckdb:///{live_project / WAREHOUSE}", connect_args={"read_only": True}, poolclass=sqlalchemy.NullPool
     )
     assert "risk_scores" in sqlalchemy.inspect(engine).get_table_names()
     assert len(pd.read_sql("select * from call_list", engine)) == 125
@@ -65,9 +60,7 @@ def test_a_run_records_what_it_ran_on(live_project):
 
 def test_closed_windows_are_joined_to_what_happened(live_project):
     outcomes = query("from outcomes", live_project)
-    ends = pd.read_csv(
-        live_project / "data/subscriptions.csv", index_col=0, parse_dates=["ended_at"]
-    ).ended_at
+    ends = pd.read_csv(live_project / "data/subscriptions.csv", index_col=0, parse_dates=["ended_at"]).ended_at
     left = ends[outcomes.customer_id].to_numpy() < outcomes.cutoff_date + pd.DateOffset(months=1)
     assert outcomes.cutoff_date.nunique() == 2 and (outcomes.churned == left).all()
     assert query("from performance", live_project).auc.between(0.65, 0.9).tolist() == [True, True]
@@ -81,11 +74,7 @@ def test_nobody_changes_side_while_their_window_is_open(live_project):
         "and later.cutoff_date < first.held_until",
         live_project,
     )
-    assert (
-        set(pairs.was) == {"contact", "control"}
-        and (pairs.was == pairs.now).all()
-        and pairs.is_carried_over.all()
-    )
+    assert set(pairs.was) == {"contact", "control"} and (pairs.was == pairs.now).all() and pairs.is_carried_over.all()
 
 
 def test_a_rerun_replaces_scores_and_keeps_every_list(live_copy):
@@ -100,9 +89,7 @@ def test_a_rerun_replaces_scores_and_keeps_every_list(live_copy):
     pd.testing.assert_series_equal(after.churn_probability, before.churn_probability)
     pd.testing.assert_frame_equal(query("from lists", live_copy)[: len(lists)], lists)
     assert query("from assignments", live_copy).value_counts(["cutoff_date", "customer_id"]).max() == 1
-    assert not {("contact", "control"), ("control", "contact")} & set(
-        zip(before.action, after.action, strict=True)
-    )
+    assert not {("contact", "control"), ("control", "contact")} & set(zip(before.action, after.action, strict=True))
 
     called = lists.customer_id[(lists.cutoff_date == "2025-06-01") & (lists.action == "contact")]
     assert set(after.action[after.customer_id.isin(called)]) == {"excluded"}
@@ -110,11 +97,7 @@ def test_a_rerun_replaces_scores_and_keeps_every_list(live_copy):
         "cooldown: last contact 2025-06-01",
         "exclude_when: crm_do_not_contact",
     }
-    written = [
-        *(live_copy / "warehouse/cache").rglob("*"),
-        live_copy / WAREHOUSE,
-        live_copy / "warehouse/report.html",
-    ]
+    written = [*(live_copy / "warehouse/cache").rglob("*"), live_copy / WAREHOUSE, live_copy / "warehouse/report.html"]
     assert not any(stat.S_IMODE(path.stat().st_mode) & 0o077 for path in written)
 
 
@@ -137,6 +120,25 @@ def test_a_backfill_never_becomes_the_list_or_a_campaign(live_copy):
     pd.testing.assert_frame_equal(query("from lists", live_copy), lists)
     assert query("from cutoffs", live_copy).backfilled.tolist() == [False, False, False, True, True]
     assert query("from campaign_results", live_copy).cutoff_date.min() == pd.Timestamp("2025-04-01")
+
+
+def test_replacing_the_live_month_leaves_no_list_to_call_and_no_stale_outcomes(live_copy):
+    edit_config(live_copy, churn={"window": "3 months"})
+    for month in ("2025-05-01", "2025-07-01"):
+        backfill(live_copy, month, month, replace=True)
+    assert query("from call_list", live_copy).empty and len(query("from latest_risk_scores", live_copy))
+    assert query("from performance", live_copy).cutoff_date.tolist() == [pd.Timestamp("2025-04-01")]
+
+
+def test_a_young_feed_and_starts_booked_ahead(tmp_path):
+    business = write_business(tmp_path, 1200, seed=0)
+    booked = pd.DataFrame({"started_at": pd.date_range("2025-07-01", "2025-10-01", freq="12h")})
+    rows = pd.concat([business.subscriptions(), booked.assign(customer_id=booked.index, plan="team", price=79)])
+    rows.to_csv(tmp_path / "data/subscriptions.csv", index=False)
+    edit_config(tmp_path, sources={"tickets": {"where": "opened_at >= '2025-02-01'"}})
+    score(tmp_path, now=datetime(2025, 7, 2, tzinfo=UTC))
+    assert query("from feature_importance", tmp_path).feature.str.startswith("tickets").any()
+    assert query("from cutoffs", tmp_path).cutoff_date[0].month == 7 and query("from outcomes", tmp_path).empty
 
 
 def test_an_older_format_is_carried_forward_and_a_newer_one_is_left_alone(live_copy):

@@ -56,9 +56,7 @@ def test_a_live_campaign(browser, edited):
         "Backtest": ["Hits and misses in money", "The model against plain rules", "Leaderboard"],
         "Measured": ["Net earnings", "Contacts against controls"],
     }.items():
-        assert [panel(page, title).locator(".badge").inner_text() for title in titles] == [basis] * len(
-            titles
-        )
+        assert [panel(page, title).locator(".badge").inner_text() for title in titles] == [basis] * len(titles)
 
     top = query("from call_list limit 10", folder)
     listed = panel(page, "Whom to contact")
@@ -95,9 +93,7 @@ def test_users_text_stays_text(browser, edited):
     chart.scroll_into_view_if_needed()
     chart.evaluate("chart => Plotly.Fx.hover(chart, [{curveNumber: 0, pointNumber: 0}])")
     assert MARKUP in chart.locator(".hovertext").text_content()
-    assert (
-        page.locator("main :is(a, b, img, script), footer :is(a, b, img), .chart tspan[style]").count() == 0
-    )
+    assert page.locator("main :is(a, b, img, script), footer :is(a, b, img), .chart tspan[style]").count() == 0
 
 
 def test_a_labelled_table_with_no_campaign(browser, tmp_path):

@@ -26,9 +26,7 @@ def changed(facts, name, **values):
 def test_the_profit_curve_marks_the_real_list_and_the_best_one(facts, live_project):
     [panel] = decision.profit_by_list_size(facts)
     curve, cut, *_ = panel.figure["data"]
-    profits = query(
-        "from latest_risk_scores where action in ('contact', 'none')", live_project
-    ).expected_profit
+    profits = query("from latest_risk_scores where action in ('contact', 'none')", live_project).expected_profit
 
     assert cut["x"] == [facts.cutoff["contact_count"]]
     assert cut["y"] == [pytest.approx(facts.cutoff["expected_profit"])]
@@ -60,9 +58,7 @@ def test_a_large_base_is_summed_up_in_a_few_points(edited):
 )
 def test_the_reading_says_what_limits_cost(facts, listed, reading):
     curve = [{"list_size": size, "profit": profit} for size, profit in enumerate([100, 130, 90], 1)]
-    [panel] = decision.profit_by_list_size(
-        replace(changed(facts, "cutoff", contact_count=listed), profit_curve=curve)
-    )
+    [panel] = decision.profit_by_list_size(replace(changed(facts, "cutoff", contact_count=listed), profit_curve=curve))
     assert reading in panel.reading
 
 
@@ -83,17 +79,13 @@ def test_a_model_no_better_than_chance_is_flagged_at_the_top(facts):
 
 
 def test_a_plain_rule_that_wins_is_named(facts):
-    board = [
-        row | {"profit": 900 if row["candidate"] == "longest idle" else 500} for row in facts.leaderboard
-    ]
+    board = [row | {"profit": 900 if row["candidate"] == "longest idle" else 500} for row in facts.leaderboard]
     [panel] = backtest.against_plain_rules(replace(facts, leaderboard=board))
     assert "500 a month, no better than the 900 of the best plain rule, “longest idle”" in panel.reading
 
 
 def test_accuracy_stands_beside_nobody_churns(facts):
-    [panel] = backtest.leaderboard(
-        changed(facts, "leaderboard", accuracy=0.94, accuracy_if_nobody_churns=0.938)
-    )
+    [panel] = backtest.leaderboard(changed(facts, "leaderboard", accuracy=0.94, accuracy_if_nobody_churns=0.938))
     assert "94.0% of customers right, against 93.8% for just saying “nobody churns”" in panel.reading
 
 

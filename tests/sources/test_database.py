@@ -29,12 +29,7 @@ def test_sqlite_is_read_at_every_run(tmp_path):
             (null, '2024-02-14', 1)""",
     )
     first = from_database(tmp_path, "sqlite:///shop.db", table="All Orders")
-    assert first.values == {
-        "_customer": ["7", "007"],
-        "_row": [1, 2],
-        "_time": [DAY] * 2,
-        "amount": [1.234, 2],
-    }
+    assert first.values == {"_customer": ["7", "007"], "_row": [1, 2], "_time": [DAY] * 2, "amount": [1.234, 2]}
     assert from_database(tmp_path, "sqlite:///shop.db", table="All Orders").source == first.source
     run_sqlite(tmp_path / "shop.db", """update "All Orders" set amount = 9""")
     query = """select * from "All Orders" where time like '2024%';"""
@@ -72,9 +67,7 @@ def test_postgres(tmp_path, postgres_url, monkeypatch):
     query = """select customer, time from loading."Orders" where note like '50%' -- one row"""
     assert from_database(tmp_path, url, query=query).source.rows == 1
     assert PASSWORD not in repr(loaded.source)
-    assert not [
-        file for file in tmp_path.rglob("*") if file.is_file() and PASSWORD.encode() in file.read_bytes()
-    ]
+    assert not [file for file in tmp_path.rglob("*") if file.is_file() and PASSWORD.encode() in file.read_bytes()]
 
 
 def test_no_fault_shows_a_password(tmp_path, postgres_url):

@@ -41,8 +41,7 @@ SAVED = {
     "trailing separators": CLEAN.replace("\n", ",,\n"),
     "short rows": CLEAN.replace("3,\n", "3\n"),
     "repeated header": CLEAN.replace("\nB", "\n" + HEADER + "B"),
-    "spaces": " Customer , TIME,amount , note\n"
-    ' Zoë , 2024-02-14 ,  12.5 ,  "red, ""big""" \nB,2024-02-15,3, \n',
+    "spaces": ' Customer , TIME,amount , note\n Zoë , 2024-02-14 ,  12.5 ,  "red, ""big""" \nB,2024-02-15,3, \n',
 }
 
 

@@ -53,24 +53,14 @@ def test_typed_parquet_is_read_in_place(tmp_path):
 
 
 def test_parquet_that_needs_cleaning(tmp_path):
-    content = parquet(
-        customer=[17850.0, float("nan")], time=[1707868800] * 2, amount=["1,5", ""], plan=[" a", "b"]
-    )
+    content = parquet(customer=[17850.0, float("nan")], time=[1707868800] * 2, amount=["1,5", ""], plan=[" a", "b"])
     loaded = events(tmp_path, content, path="a.parquet")
-    assert loaded.values == {
-        "_customer": ["17850"],
-        "_row": [1],
-        "_time": [DAY],
-        "amount": [1.5],
-        "plan": ["a"],
-    }
+    assert loaded.values == {"_customer": ["17850"], "_row": [1], "_time": [DAY], "amount": [1.5], "plan": ["a"]}
 
 
 def test_the_stored_type_of_an_empty_column_does_not_count(tmp_path):
     files = {
-        "1.parquet": parquet(
-            customer=["A"] * 9, time=[DAY] * 9, plan=pa.nulls(9, pa.float64()), paid=[None] * 9
-        ),
+        "1.parquet": parquet(customer=["A"] * 9, time=[DAY] * 9, plan=pa.nulls(9, pa.float64()), paid=[None] * 9),
         "2.parquet": parquet(customer=["B"], time=[DAY], plan=["pro"], paid=[True]),
     }
     loaded = events(tmp_path, files, path="*.parquet")
@@ -101,12 +91,7 @@ def test_refusals(tmp_path, path, content, words):
 def test_the_table_is_found_in_a_workbook(tmp_path):
     content = xlsx(cover=[["Our orders"]], orders=[["Orders 2024"], [], *TABLE, ["Total", None, 6.234]])
     loaded = events(tmp_path, content, path="a.xlsx")
-    assert loaded.values == {
-        "_customer": ["17850", "007"],
-        "_row": [1, 2],
-        "_time": [DAY] * 2,
-        "amount": [1.234, 5],
-    }
+    assert loaded.values == {"_customer": ["17850", "007"], "_row": [1, 2], "_time": [DAY] * 2, "amount": [1.234, 5]}
 
 
 def test_sheets_that_both_fit_need_the_key(tmp_path):

@@ -73,9 +73,7 @@ def test_all_problems_come_together(tmp_path):
 def test_missing_things(tmp_path):
     assert "matches no file" in refusal(events, tmp_path, {})
     assert "two columns" in refusal(events, tmp_path, "customer,time,Time\nA,2024-01-01,2024-01-02\n")
-    assert "1 row(s) have no customer" in refusal(
-        subscriptions, tmp_path, "customer,start,end\n,2024-01-01,\n"
-    )
+    assert "1 row(s) have no customer" in refusal(subscriptions, tmp_path, "customer,start,end\n,2024-01-01,\n")
     undated = "customer,time\nA,2024-01-01\nB,\n"
     assert "1 row(s) have no time, such as one of customer 'B'" in refusal(events, tmp_path, undated)
     assert events(tmp_path, undated, where="time is not null")["_customer"] == ["A"]
@@ -145,9 +143,7 @@ def test_the_past_of_events(tmp_path):
         "A,2024-02-01,2024-02-01,2024-02-05,1\nB,2024-02-02,,2024-03-01,2\nskip,2024-02-02,,,x\n"
         "late,2024-02-03,2024-03-01,,x\nfuture,2024-03-01,2024-02-01,,y\n"
     )
-    loaded = events(
-        tmp_path, content, known_at="loaded", where="customer <> 'skip'", derive={"wait": "closed - time"}
-    )
+    loaded = events(tmp_path, content, known_at="loaded", where="customer <> 'skip'", derive={"wait": "closed - time"})
     past = past_of(loaded, tmp_path)
     assert (past["_customer"], past["wait"], past["code"]) == (["A", "B"], [4, None], ["1", "2"])
     assert past.source.columns == loaded.source.columns

@@ -18,18 +18,7 @@ def times(values):
 
 
 def test_ids_are_text_as_written(tmp_path):
-    written = [
-        "007",
-        "7",
-        "12E3",
-        "90071992547409930001",
-        "17850.0",
-        " a b ",
-        "cus_1\t",
-        '="0042"',
-        "1.10",
-        "NA",
-    ]
+    written = ["007", "7", "12E3", "90071992547409930001", "17850.0", " a b ", "cus_1\t", '="0042"', "1.10", "NA"]
     content = "customer,time\n" + "".join(f"{id},2024-01-01\n" for id in [*written, "", "NULL"])
     loaded = events(tmp_path, content)
     assert loaded["_customer"] == [*written[:4], "17850", "a b", "cus_1", "0042", "1.10", "NA"]
@@ -43,32 +32,14 @@ def test_na_among_numeric_ids_is_no_customer(tmp_path):
 @pytest.mark.parametrize("id", ["1.03293E+19", "1E+19", "1,03293e+19"])
 def test_rounded_ids_are_refused_however_deep(tmp_path, id):
     content = "customer,time\n" + "10000001,2024-01-01\n" * 5000 + f'"{id}",2024-01-01\n'
-    assert f"1 row(s) hold ids that were rounded as numbers, such as '{id}'" in refusal(
-        events, tmp_path, content
-    )
+    assert f"1 row(s) hold ids that were rounded as numbers, such as '{id}'" in refusal(events, tmp_path, content)
 
 
 @pytest.mark.parametrize(
     "spellings",
     [
-        {
-            "$1,200.50": 1200.5,
-            "(3.25)": -3.25,
-            "4.5-": -4.5,
-            "−2": -2,
-            "-$7": -7,
-            "($8.00)": -8,
-            "12.5%": 0.125,
-        },
-        {
-            "1'200.5": 1200.5,
-            "1,23,456.5": 123456.5,
-            "1e-3": 0.001,
-            "+5": 5,
-            ".5": 0.5,
-            "USD 9": 9,
-            "1,000": 1000,
-        },
+        {"$1,200.50": 1200.5, "(3.25)": -3.25, "4.5-": -4.5, "−2": -2, "-$7": -7, "($8.00)": -8, "12.5%": 0.125},
+        {"1'200.5": 1200.5, "1,23,456.5": 123456.5, "1e-3": 0.001, "+5": 5, ".5": 0.5, "USD 9": 9, "1,000": 1000},
         {"1.234,50 €": 1234.5, "7,25": 7.25, "1\u202f200,5": 1200.5, "1.200": 1200, "-0,125": -0.125},
         {"5": 5, "N/A": None, "NULL": None, "-": None, "NaN": None, "#N/A": None, "NA": None, "inf": None},
     ],
@@ -122,14 +93,7 @@ def test_kinds(tmp_path, monkeypatch, tall_rows):
 
 
 def test_time_spellings(tmp_path):
-    days = [
-        "2024/2/14",
-        "14-Feb-24",
-        "February 14th, 2024",
-        "Wed, 14 Feb 2024",
-        "14. Februar 2024",
-        "20240214",
-    ]
+    days = ["2024/2/14", "14-Feb-24", "February 14th, 2024", "Wed, 14 Feb 2024", "14. Februar 2024", "20240214"]
     days += ["45336", "2024年2月14日", "14.02.2024", "14/2/24", "14FEB2024"]
     noons = ["2024-02-14T12:05", "14/02/2024 12:05 pm", "Feb 14, 2024 at 12:05:00 PM", "45336.503472222"]
     noons += ["1707912300", "1707912300000", "20240214120500", "20240214T120500Z", "2024-02-14 12:05:00 UTC"]

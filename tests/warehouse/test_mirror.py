@@ -82,10 +82,7 @@ def test_only_changed_months_are_written(company):
     mirror(company.project)
     company.ask("update $.risk_scores set reason_1 = 'first copy'")
     company.ask("delete from $.risk_scores where cutoff_date = '2024-03-01' and risk_rank = 1")
-    publish(
-        company.project,
-        {"2024-01-01": "run1", "2024-02-01": "run4", "2024-03-01": "run3", "2024-04-01": "run5"},
-    )
+    publish(company.project, {"2024-01-01": "run1", "2024-02-01": "run4", "2024-03-01": "run3", "2024-04-01": "run5"})
     mirror(company.project)
     assert [month[1:] for month in company.months()] == [("run1", 5), ("run4", 5), ("run3", 5), ("run5", 5)]
     assert company.ask("select distinct run_id from $.risk_scores where reason_1 = 'first copy'") == [("run1",)]
