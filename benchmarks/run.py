@@ -175,8 +175,9 @@ def sources(server: str) -> None:
             for kind, place in (places | {"PostgreSQL": f'url = "{url}", table = "logins"'}).items():
                 shutil.rmtree(project / "warehouse", ignore_errors=True)
                 (project / "churn.toml").write_text(
-                    'churn = { definition = "inactivity", source = "logins", window = "1 month", active_within = "2 months" }\n'
-                    f'sources.logins = {{ kind = "events", {place}, customer = "customer_id", time = "logged_in_at" }}\n'
+                    '[churn]\ndefinition = "inactivity"\nsource = "logins"\nwindow = "1 month"\n'
+                    'active_within = "2 months"\n[sources]\n'
+                    f'logins = {{ kind = "events", {place}, customer = "customer_id", time = "logged_in_at" }}\n'
                 )
                 options = ("--cutoff", KNOWN_UNTIL, "--out", WORK / "table.parquet", "--project", project)
                 timed(f"{size:,} rows of {kind}", CHURN, "training-table", *options)

@@ -4,7 +4,16 @@ from datetime import date
 from typing import Annotated, Literal, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainSerializer, PlainValidator, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ByteSize,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    model_validator,
+)
 
 from churn_pipeline.dates import Span, Window
 
@@ -171,7 +180,7 @@ class Schedule(Section):
 
 
 class RunConfig(Section):
-    memory_limit: Annotated[str, Field(pattern=r"(?i)^\d+(\.\d+)? ?[MGT]i?B$")] | None = None
+    memory_limit: Annotated[ByteSize, Field(ge=100_000_000)] | None = None
     dask_scheduler: str | None = None
     shards: Annotated[int, Field(ge=1, le=4096)] | None = None
 

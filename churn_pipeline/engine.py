@@ -12,6 +12,7 @@ import jinja2
 import churn_pipeline.sql
 from churn_pipeline.project import Project
 from churn_pipeline.quoting import identifier, literal
+from churn_pipeline.spread import CORES, sharing
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -25,8 +26,10 @@ def connect(project: Project) -> Connection:
     spill.mkdir(parents=True, exist_ok=True)
     db = duckdb.connect(config={"autoinstall_known_extensions": False, "temp_directory": str(spill / uuid.uuid4().hex)})
     db.execute(f"set global TimeZone = {literal(project.config.timezone)}; set enable_progress_bar = false")
-    if project.config.run.memory_limit:
-        db.execute(f"set memory_limit = {literal(project.config.run.memory_limit)}")
+    if sharing.jobs > 1:
+        db.execute(f"set threads = {CORES // sharing.jobs}")
+    if limit := project.config.run.memory_limit:
+        db.execute(f"set memory_limit = '{limit // sharing.jobs} bytes'")
     return db
 
 

@@ -13,7 +13,7 @@ from prefect.cache_policies import NO_CACHE
 from churn_pipeline.errors import ChurnError, PassingError
 from churn_pipeline.flows.connection import is_temporary, named_server
 from churn_pipeline.project import Project
-from churn_pipeline.spread import Item, Result, Spread, in_turn
+from churn_pipeline.spread import Item, Result, Spread, locally
 
 if TYPE_CHECKING:
     from distributed import Future
@@ -27,7 +27,7 @@ WORKER_SECONDS = 60
 def spread_for(project: Project) -> Iterator[Spread]:
     address = project.config.run.dask_scheduler
     with ExitStack() as stack:
-        yield Cluster(address, stack) if address else in_turn
+        yield Cluster(address, stack) if address else locally
 
 
 @task(cache_policy=NO_CACHE, persist_result=False, retries=0)

@@ -41,7 +41,7 @@ class CustomFamily:
         name, words = layout.USER_FEATURES / self.file.name, set(re.findall(r"\w+", self.query.lower()))
         db.execute("create or replace table moment as from cohort where cutoff = $1", [cutoff])
         views = {"cohort": "select customer_id, cutoff from moment"} | {
-            source.key: public_view(self.history.project.config, source, shard)
+            source.key: public_view(self.history.project, source, shard)
             for source in self.history.sources.values()
             if source.key in words and source.config.kind != "contacts"
         }

@@ -18,7 +18,7 @@ from churn_pipeline.features.feature import Family, Feature
 from churn_pipeline.features.subscriptions import subscription_family
 from churn_pipeline.history.asof import Shard, split_by_shard
 from churn_pipeline.history.history import History
-from churn_pipeline.spread import Spread, in_turn
+from churn_pipeline.spread import Spread, locally
 
 RESERVED = ("row_id", "cutoff", "cutoff_date", "customer_id", "churned")
 
@@ -39,7 +39,7 @@ class FeaturePlan:
         """Those that passed the leak screen."""
         return {name: each for name, each in self.everything.items() if each.theme not in self.left_out}
 
-    def compute(self, rows: pd.DataFrame, names: Collection[str], spread: Spread = in_turn) -> pd.DataFrame:
+    def compute(self, rows: pd.DataFrame, names: Collection[str], spread: Spread = locally) -> pd.DataFrame:
         """The named features of each row's customer at its cutoff, under the rows' own index."""
         frames = spread(partial(self.compute_shard, names), split_by_shard(rows, self.history.shards))
         return frames[0] if len(frames) == 1 else pd.concat(frames).loc[rows.index]
@@ -80,7 +80,7 @@ def in_row_order(table: pa.Table, row_count: int) -> dict[str, pd.Series]:
     return {name: table[name].take(order).to_pandas() for name in table.column_names[1:]}
 
 
-def plan_features(history: History, cutoff: date, closed: list[date], spread: Spread = in_turn) -> FeaturePlan:
+def plan_features(history: History, cutoff: date, closed: list[date], spread: Spread = locally) -> FeaturePlan:
     """`closed` holds the training cutoffs, newest first."""
     taken, families = set(RESERVED), []
     for family in all_families(history, cutoff, closed, spread):
@@ -103,7 +103,7 @@ def all_families(history: History, cutoff: date, closed: list[date], spread: Spr
     project = history.project
     with connect(project) as db:
         for source in history.of_kind("subscriptions"):
-            yield subscription_family(db, project.config, source, cutoff)
+            yield subscription_family(db, project, source, cutoff)
         for stream in history.streams.values():
             if history.sources[stream.source].config.kind == "events" and (
                 not stream.follows or history.parts_before(stream.key, cutoff)

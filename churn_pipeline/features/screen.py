@@ -8,15 +8,15 @@ from churn_pipeline.engine import connect, fetch, render
 from churn_pipeline.features.feature import Feature
 from churn_pipeline.features.leaks import screen_labels, screen_subscriptions
 from churn_pipeline.features.plan import FeaturePlan
-from churn_pipeline.history.asof import Shard, versions_sql
+from churn_pipeline.history.asof import Shard, dated_columns, versions_sql
 from churn_pipeline.history.today import todays_values
-from churn_pipeline.spread import Spread, in_turn
+from churn_pipeline.spread import Spread, locally
 
 SCREENED_CUSTOMERS = 30_000
 FEW_ROWS = 50
 
 
-def screened(plan: FeaturePlan, rows: pd.DataFrame, spread: Spread = in_turn) -> FeaturePlan:
+def screened(plan: FeaturePlan, rows: pd.DataFrame, spread: Spread = locally) -> FeaturePlan:
     """`rows` are the labelled training rows."""
     features = {name: each for name, each in plan.everything.items() if each.column and not each.column.is_trusted}
     if not features:
@@ -66,14 +66,15 @@ def latest_subscriptions(plan: FeaturePlan, features: dict[str, Feature]) -> pd.
         }
         for source in history.sources.values()
     }
-    own = by_source[defining.name]
+    dated = dated_columns(history.project.config, defining)
+    own = {name: f"value_{dated.index(column) + 1}" for name, column in by_source[defining.name].items()}
     attributes = [
         (todays_values(source, list(columns.values())), {name: column.key for name, column in columns.items()})
         for source in history.of_kind("attributes")
         if (columns := by_source[source.name])
     ]
-    versions = versions_sql(history.project.config, defining, list(own.values()), Shard())
+    versions = versions_sql(history.project, defining, Shard())
     starts = sum(rows for day, rows in history.coverage[defining.name].rows_by_day.items() if day < plan.cutoff)
-    sql = render("features/latest_subscriptions", versions=versions, own=list(own), attributes=attributes)
+    sql = render("features/latest_subscriptions", versions=versions, own=own, attributes=attributes)
     with connect(history.project) as db:
         return fetch(db, sql, {"cutoff": plan.cutoff, "share": min(1.0, SCREENED_CUSTOMERS / max(starts, 1))})

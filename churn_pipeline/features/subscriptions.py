@@ -5,10 +5,10 @@ from datetime import date
 
 import pyarrow as pa
 
-from churn_pipeline.config import Config
 from churn_pipeline.engine import Connection, render
 from churn_pipeline.features.feature import Feature, select, value_feature
 from churn_pipeline.history.asof import Shard, dated_columns, subscriptions_as_of, versions_sql
+from churn_pipeline.project import Project
 from churn_pipeline.sources.source import Source
 
 # The columns of sql/features/subscriptions.sql, each with its theme and label.
@@ -28,41 +28,41 @@ OF_SUBSCRIPTIONS = {
 @dataclass(frozen=True)
 class SubscriptionFamily:
     features: tuple[Feature, ...]
-    config: Config
+    project: Project
     source: Source
 
     def compute(self, db: Connection, features: list[Feature], shard: Shard) -> pa.Table:
-        columns, grace = dated_columns(self.config, self.source), self.config.churn.grace
-        known = subscriptions_as_of(self.config, self.source, columns, shard)
+        columns, grace = dated_columns(self.project.config, self.source), self.project.config.churn.grace
+        known = subscriptions_as_of(self.project, self.source, shard)
         rows = render("features/subscriptions", known=known, columns=columns)
         values = {"grace_months": grace.months, "grace_days": grace.days}
         return db.sql(select(features, rows), params=values).to_arrow_table()
 
 
-def subscription_family(db: Connection, config: Config, source: Source, cutoff: date) -> SubscriptionFamily:
-    is_defining, features = source.name == config.churn.source, []
+def subscription_family(db: Connection, project: Project, source: Source, cutoff: date) -> SubscriptionFamily:
+    is_defining, features = source.name == project.config.churn.source, []
     for sql, (theme, label) in OF_SUBSCRIPTIONS.items():
         if theme == "ending" and not source.config.end_known_at:
             continue
-        if sql == "days_until_end" and has_notices_without_ends(db, config, source, cutoff):
+        if sql == "days_until_end" and has_notices_without_ends(db, project, source, cutoff):
             continue
         name = sql if is_defining and sql == "tenure_days" else f"{source.key}_{sql}"
         if not is_defining:
             theme, label = f"{source.key}_{theme}", f"{label} ({source.name})"
         features.append(Feature(name, sql, label, theme, source.name))
-    for position, column in enumerate(dated_columns(config, source), 1):
+    for position, column in enumerate(dated_columns(project.config, source), 1):
         value = value_feature(source.name, source.key, column, f"value_{position}", is_undated=True)
         features.append(value)
         if column.kind == "number":
             name, sql = f"{value.name}_sum_all", f"{value.sql}_sum_all"
             features.append(Feature(name, sql, f"total {value.label} so far", value.theme, source.name))
-    return SubscriptionFamily(tuple(features), config, source)
+    return SubscriptionFamily(tuple(features), project, source)
 
 
-def has_notices_without_ends(db: Connection, config: Config, source: Source, cutoff: date) -> bool:
+def has_notices_without_ends(db: Connection, project: Project, source: Source, cutoff: date) -> bool:
     """Some exports fill in the end only once it passes. Past months would then know more than today."""
     [(found,)] = db.execute(
-        f"select count(*) > 0 from {versions_sql(config, source, [], Shard())} "
+        f"select count(*) > 0 from {versions_sql(project, source, Shard())} "
         "where known_from < $1 and notice_at < $1 and notice_at > started_at and ended_at is null",
         [cutoff],
     ).fetchall()

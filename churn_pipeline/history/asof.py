@@ -4,13 +4,16 @@ Every query here joins a relation `cohort` of (row_id, customer_key, cutoff, cut
 """
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import pandas as pd
 
 from churn_pipeline.config import Config
-from churn_pipeline.engine import render
+from churn_pipeline.engine import connect, render
+from churn_pipeline.files import cached
 from churn_pipeline.history.streams import later_times
-from churn_pipeline.quoting import identifier
+from churn_pipeline.project import Project
+from churn_pipeline.quoting import identifier, literal, parquet
 from churn_pipeline.sources.source import Column, Source
 
 
@@ -21,8 +24,8 @@ class Shard:
     index: int = 0
     count: int = 1
 
-    def holds(self, key: str = "customer_key") -> str:
-        return f"{key} % {self.count} = {self.index}"
+    def holds(self) -> str:
+        return f"customer_key % {self.count} = {self.index}" if self.count > 1 else "true"
 
 
 def all_shards(count: int) -> list[Shard]:
@@ -52,22 +55,25 @@ def dated_columns(config: Config, source: Source) -> list[Column]:
     ]
 
 
-def versions_sql(config: Config, source: Source, columns: list[Column], shard: Shard) -> str:
-    sql = render(
-        "history/versions",
-        subscriptions=source.sql,
-        config=source.config,
-        has_counts=source.name == config.churn.source and bool(config.churn.counts_when),
-        columns=[column.key for column in columns],
-    )
-    return f"(from ({sql}) where {shard.holds()})"
+def versions_sql(project: Project, source: Source, shard: Shard) -> str:
+    """The rows of sql/history/versions.sql, with `dated_columns` as value_1 onwards. They are built once."""
+    churn, keys = project.config.churn, [column.key for column in dated_columns(project.config, source)]
+    has_counts = source.name == churn.source and bool(churn.counts_when)
+
+    def write(target: Path) -> None:
+        sql = render(
+            "history/versions", subscriptions=source.sql, config=source.config, has_counts=has_counts, columns=keys
+        )
+        with connect(project) as db:
+            db.execute("set preserve_insertion_order = false")
+            db.execute(f"copy ({sql}) to {literal(target)} (format parquet, dictionary_size_limit 1000)")
+
+    inputs = ([part.fingerprint for part in source.parts], source.config, has_counts, keys)
+    return f"(from {parquet([cached(project.cache / 'versions', inputs, '.parquet', write)])} where {shard.holds()})"
 
 
-def subscriptions_as_of(
-    config: Config, source: Source, columns: list[Column], shard: Shard, moments: str = "cohort"
-) -> str:
-    versions = versions_sql(config, source, columns, shard)
-    return render("history/subscriptions_as_of", versions=versions, moments=moments)
+def subscriptions_as_of(project: Project, source: Source, shard: Shard, moments: str = "cohort") -> str:
+    return render("history/subscriptions_as_of", versions=versions_sql(project, source, shard), moments=moments)
 
 
 def attributes_as_of(
@@ -78,7 +84,7 @@ def attributes_as_of(
     return render("history/attributes_as_of", rows=rows, columns=keys, times=times, moments=moments)
 
 
-def public_view(config: Config, source: Source, shard: Shard) -> str:
+def public_view(project: Project, source: Source, shard: Shard) -> str:
     """A source as users' SQL sees it: the past of the customers in `moment`, under its own column names."""
     roles = source.config
     if roles.kind == "events":
@@ -93,10 +99,10 @@ def public_view(config: Config, source: Source, shard: Shard) -> str:
         rows = f"({source.sql}) as past join moment on _customer = moment.customer_id and {visible} < moment.cutoff"
         named = {roles.time: "_time"}
     else:
-        columns = dated_columns(config, source)
+        columns = dated_columns(project.config, source)
         values = [f"value_{position}" for position in range(1, len(columns) + 1)]
         if roles.kind == "subscriptions":
-            past = subscriptions_as_of(config, source, columns, shard, "moment")
+            past = subscriptions_as_of(project, source, shard, "moment")
             named = {roles.start: "started_at", roles.end: "ended_at"}
         else:
             past = attributes_as_of(source.sql, columns, bool(roles.valid_from), bool(roles.known_at), "moment")

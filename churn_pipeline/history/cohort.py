@@ -17,7 +17,7 @@ from churn_pipeline.history.labels import churned_sql
 from churn_pipeline.history.rollup import Recipe, Rollup, roll_up
 from churn_pipeline.history.streams import counted_events
 from churn_pipeline.quoting import literal, parquet
-from churn_pipeline.spread import Spread, in_turn
+from churn_pipeline.spread import Spread, locally
 
 ALL_DATA = date(9000, 1, 1)
 
@@ -32,7 +32,7 @@ class Cohorts:
     activity: Rollup | None
 
     @classmethod
-    def of(cls, history: History, windows: list[Window], horizon: date, spread: Spread = in_turn) -> "Cohorts":
+    def of(cls, history: History, windows: list[Window], horizon: date, spread: Spread = locally) -> "Cohorts":
         churn, activity = history.project.config.churn, None
         if churn.definition == "inactivity":
             stream = counted_events(history.defining, bool(churn.counts_when))
@@ -40,17 +40,25 @@ class Cohorts:
             activity = roll_up(history.project, stream, list(stream.parts), recipe, spread)
         return cls(history, tuple(windows), horizon, activity)
 
-    def all_rows(self, spread: Spread = in_turn) -> pd.DataFrame:
-        """customer_key, customer_id, cutoff, churned, lot and draw, for each active customer."""
-        return self.gather(f"{render('history/draws')} order by customer_key", None, spread)
+    @property
+    def has_versions(self) -> bool:
+        return self.history.project.config.churn.definition == "subscription"
 
-    def drawn(self, rates: tuple[float, float], since: date, spread: Spread = in_turn) -> pd.DataFrame:
+    @property
+    def draws(self) -> str:
+        return render("history/draws", has_seeds=self.has_versions)
+
+    def all_rows(self, spread: Spread = locally) -> pd.DataFrame:
+        """customer_key, customer_id, cutoff, churned, lot and draw, for each active customer."""
+        return self.gather(f"{self.draws} order by customer_key", None, spread)
+
+    def drawn(self, rates: tuple[float, float], since: date, spread: Spread = locally) -> pd.DataFrame:
         """The labelled rows whose draw is below their label's rate, in an order that no shard affects."""
-        sql = f"{render('history/draws')} where draw < $1[churned + 1] and cutoff >= $2"
+        sql = f"{self.draws} where draw < $1[churned + 1] and cutoff >= $2"
         rows = self.gather(sql, [list(rates), since], spread)
         return rows.sort_values(["cutoff", "lot", "customer_id"], ignore_index=True)
 
-    def counts(self, spread: Spread = in_turn) -> pd.DataFrame:
+    def counts(self, spread: Spread = locally) -> pd.DataFrame:
         """row_count by cutoff and label."""
         sql = "select cutoff, churned, count(*) as row_count from members join windows using (window_id)"
         counts = self.gather(f"{sql} where churned is not null group by all", None, spread)
@@ -66,20 +74,22 @@ class Cohorts:
             return fetch(db, sql, values)
 
     def create_views(self, db: Connection, shard: Shard) -> None:
-        """Creates `windows`, `ids` and `members` (customer_key, window_id, churned)."""
+        """Creates `windows`, `everyone` and `members` (customer_key, window_id, churned)."""
         history = self.history
         windows = self.window_rows()
         db.from_arrow(pa.Table.from_pylist(windows)).create("windows")
-        written = f"(select hash(_customer) as customer_key, _customer as customer_id, * from ({history.defining.sql}))"
-        everyone = self.activity.sql(shard) if self.activity else written
-        db.execute(f"create view everyone as from {everyone} where {shard.holds()}")
-        db.execute(
-            "create view ids as select customer_key, any_value(customer_id) as customer_id from everyone group by all"
-        )
+        if self.has_versions:
+            everyone = versions_sql(history.project, history.defining, shard)
+        elif self.activity:
+            everyone = self.activity.sql(shard)
+        else:
+            keyed = "select hash(_customer) as customer_key, _customer as customer_id, _label"
+            everyone = f"({keyed} from ({history.defining.sql}) where {shard.holds()})"
+        db.execute(f"create view everyone as from {everyone}")
 
         def write(target: Path) -> None:
             db.execute("set preserve_insertion_order = false")
-            sql, values = self.members_query(db, shard)
+            sql, values = self.members_query()
             db.execute(f"copy ({sql}) to {literal(target)} (format parquet, compression uncompressed)", values)
             db.execute("reset preserve_insertion_order")
 
@@ -89,9 +99,8 @@ class Cohorts:
             f"create view members as from {parquet([cached(history.project.cache / 'cohorts', inputs, '.parquet', write)])}"
         )
 
-    def members_query(self, db: Connection, shard: Shard) -> tuple[str, dict[str, object]]:
-        config, offset = self.history.project.config, days_into_month(self.windows[0].cutoff)
-        churn = config.churn
+    def members_query(self) -> tuple[str, dict[str, object]]:
+        churn, offset = self.history.project.config.churn, days_into_month(self.windows[0].cutoff)
         if self.history.is_labelled:
             return (f"select distinct customer_key, 0 as window_id, {churned_sql(churn)} as churned from everyone", {})
         if self.activity:
@@ -101,7 +110,6 @@ class Cohorts:
                 "first_day": churn.active_within.before(min(each.cutoff for each in self.windows)),
                 "last_day": max(each.ends for each in self.windows),
             }
-        db.execute(f"create table versions as from {versions_sql(config, self.history.defining, [], shard)}")
         grace = {"grace_months": churn.grace.months, "grace_days": churn.grace.days}
         return render("history/subscription_cohort"), {"horizon": self.horizon, **grace}
 
@@ -123,5 +131,5 @@ class Cohorts:
         ]
 
 
-def active_base(history: History, cutoff: date, horizon: date, spread: Spread = in_turn) -> Cohorts:
+def active_base(history: History, cutoff: date, horizon: date, spread: Spread = locally) -> Cohorts:
     return Cohorts.of(history, [history.project.config.churn.window_at(cutoff)], horizon, spread)

@@ -15,7 +15,7 @@ from churn_pipeline.project import Project
 from churn_pipeline.quoting import parquet
 from churn_pipeline.sources.load import load_source
 from churn_pipeline.sources.source import Part, Source
-from churn_pipeline.spread import Spread, in_turn
+from churn_pipeline.spread import Spread, locally
 
 ROWS_PER_SHARD = {"subscriptions": 2_000_000, "attributes": 2_000_000, "events": 100_000_000}
 SHARDS_ON_DASK = 8
@@ -90,7 +90,7 @@ class History:
         return month_start(min(self.today, reach, *(min(day, self.today) + DAY for day in declared if day)))
 
 
-def load_history(project: Project, today: date, spread: Spread = in_turn) -> History:
+def load_history(project: Project, today: date, spread: Spread = locally) -> History:
     sources, problems = load_sources(project, spread)
     faults = find_faults(project, sources)
     if problems := problems + faults.problems:
@@ -98,7 +98,7 @@ def load_history(project: Project, today: date, spread: Spread = in_turn) -> His
     return tally_history(project, sources, faults.notes, today, spread)
 
 
-def load_sources(project: Project, spread: Spread = in_turn) -> tuple[dict[str, Source], list[str]]:
+def load_sources(project: Project, spread: Spread = locally) -> tuple[dict[str, Source], list[str]]:
     """The sources that load, and the problems of those that do not."""
     sources = {}
     problems: list[str] = []
@@ -113,7 +113,7 @@ def load_sources(project: Project, spread: Spread = in_turn) -> tuple[dict[str, 
 
 
 def tally_history(
-    project: Project, sources: dict[str, Source], notes: list[str], today: date, spread: Spread = in_turn
+    project: Project, sources: dict[str, Source], notes: list[str], today: date, spread: Spread = locally
 ) -> History:
     streams, coverage, days_of_part = {}, {}, {}
     dated = [source for source in sources.values() if source.config.kind != "attributes"]

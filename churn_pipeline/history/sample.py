@@ -9,7 +9,7 @@ import pandas as pd
 from churn_pipeline.dates import Window, months_before
 from churn_pipeline.history.cohort import Cohorts
 from churn_pipeline.history.history import History
-from churn_pipeline.spread import Spread, in_turn
+from churn_pipeline.spread import Spread, locally
 
 RECENT_MONTHS, TRAINING_MONTHS = 12, 24
 ENOUGH_CHURNERS = 3000  # the older months are used only if the recent ones have fewer
@@ -59,7 +59,7 @@ def closed_windows(history: History, cutoff: date) -> list[Window]:
     return windows
 
 
-def choose_rows(history: History, cutoff: date, spread: Spread = in_turn, has_contacts: bool = False) -> Sample:
+def choose_rows(history: History, cutoff: date, spread: Spread = locally, has_contacts: bool = False) -> Sample:
     closed = [] if history.is_labelled else closed_windows(history, cutoff)
     # Once customers are contacted, the months before that show best what warning signs mean.
     for windows in [closed] if has_contacts else [closed[:RECENT_MONTHS], closed]:

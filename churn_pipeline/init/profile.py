@@ -22,7 +22,7 @@ from churn_pipeline.sources.names import is_unnamed, snake_case
 from churn_pipeline.sources.readings import TIMES, Judge, Undecided
 from churn_pipeline.sources.source import Source
 from churn_pipeline.sources.spec import Spec
-from churn_pipeline.spread import in_turn
+from churn_pipeline.spread import locally
 
 SAMPLE_ROWS = 200_000
 
@@ -101,7 +101,7 @@ class Profile:
 
 def profile_table(table: Table, folder: Path, scratch: Path) -> Profile:
     profile = Profile(table, folder, scratch, Section(f"sources.{table.name}"))
-    inputs = read_inputs(Spec(profile.project(kind="attributes"), table.name), in_turn)
+    inputs = read_inputs(Spec(profile.project(kind="attributes"), table.name), locally)
     evidence = gather_evidence(inputs)
     profile.evidence = {column.name: column for column in evidence.values()}
     for column in evidence.values():

@@ -9,11 +9,10 @@ from churn_pipeline.project import Project
 ADDITIVE, SMALL_TREES, DEEP_TREES, BLEND = ("additive logistic", "small boosted trees", "deep boosted trees", "blend")
 
 
-def learners(project: Project, category_counts: list[int], row_count: int) -> dict[str, Learner]:
-    rate = 0.06 if row_count < 50_000 else 0.12
+def learners(project: Project, category_counts: list[int]) -> dict[str, Learner]:
     own: dict[str, Learner] = {
         ADDITIVE: Additive(category_counts),
-        SMALL_TREES: Trees(category_counts, leaves=6, learning_rate=rate, rounds=250),
-        DEEP_TREES: Trees(category_counts, leaves=31, learning_rate=rate, rounds=400, min_leaf_rows=20),
+        SMALL_TREES: Trees(category_counts, leaves=6, distance=18),
+        DEEP_TREES: Trees(category_counts, leaves=31, distance=30, min_leaf_rows=20),
     }
     return own | {name: External(category_counts, name, each) for name, each in user_estimators(project).items()}

@@ -58,7 +58,7 @@ def hold_contest(project: Project, table: TrainingTable, judge: Judge, hides_own
     matrix = encoder.matrix(table.features)
     held_out = np.concatenate([fold.validation for fold in folds])
     chooses = choosing_half(table.rows, held_out)
-    learners = candidates.learners(project, encoder.category_counts, len(matrix))
+    learners = candidates.learners(project, encoder.category_counts)
     fits, logits = validate(learners, matrix, churned, folds, chooses)
 
     truth, chosen_by = churned[held_out], chooses[held_out]

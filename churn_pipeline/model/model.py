@@ -1,6 +1,5 @@
 """A trained model: features in, calibrated risk and its causes out."""
 
-import os
 import warnings
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -15,6 +14,7 @@ from churn_pipeline.model.calibration import Calibration
 from churn_pipeline.model.encoding import Encoder
 from churn_pipeline.model.folds import customer_fold
 from churn_pipeline.model.learner import Learner
+from churn_pipeline.spread import CORES
 
 BATCH_ROWS = 16_384  # small enough to stay in the processor's cache while every tree visits it
 Item = TypeVar("Item")
@@ -29,11 +29,7 @@ def on_all_cores(job: Callable[[Item], Result], items: Iterable[Item]) -> list[R
         with libraries.limit(limits=1, user_api="openmp"):  # this limit is per thread
             return job(item)
 
-    with (
-        libraries.limit(limits=1, user_api="blas"),
-        warnings.catch_warnings(),
-        ThreadPoolExecutor(os.cpu_count()) as pool,
-    ):
+    with libraries.limit(limits=1, user_api="blas"), warnings.catch_warnings(), ThreadPoolExecutor(CORES) as pool:
         # Solvers that stop short or switch method are judged by validation like any other.
         warnings.simplefilter("ignore")
         return list(pool.map(alone, items))

@@ -1,6 +1,7 @@
 """Boosted trees, and what each feature contributes along their paths."""
 
 import copy
+import math
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,15 +11,14 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 
 from churn_pipeline.model.learner import HeldOut
 
-PATIENCE = 15
+PATIENCE = 1.0  # the distance to go on without a gain
 
 
 @dataclass
 class Trees:
     category_counts: list[int]
     leaves: int
-    learning_rate: float
-    rounds: int  # the most allowed while tuning, then the number found
+    distance: float  # rounds times learning rate: the most allowed while tuning, then what was found
     min_leaf_rows: int = 30
     category_risks: dict[int, np.ndarray] = field(default_factory=dict)
     columns: list[int] = field(default_factory=list)
@@ -32,28 +32,29 @@ class Trees:
             if codes
         }
         self.columns = np.flatnonzero(~np.isnan(matrix).all(axis=0)).tolist() or [0]
+        rate = float(np.clip(len(matrix) ** 0.5 / 1500, 0.07, 0.22))  # more rows bear longer steps
         self.boosted = HistGradientBoostingClassifier(
-            learning_rate=self.learning_rate,
-            max_iter=self.rounds,
+            learning_rate=rate,
+            max_iter=math.ceil(self.distance / rate),
             max_leaf_nodes=self.leaves,
             min_samples_leaf=min(self.min_leaf_rows, len(matrix) // 20 + 1),
             l2_regularization=10,
             max_features=0.3,
             max_bins=127,
             early_stopping=held_out is not None,
-            n_iter_no_change=PATIENCE,
+            n_iter_no_change=round(PATIENCE / rate) + 2,
             random_state=0,
         )
         if not held_out:
             self.boosted.fit(self.numbers(matrix), churned)
             return self
         self.boosted.fit(self.numbers(matrix), churned, X_val=self.numbers(held_out.matrix), y_val=held_out.churned)
-        self.rounds = self.boosted.n_iter_
+        self.distance = self.boosted.n_iter_ * rate
         return self
 
     def tuned(self, fits: "list[Trees]", category_counts: list[int], growth: float) -> "Trees":
-        rounds = round(np.mean([fit.rounds for fit in fits]) * growth**0.25)
-        return replace(self, category_counts=category_counts, rounds=min(rounds, self.rounds))
+        distance = float(np.mean([fit.distance for fit in fits])) * growth**0.25
+        return replace(self, category_counts=category_counts, distance=min(distance, self.distance))
 
     def numbers(self, matrix: np.ndarray) -> np.ndarray:
         numbers = matrix.astype("float64", order="C")

@@ -46,9 +46,8 @@ def audit_features(history: History, cutoff: date) -> tuple[list[str], str]:
     for name in whole:
         if len(changed := whole.index[~agree(whole[name], past[name])]):
             first = changed[0]
-            lines.append(
-                f"{name}: {len(changed):,} customers, such as {first} ({whole.at[first, name]} against {past.at[first, name]})"
-            )
+            values = f"{whole.at[first, name]} against {past.at[first, name]}"
+            lines.append(f"{name}: {len(changed):,} customers, such as {first} ({values})")
     return lines, compared
 
 

@@ -9,7 +9,7 @@ from churn_pipeline.engine import connect, fetch
 from churn_pipeline.errors import TooLittleHistory
 from churn_pipeline.history.cohort import active_base
 from churn_pipeline.history.history import History
-from churn_pipeline.spread import Spread, in_turn
+from churn_pipeline.spread import Spread, locally
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Base:
         return len(self.rows)
 
 
-def base_to_score(history: History, cutoff: date, spread: Spread = in_turn) -> Base:
+def base_to_score(history: History, cutoff: date, spread: Spread = locally) -> Base:
     scored = history.project.config.churn.score
     if scored:
         with connect(history.project) as db:

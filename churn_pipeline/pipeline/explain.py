@@ -82,8 +82,9 @@ def timeline(history: History, customer_id: str) -> list[dict[str, Any]]:
             sql = {
                 "subscriptions": f"select _time::date, 'started' {own} union "
                 f"select _end::date, 'ended' {own} and _end is not null",
-                "events": f"select max(_time)::date, format('{{}} in {{}}, the last on this day', count(*), "
-                f"monthname(max(_time))) {own} group by date_trunc('month', _time) order by 1 desc limit {SHOWN_MONTHS}",
+                "events": f"select max(_time)::date, format('{{}} in {{}}, up to this day', count(*), "
+                f"monthname(max(_time))) {own} group by date_trunc('month', _time) "
+                f"order by 1 desc limit {SHOWN_MONTHS}",
                 "contacts": f"select _time::date, 'contacted' {own}",
             }.get(source.config.kind)
             found = db.execute(sql, [customer_id]).fetchall() if sql else []

@@ -14,7 +14,7 @@ from churn_pipeline.errors import ChurnError
 from churn_pipeline.history.cohort import ALL_DATA, Cohorts
 from churn_pipeline.history.history import History
 from churn_pipeline.model import metrics
-from churn_pipeline.spread import Spread, in_turn
+from churn_pipeline.spread import Spread, locally
 from churn_pipeline.warehouse.publish import Draft
 from churn_pipeline.warehouse.read import is_published, open_warehouse, records, stored
 
@@ -51,8 +51,8 @@ def fill_outcomes(draft: Draft, history: History, restaged: set[date], spread: S
         outcomes[cutoff] = f"outcomes_{cutoff:%Y%m%d}"
         sql = render("warehouse/outcomes", has_stored=has_stored)
         db.execute(f"create temp table {outcomes[cutoff]} as {sql}", {"cutoff": cutoff})
-        known = f"select cutoff_date as cutoff, churned, churn_probability, backfilled, 1.0::double as weight from {outcomes[cutoff]}"
-        if len(rows := fetch(db, f"{known} where churned is not null and risk_decile is not null")):
+        known = f"from {outcomes[cutoff]} where churned is not null and risk_decile is not null"
+        if len(rows := fetch(db, f"select cutoff_date as cutoff, churned, churn_probability, backfilled {known}")):
             performance[cutoff] = draft.relation(f"performance_{cutoff:%Y%m%d}", pd.DataFrame([realised(rows)]))
     draft.fill_by_cutoff("outcomes", outcomes)
     draft.fill_by_cutoff("performance", performance)
@@ -66,7 +66,7 @@ def assigned_with_outcomes(db: Connection) -> pd.DataFrame:
 
 
 def realised(rows: pd.DataFrame) -> dict[str, Any]:
-    risk = rows.churn_probability.to_numpy()
+    rows, risk = rows.assign(weight=1.0), rows.churn_probability.to_numpy()
     deciles = metrics.deciles(rows, risk)
     return {
         "cutoff_date": rows.cutoff[0],
@@ -82,7 +82,7 @@ def realised(rows: pd.DataFrame) -> dict[str, Any]:
     }
 
 
-def policy_at(history: History, cutoff: date, spread: Spread = in_turn) -> Policy | None:
+def policy_at(history: History, cutoff: date, spread: Spread = locally) -> Policy | None:
     project, campaign = history.project, history.project.config.campaign
     if not campaign:
         return None

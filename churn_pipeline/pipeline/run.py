@@ -19,7 +19,7 @@ from churn_pipeline import layout
 from churn_pipeline.errors import ChurnError
 from churn_pipeline.files import remove, replacing
 from churn_pipeline.project import Project
-from churn_pipeline.spread import Spread, in_turn
+from churn_pipeline.spread import Spread, locally
 from churn_pipeline.warehouse import journal
 from churn_pipeline.warehouse.read import latest_live_cutoff
 
@@ -78,7 +78,7 @@ def begin(
     project: Project,
     kind: Literal["score", "backfill"],
     now: datetime,
-    spread: Spread = in_turn,
+    spread: Spread = locally,
     say: Callable[[str], None] = lambda line: None,
 ) -> Iterator[Run]:
     with clear_disk_faults(project), locked(project, say):

@@ -96,7 +96,7 @@ class Business:
 
     def true_risk(self) -> pd.Series:
         """Each active customer's chance of leaving in the coming month, if nobody calls."""
-        now, day = np.datetime64(self.today, "s"), np.timedelta64(1, "D")
+        now, day = pd.Timestamp(self.today).to_datetime64(), np.timedelta64(1, "D")
         tenure_days = (now - self.started) / day
         idle_days = (now - np.where(np.isnat(self.last_login), self.started, self.last_login)) / day
         log_odds = (

@@ -52,6 +52,8 @@ def load(run: Run) -> History:
         from churn_pipeline.history.history import load_history
         from churn_pipeline.history.snapshots import record_snapshots
 
+        # scikit-learn loads while DuckDB works, which leaves Python idle.
+        threading.Thread(target=importlib.import_module, args=["churn_pipeline.model.store"]).start()
         history = load_history(run.project, local_date(run.now, run.project.config.timezone), run.spread)
         record_snapshots(history, run.now)
     run.sources = {

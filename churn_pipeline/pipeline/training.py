@@ -15,7 +15,7 @@ from churn_pipeline.history.cohort import ALL_DATA, active_base
 from churn_pipeline.history.history import History
 from churn_pipeline.history.sample import Sample, choose_rows
 from churn_pipeline.pipeline.contacts import contact_days, past_contacts
-from churn_pipeline.spread import Spread, in_turn
+from churn_pipeline.spread import Spread, locally
 
 MIN_CUSTOMERS = 20  # churners, and stayers
 
@@ -29,7 +29,7 @@ class Training:
     features: pd.DataFrame
 
 
-def screened_plan(history: History, cutoff: date, sample: Sample, spread: Spread = in_turn) -> FeaturePlan:
+def screened_plan(history: History, cutoff: date, sample: Sample, spread: Spread = locally) -> FeaturePlan:
     return screened(plan_features(history, cutoff, sample.cutoffs, spread), sample.rows, spread)
 
 
@@ -46,7 +46,7 @@ def table_at(history: History, cutoff: date) -> tuple[pd.DataFrame, FeaturePlan]
     return pd.DataFrame(keys).join(plan.compute(rows, list(plan.features))), plan
 
 
-def training_tables(history: History, cutoff: date, spread: Spread = in_turn) -> Training:
+def training_tables(history: History, cutoff: date, spread: Spread = locally) -> Training:
     history.require_reach(cutoff)
     project, contacts = history.project, past_contacts(history, cutoff)
     sample = choose_rows(history, cutoff, spread, has_contacts=len(contacts) > 0)

@@ -11,10 +11,10 @@ from churn_pipeline.sources.parts import build_part
 from churn_pipeline.sources.schema import Schema, find_schema
 from churn_pipeline.sources.source import Source
 from churn_pipeline.sources.spec import Spec
-from churn_pipeline.spread import Spread, in_turn
+from churn_pipeline.spread import Spread, locally
 
 
-def load_source(project: Project, name: str, spread: Spread = in_turn) -> Source:
+def load_source(project: Project, name: str, spread: Spread = locally) -> Source:
     """Raises a ChurnError with every problem in the source's values."""
     spec = Spec(project, name)
     inputs = read_inputs(spec, spread)

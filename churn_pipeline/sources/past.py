@@ -13,7 +13,7 @@ from churn_pipeline.sources.reader import Reader
 from churn_pipeline.sources.schema import Schema, find_schema
 from churn_pipeline.sources.spec import Spec
 from churn_pipeline.sources.typed import typed_rows
-from churn_pipeline.spread import in_turn
+from churn_pipeline.spread import locally
 
 # The copy is typed Parquet, so the keys that say where and how to read the original no longer apply.
 READING_KEYS = {"url", "table", "query", "date_format", "decimal", "delimiter", "encoding", "sheet"}
@@ -22,7 +22,7 @@ READING_KEYS = {"url", "table", "query", "date_format", "decimal", "delimiter", 
 def write_past(project: Project, name: str, cutoff: date, folder: Path) -> SourceConfig:
     """Writes the typed rows, before `where` and `derive`, less the future. Returns the copy's config."""
     spec = Spec(project, name)
-    inputs = read_inputs(spec, in_turn)
+    inputs = read_inputs(spec, locally)
     schema = find_schema(spec, inputs)
     reader = Reader(spec)
     select = render(

@@ -42,9 +42,10 @@ def describe_cutoff(db: DuckDBPyConnection, cutoff: date) -> list[str]:
         lines.append(f"{kind}: empty, since no contact within the limits is expected to earn its cost.")
     else:
         controls = f" and {month['control_count']:,} held back as controls" if month["control_count"] else ""
+        basis = "the measured" if month["save_rate_is_measured"] else "an assumed"
         lines.append(
-            f"{kind}: {month['contact_count']:,} to contact{controls}. Forecast profit {month['expected_profit']:,.0f}, "
-            f"at {'the measured' if month['save_rate_is_measured'] else 'an assumed'} save rate of {month['save_rate']:.0%}."
+            f"{kind}: {month['contact_count']:,} to contact{controls}. Forecast profit "
+            f"{month['expected_profit']:,.0f}, at {basis} save rate of {month['save_rate']:.0%}."
         )
     for pooled in records(db, "from campaign_results where is_pooled"):
         lines.append(f"Measured on past lists: {pooled['verdict']}")

@@ -4,18 +4,18 @@ with latest as (
     select *
     from {{ versions }}
     where known_from < $cutoff and $cutoff <= known_until
-        and md5_number_lower(customer_id) >> 32 < $share * 4294967296
+        and seed < $share * 4294967296
     qualify row_number() over (
         partition by customer_key
         order by started_at desc, if(end_known_at < $cutoff, ended_at, null) desc nulls first
-        {%- for _ in own %}, value_{{ loop.index }}{% endfor %}
+        {%- for value in own.values() %}, {{ value }}{% endfor %}
 
     ) = 1
 )
 
 select
-{% for name in own %}
-    latest.value_{{ loop.index }} as {{ name | identifier }},
+{% for name, value in own.items() %}
+    latest.{{ value }} as {{ name | identifier }},
 {% endfor %}
 {% for rows, columns in attributes %}
 {% set table = loop.index %}

@@ -1,9 +1,17 @@
 -- One row per row of `members`, with two stable numbers in [0, 1): `lot` belongs to the customer, and
--- `draw` to the customer and cutoff. They come from MD5, which no release of any library changes.
+-- `draw` to the customer and cutoff.
 with seeds as (
-    select customer_key, customer_id, md5_number_lower(customer_id) >> 32 as seed
-    from ids
+    select
+        customer_key,
+        any_value(customer_id) as customer_id,
+{% if has_seeds %}
+        any_value(seed) as seed
+{% else %}
+        {% with id = "any_value(customer_id)" %}{% include "history/seed.sql" %}{% endwith %} as seed
+{% endif %}
+    from everyone
     semi join members using (customer_key)
+    group by customer_key
 ),
 
 multipliers as (

@@ -1,12 +1,12 @@
 -- One row per window and customer active at its cutoff. Labels use what was known at $horizon.
 with customers as (
     select distinct customer_key, customer_key as row_id, $horizon::timestamp as cutoff
-    from versions
+    from everyone
     where exists (from windows where is_closed)
 ),
 
 known as materialized (
-{% with moments = "customers", versions = "versions" %}
+{% with moments = "customers", versions = "everyone" %}
 {% include "history/subscriptions_as_of.sql" %}
 
 {% endwith %}
@@ -20,7 +20,7 @@ spells as (
 -- An end that was not yet known keeps the customer active.
 active as (
     select distinct customer_key, window_id
-    from versions
+    from everyone
     join windows
         on known_from < cutoff
         and cutoff <= least(known_until, if(ended_at is null, null, greatest(ended_at, end_known_at)))

@@ -54,6 +54,7 @@ replaced as (
 select
     _key as customer_key,
     _customer as customer_id,
+    {% with id = "_customer" %}{% include "history/seed.sql" %}{% endwith %} as seed,
     _time as started_at,
     if(_stops_at < _time, _time, _stops_at) as ended_at,
     _notice_at as notice_at,

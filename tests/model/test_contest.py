@@ -121,7 +121,7 @@ def test_an_estimator_that_cannot_be_used_is_named(tmp_path):
             )
 
 
-@pytest.mark.parametrize("learner", [Additive([0, 0, 0, 3]), Trees([0, 0, 0, 3], 8, 0.1, 30)])
+@pytest.mark.parametrize("learner", [Additive([0, 0, 0, 3]), Trees([0, 0, 0, 3], 8, 3)])
 def test_contributions_add_up_to_the_prediction(learner):
     features, random = numbers(1000)
     matrix = features.assign(c=features.c.where(features.c < 1), kind=random.integers(0, 3, 1000)).to_numpy("float32")

@@ -69,9 +69,9 @@ def test_closed_windows_are_joined_to_what_happened(live_project):
 
 def test_nobody_changes_side_while_their_window_is_open(live_project):
     pairs = query(
-        "select first.action as was, later.action as now, later.is_carried_over from lists as first join lists as later "
-        "using (customer_id) where not first.is_carried_over and later.cutoff_date > first.cutoff_date "
-        "and later.cutoff_date < first.held_until",
+        "select first.action as was, later.action as now, later.is_carried_over from lists as first "
+        "join lists as later using (customer_id) where not first.is_carried_over "
+        "and later.cutoff_date > first.cutoff_date and later.cutoff_date < first.held_until",
         live_project,
     )
     assert set(pairs.was) == {"contact", "control"} and (pairs.was == pairs.now).all() and pairs.is_carried_over.all()
