@@ -153,7 +153,7 @@ class ModelConfig(Section):
     select_by: str | None = None
     estimators: dict[str, Estimator | str] = {}
     metrics: dict[str, str] = {}
-    max_training_rows: Annotated[int, Field(ge=1000)] = 200_000
+    max_training_rows: Annotated[int, Field(ge=1000)] = 150_000
 
     @model_validator(mode="after")
     def criterion_exists(self) -> Self:

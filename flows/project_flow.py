@@ -41,4 +41,4 @@ class ProjectFlow(Flow[Parameters, Result]):
 def start_server_and_load(project: Project) -> None:
     """The server starts in its own process, so this one loads data instead of waiting for it."""
     if not temporary_server().known_address:
-        warm_up(project)
+        warm_up(project.folder)

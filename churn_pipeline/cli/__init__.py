@@ -1,5 +1,6 @@
 """The `churn` command. Each command imports what it needs when it runs, so that all start at once."""
 
+import gc
 import sys
 
 import typer
@@ -39,3 +40,5 @@ def main() -> None:
     except (ChurnError, OSError) as fault:
         error_console.print(str(fault))
         sys.exit(2)
+    finally:
+        gc.freeze()  # Python would otherwise search every object once more on its way out

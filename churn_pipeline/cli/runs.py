@@ -78,10 +78,15 @@ def running_flows(project: Path) -> Iterator[None]:
     from churn_pipeline.flows.progress import reporting_to
     from churn_pipeline.project import Project
 
-    Project.open(project)
+    folder = Project.open(project).folder
     if not os.environ.get("PREFECT_API_URL"):
         temporary_server()
     # Imports make millions of lasting objects, which the default threshold would search again and again.
     gc.set_threshold(100_000)
     with progress("Loading the sources") as show, reporting_to(show):
+        from churn_pipeline.pipeline.steps import import_meanwhile, warm_up
+
+        prefect = import_meanwhile("churn_pipeline.flows.scoring")
+        warm_up(folder)
+        prefect.join()
         yield

@@ -76,8 +76,8 @@ class FeaturePlan:
 def in_row_order(table: pa.Table, row_count: int) -> dict[str, pd.Series]:
     positions = np.full(row_count, -1)
     positions[table["row_id"].to_numpy()] = np.arange(len(table))
-    order = pa.array(positions, mask=positions < 0)
-    return {name: table[name].take(order).to_pandas() for name in table.column_names[1:]}
+    order, names = pa.array(positions, mask=positions < 0), table.column_names[1:]
+    return dict(zip(names, locally(lambda name: table[name].take(order).to_pandas(), names), strict=True))
 
 
 def plan_features(history: History, cutoff: date, closed: list[date], spread: Spread = locally) -> FeaturePlan:

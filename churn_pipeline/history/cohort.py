@@ -90,14 +90,13 @@ class Cohorts:
         def write(target: Path) -> None:
             db.execute("set preserve_insertion_order = false")
             sql, values = self.members_query()
-            db.execute(f"copy ({sql}) to {literal(target)} (format parquet, compression uncompressed)", values)
+            db.execute(f"copy ({sql}) to {literal(target)} (format parquet, dictionary_size_limit 100)", values)
             db.execute("reset preserve_insertion_order")
 
         fingerprints = [part.fingerprint for part in history.defining.parts]
         inputs = (history.project.config.churn, history.defining.config, fingerprints, windows, self.horizon, shard)
-        db.execute(
-            f"create view members as from {parquet([cached(history.project.cache / 'cohorts', inputs, '.parquet', write)])}"
-        )
+        members = cached(history.project.cache / "cohorts", inputs, ".parquet", write)
+        db.execute(f"create view members as from {parquet([members])}")
 
     def members_query(self) -> tuple[str, dict[str, object]]:
         churn, offset = self.history.project.config.churn, days_into_month(self.windows[0].cutoff)

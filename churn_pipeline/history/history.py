@@ -8,6 +8,7 @@ from functools import cached_property
 from churn_pipeline.dates import DAY, month_start
 from churn_pipeline.engine import connect
 from churn_pipeline.errors import ChurnError, PassingError, TooLittleHistory
+from churn_pipeline.history.asof import Shard, versions_sql
 from churn_pipeline.history.coverage import Coverage
 from churn_pipeline.history.faults import find_faults
 from churn_pipeline.history.streams import Stream, streams_of, with_tallies
@@ -95,6 +96,9 @@ def load_history(project: Project, today: date, spread: Spread = locally) -> His
     faults = find_faults(project, sources)
     if problems := problems + faults.problems:
         raise ChurnError(*problems)
+    for source in sources.values():
+        if source.config.kind == "subscriptions":
+            versions_sql(project, source, Shard())  # built here once, rather than by every shard
     return tally_history(project, sources, faults.notes, today, spread)
 
 

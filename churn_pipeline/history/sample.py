@@ -11,7 +11,7 @@ from churn_pipeline.history.cohort import Cohorts
 from churn_pipeline.history.history import History
 from churn_pipeline.spread import Spread, locally
 
-RECENT_MONTHS, TRAINING_MONTHS = 12, 24
+RECENT_MONTHS, UNTOUCHED_MONTHS, TRAINING_MONTHS = 12, 4, 24
 ENOUGH_CHURNERS = 3000  # the older months are used only if the recent ones have fewer
 STAYERS_PER_CHURNER, FEW_STAYERS = 6, 20_000  # more stayers than both of these add time, not accuracy
 
@@ -59,10 +59,12 @@ def closed_windows(history: History, cutoff: date) -> list[Window]:
     return windows
 
 
-def choose_rows(history: History, cutoff: date, spread: Spread = locally, has_contacts: bool = False) -> Sample:
+def choose_rows(history: History, cutoff: date, spread: Spread = locally, first_contact: date = date.max) -> Sample:
     closed = [] if history.is_labelled else closed_windows(history, cutoff)
-    # Once customers are contacted, the months before that show best what warning signs mean.
-    for windows in [closed] if has_contacts else [closed[:RECENT_MONTHS], closed]:
+    # Once customers are contacted, a few months from before that show best what warning signs mean.
+    untouched = [position for position, window in enumerate(closed) if window.ends <= first_contact]
+    recent = max(RECENT_MONTHS, untouched[0] + UNTOUCHED_MONTHS if untouched else 0)
+    for windows in (closed[:recent], closed):
         # A labelled table has no windows, and an open window yields no labelled rows.
         cohorts = Cohorts.of(history, windows or [history.project.config.churn.window_at(cutoff)], cutoff, spread)
         counts = cohorts.counts(spread)

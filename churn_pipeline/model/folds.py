@@ -7,7 +7,7 @@ import pandas as pd
 
 from churn_pipeline.dates import Window
 
-MAX_FOLD_ROWS = 40_000
+MAX_FOLD_ROWS = 30_000
 MIN_OUTCOMES = 10
 CUSTOMER_FOLDS = 5
 
@@ -41,7 +41,7 @@ def rolling_folds(rows: pd.DataFrame, windows: list[Window]) -> list[Fold]:
     There are none if the history is too short. A longer one gives each a longer stretch.
     """
     cutoffs, churned = rows.cutoff.to_numpy("datetime64[D]"), rows.churned.to_numpy()
-    wanted = 3 if len(rows) <= 2.5 * MAX_FOLD_ROWS else 2
+    wanted = 3 if len(rows) <= 3 * MAX_FOLD_ROWS else 2
     folds: list[Fold] = []
     stretch = []
     for window in windows:

@@ -13,7 +13,7 @@ from churn_pipeline.model.trees import Trees
 SAME_ORDER = 0.985  # rank correlation above which a feature says nothing new
 COMPARED_ROWS = 3000
 ENOUGH_TO_RANK = 10_000  # rows; with fewer, a ranking of features is mostly noise, and all are cheap
-KEPT_FEATURES = 24
+KEPT_FEATURES = 20
 
 
 def weak_features(table: pd.DataFrame, churned: np.ndarray, generated: Collection[str]) -> list[str]:

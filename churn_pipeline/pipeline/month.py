@@ -82,7 +82,7 @@ def stage_month(run: Run, history: History, training: Training, trained: Trained
     frames = trained.tables | {
         "risk_scores": scores,
         "cutoffs": pd.DataFrame([list_totals(scores, trained)]),
-        "lists": listed.assign(is_carried_over=listed.customer_id.isin(held.index[held.is_carried_over])),
+        "lists": listed.assign(is_carried_over=listed.customer_id.map(held.is_carried_over).eq(True)),
         "drift": monitoring.drift(trained, sample, scores.churn_probability),
         "segments": monitoring.segments(trained, training.plan.features),
         "churn_by_month": monitoring.churn_by_month(training.sample),

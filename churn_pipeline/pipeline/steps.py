@@ -10,6 +10,8 @@ import threading
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import date
+from functools import cache
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from churn_pipeline.dates import local_date, monthly_cutoffs
@@ -26,7 +28,9 @@ if TYPE_CHECKING:
     from churn_pipeline.pipeline.month import Month
     from churn_pipeline.pipeline.training import Training
 
-LOADING = threading.Lock()
+
+# Steps that need scikit-learn wait for this import first: two threads inside it would trip over its cycles.
+MODELS = "churn_pipeline.model.store"
 
 
 @dataclass
@@ -36,26 +40,33 @@ class BackfillPlan:
     skipped: dict[date, str] = field(default_factory=dict)
 
 
-def warm_up(project: Project) -> None:
-    """Fills the cache while Prefect starts. Faults are left for `load` to report."""
-    with LOADING, suppress(Exception):
+def import_meanwhile(module: str) -> threading.Thread:
+    """DuckDB leaves Python idle while it works, which is time enough to import a heavy library."""
+    thread = threading.Thread(target=importlib.import_module, args=[module])
+    thread.start()
+    return thread
+
+
+@cache
+def warm_up(folder: Path) -> None:
+    """Fills the file cache, once, while Prefect starts. Faults are left for `load` to report."""
+    with suppress(Exception):
         from churn_pipeline.history.history import load_history
 
-        latest_live_cutoff(project.folder)  # refuses a newer warehouse before anything is written
+        project = Project.open(folder)
+        latest_live_cutoff(folder)  # refuses a newer warehouse before anything is written
         if not project.config.run.dask_scheduler and all(each.path for each in project.config.sources.values()):
             load_history(project, date.max)
-        importlib.import_module("churn_pipeline.pipeline.publishing")
 
 
 def load(run: Run) -> History:
-    with run.step("load", "Loading the sources"), LOADING:
+    with run.step("load", "Loading the sources"):
         from churn_pipeline.history.history import load_history
         from churn_pipeline.history.snapshots import record_snapshots
 
-        # scikit-learn loads while DuckDB works, which leaves Python idle.
-        threading.Thread(target=importlib.import_module, args=["churn_pipeline.model.store"]).start()
         history = load_history(run.project, local_date(run.now, run.project.config.timezone), run.spread)
         record_snapshots(history, run.now)
+        import_meanwhile(MODELS)
     run.sources = {
         name: {"rows": source.rows, "fingerprints": {part.label: part.fingerprint for part in source.parts}}
         for name, source in history.sources.items()
@@ -73,6 +84,7 @@ def choose_cutoff(run: Run, history: History, cutoff: date | None) -> date:
 
 
 def plan_backfill(run: Run, history: History, start: date, end: date, replace: bool = False) -> BackfillPlan:
+    importlib.import_module(MODELS)
     from churn_pipeline.pipeline.month import Month, inputs_digest
 
     if history.is_labelled:
@@ -103,6 +115,7 @@ def build_training(run: Run, history: History, cutoff: date) -> Training:
 
 def train(run: Run, history: History, training: Training) -> Trained:
     with run.step("train", f"{training.cutoff}: validating and training models"):
+        importlib.import_module(MODELS)
         from churn_pipeline.pipeline.base import base_to_score
         from churn_pipeline.pipeline.fitting import fit
         from churn_pipeline.pipeline.outcomes import policy_at

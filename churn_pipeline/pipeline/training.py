@@ -49,12 +49,13 @@ def table_at(history: History, cutoff: date) -> tuple[pd.DataFrame, FeaturePlan]
 def training_tables(history: History, cutoff: date, spread: Spread = locally) -> Training:
     history.require_reach(cutoff)
     project, contacts = history.project, past_contacts(history, cutoff)
-    sample = choose_rows(history, cutoff, spread, has_contacts=len(contacts) > 0)
+    first_contact = contacts.contacted_at.min().date() if len(contacts) else date.max
+    sample = choose_rows(history, cutoff, spread, first_contact)
     require_enough(history, cutoff, sample)
     plan = screened_plan(history, cutoff, sample, spread)
 
     rows = sample.rows.assign(contact_days=np.nan)
-    if len(contacts):
+    if any(first_contact < window.ends for window in sample.windows):
         # A contacted stayer may turn out to count as a churner.
         rows = sample.at_one_rate(spread)
         rows = rows.assign(contact_days=contact_days(project, rows, contacts))

@@ -18,12 +18,23 @@ spells as (
 ),
 
 -- An end that was not yet known keeps the customer active.
-active as (
-    select distinct customer_key, window_id
+served as not materialized (
+    select customer_key, window_id
     from everyone
     join windows
         on known_from < cutoff
         and cutoff <= least(known_until, if(ended_at is null, null, greatest(ended_at, end_known_at)))
+),
+
+-- Only customers with several rows can be served twice.
+repeaters as (
+    select customer_key from everyone group by customer_key having count(*) > 1
+),
+
+active as (
+    select distinct * from served semi join repeaters using (customer_key)
+    union all
+    select * from served anti join repeaters using (customer_key)
 )
 
 select

@@ -1,6 +1,6 @@
 -- One row per version of a subscription. It is what was known at cutoffs in (known_from, known_until],
 -- and its end was known at cutoffs after end_known_at.
-with written as (
+with written as materialized (  -- so that a file of one row group still uses every core
     select
         *,
         hash(_customer) as _key,
