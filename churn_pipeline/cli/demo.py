@@ -9,7 +9,7 @@ import typer
 from churn_pipeline.cli.common import say
 from churn_pipeline.errors import ChurnError
 
-CUSTOMERS = 6000
+CUSTOMERS = 20_000
 LIVE_MONTHS = 5
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from churn_pipeline.campaign.rules import customer_values, mentioned
 from churn_pipeline.dates import months_before
-from churn_pipeline.errors import TooLittleHistory
+from churn_pipeline.errors import ChurnError, TooLittleHistory
 from churn_pipeline.features.plan import FeaturePlan, plan_features
 from churn_pipeline.features.screen import screened
 from churn_pipeline.history.cohort import ALL_DATA, active_base
@@ -68,6 +68,7 @@ def training_tables(history: History, cutoff: date, spread: Spread = locally) ->
     if campaign:
         rows["value"] = customer_values(campaign, rows, features)
     features = features[list(plan.features)].copy()
+    require_matching_ids(plan, rows, features)
     for source in history.of_kind("events"):
         # Before a feed began, its silence says nothing about a customer.
         is_before = rows.cutoff.to_numpy("datetime64[D]") <= np.datetime64(history.coverage[source.name].first_day)
@@ -101,3 +102,15 @@ def require_enough(history: History, cutoff: date, sample: Sample) -> None:
             f"{where} {churners:,} churners and {stayers:,} stayers, and a model needs at least {MIN_CUSTOMERS} "
             "of each. Check that the export includes customers who left, or load more history."
         )
+
+
+def require_matching_ids(plan: FeaturePlan, rows: pd.DataFrame, features: pd.DataFrame) -> None:
+    """A feed that is written with other ids would make everyone look idle, and the model would just ignore it."""
+    history, newest = plan.history, rows.cutoff.max().date()
+    for source in history.of_kind("events"):
+        past_rows = sum(count for day, count in history.coverage[source.name].rows_by_day.items() if day < newest)
+        if past_rows >= len(rows.customer_key.unique()) and not features[f"{source.key}_count_all"].any():
+            raise ChurnError(
+                f"None of the {past_rows:,} rows of source `{source.name}` belongs to a customer such as "
+                f"{rows.customer_id[0]}. Name the column that holds those ids as `customer`, or remove the source."
+            )

@@ -56,6 +56,21 @@ def test_the_cache_notices_a_corrected_old_row(tmp_path):
     assert not cached.equals(before)
 
 
+def test_the_cache_notices_each_change_of_config(tmp_path):
+    orders = histories.orders(2, customers=60, rows=500)
+    files = {"orders.csv": orders.assign(time=orders.time.dt.strftime("%Y-%m-%dT%H:%M:%SZ"))}
+    changes = [
+        {"churn": {"counts_when": "amount > 20"}},
+        {"timezone": "Asia/Tokyo"},
+        {"sources": {"orders": {"where": "amount > 0", "known_at": "loaded"}}},
+    ]
+    before = table_of(tmp_path / "kept", INACTIVITY, files)
+    for number, change in enumerate(changes):
+        cached, fresh = (table_of(tmp_path / name, INACTIVITY, files, **change) for name in ("kept", str(number)))
+        pd.testing.assert_frame_equal(cached, fresh, check_exact=True)
+        assert not cached.equals(before)
+
+
 def test_the_hosts_time_zone_changes_nothing(tmp_path):
     orders = histories.orders(3)[["customer", "time"]]
     orders["time"] = orders.time.dt.strftime("%Y-%m-%dT%H:%M:%SZ")

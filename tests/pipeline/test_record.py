@@ -179,3 +179,11 @@ def test_too_little_history_says_how_much_is_needed(tmp_path):
     with pytest.raises(TooLittleHistory, match=r"0 churners and 50 stayers.*at least 20"):
         score(tmp_path)
     assert not (tmp_path / WAREHOUSE).exists()
+
+
+def test_a_feed_whose_ids_match_nobody_is_refused(tmp_path):
+    write_business(tmp_path, 600, seed=0)
+    for file in tmp_path.glob("data/logins/*"):
+        file.write_text(file.read_text().replace("\nC", "\nuser"))
+    with pytest.raises(ChurnError, match="source `logins` belongs to a customer such as C"):
+        score(tmp_path)
