@@ -25,7 +25,7 @@ def connect(project: Project) -> Connection:
     spill = project.cache / "spill"
     spill.mkdir(parents=True, exist_ok=True)
     db = duckdb.connect(config={"autoinstall_known_extensions": False, "temp_directory": str(spill / uuid.uuid4().hex)})
-    db.execute(f"set global TimeZone = {literal(project.config.timezone)}; set enable_progress_bar = false")
+    db.execute(f"set global TimeZone = {literal(project.config.timezone)}")
     if sharing.jobs > 1:
         db.execute(f"set threads = {CORES // sharing.jobs}")
     if limit := project.config.run.memory_limit:

@@ -11,10 +11,14 @@ DEFAULT_EFFECT = 0.2  # to size a test where no save rate was assumed
 
 def campaign_results(assigned: pd.DataFrame) -> pd.DataFrame:
     """`assigned` holds the rows of sql/campaign/assigned.sql in closed windows, with `churned`."""
-    months = dict(list(assigned.groupby("cutoff_date")))
-    rows = [{"cutoff_date": cutoff, "is_pooled": False} | measure([month]) for cutoff, month in months.items()]
-    if tested := [month for month in months.values() if all(len(side) for side in sides(month))]:
-        rows.append({"cutoff_date": None, "is_pooled": True} | measure(tested))
+    rows, all_tested = [], []
+    for cutoff, month in assigned.groupby("cutoff_date"):
+        # Only customers who had the same chance of being a control can be compared.
+        tested = [draw for _, draw in month.groupby("control_share") if all(len(side) for side in sides(draw))]
+        rows.append({"cutoff_date": cutoff, "is_pooled": False} | measure(tested or [month[month.action == "contact"]]))
+        all_tested += tested
+    if all_tested:
+        rows.append({"cutoff_date": None, "is_pooled": True} | measure(all_tested))
     return pd.DataFrame(rows[::-1])
 
 
@@ -56,6 +60,9 @@ def measure(months: list[pd.DataFrame]) -> dict[str, object]:
     usual_rate = (control.churned.sum() + 10 * control.churn_probability.mean()) / (len(control) + 10)
     needed = controls_needed(usual_rate, assumed, len(control) / len(contact))
     is_too_small = len(control) < needed and saved[1] <= 0 <= saved[2]
+    verdict = verdict_on(saved, len(contact), len(control), needed if is_too_small else None, assumed)
+    if unmeasured := listed.unmeasured_times.sum():
+        verdict = f"{verdict[:-1]}; {unmeasured:,.0f} repeat contacts between windows are neither measured nor costed."
     return {
         **counts,
         "contact_churn_rate": contact_rate,
@@ -65,7 +72,7 @@ def measure(months: list[pd.DataFrame]) -> dict[str, object]:
         **with_interval("net_earnings", value_saved(contact, control, weights, saved) - cost),
         "is_too_small": is_too_small,
         "controls_needed": needed,
-        "verdict": verdict_on(saved, len(contact), len(control), needed if is_too_small else None, assumed),
+        "verdict": verdict,
     }
 
 

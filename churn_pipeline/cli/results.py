@@ -61,6 +61,8 @@ def export(
     table = call_list(opened, opened.config.export.columns if columns is None else columns.split(","))
     write(table)
     say(f"Wrote {len(table):,} customers to {out}.")
+    blanks = table.loc[:, "customer_id":"churn_probability"].isna().sum()
+    say(*(f"{count:,} of them have no {column}." for column, count in blanks.items() if count))
 
 
 def explain(customer_id: str, project: ProjectOption = Path()) -> None:

@@ -34,7 +34,9 @@ class SubscriptionFamily:
     def compute(self, db: Connection, features: list[Feature], shard: Shard) -> pa.Table:
         columns, grace = dated_columns(self.project.config, self.source), self.project.config.churn.grace
         known = subscriptions_as_of(self.project, self.source, shard)
-        rows = render("features/subscriptions", known=known, columns=columns)
+        positions = list(range(1, len(columns) + 1))
+        numbers = [position for position in positions if columns[position - 1].kind == "number"]
+        rows = render("features/subscriptions", known=known, values=positions, numbers=numbers)
         values = {"grace_months": grace.months, "grace_days": grace.days}
         return db.sql(select(features, rows), params=values).to_arrow_table()
 
@@ -54,8 +56,9 @@ def subscription_family(db: Connection, project: Project, source: Source, cutoff
         value = value_feature(source.name, source.key, column, f"value_{position}", is_undated=True)
         features.append(value)
         if column.kind == "number":
-            name, sql = f"{value.name}_sum_all", f"{value.sql}_sum_all"
-            features.append(Feature(name, sql, f"total {value.label} so far", value.theme, source.name))
+            for suffix, span in (("sum_all", "so far"), ("sum_live", "now")):
+                name, sql, label = f"{value.name}_{suffix}", f"{value.sql}_{suffix}", f"total {value.label} {span}"
+                features.append(Feature(name, sql, label, value.theme, source.name))
     return SubscriptionFamily(tuple(features), project, source)
 
 

@@ -15,9 +15,11 @@ from churn_pipeline.sources.source import Column, Source
 def todays_values(source: Source, columns: list[Column]) -> str:
     """One row per customer: the columns and `_customer`, from their latest row."""
     roles = source.config
-    order = {"_time": roles.start or roles.valid_from, "_known_at": roles.known_at}
-    keys = [column.key for column in columns]
-    return render("history/todays_values", rows=source.sql, columns=keys, order=list(filter(order.get, order)))
+    times = {"_time": roles.start or roles.valid_from, "_known_at": roles.known_at}
+    # Of items that start together, the same one as in the features.
+    sizes = [identifier(each.key) for each in source.columns if each.is_static and each.kind == "number"]
+    order = [*filter(times.get, times), *([] if roles.id else sizes)]
+    return render("history/todays_values", rows=source.sql, columns=[column.key for column in columns], order=order)
 
 
 def undated_sources(config: Config) -> list[str]:

@@ -24,6 +24,9 @@ CAMPAIGN = """\
 # customer_value =        # what keeping a customer is worth: a number, or SQL over the features
 # offer_cost =            # the cost of one retention offer
 # save_rate =             # the share of contacted churners who stay, from 0 to 1
+# max_contacts =          # how many your team can contact in a month
+# cooldown = "3 months"   # how long a contacted customer is left alone
+# exclude_when =          # who must not be contacted, as SQL over <source>_<column>
 # control_share = 0.1     # left uncontacted, to measure what the campaign achieves
 """
 

@@ -47,8 +47,10 @@ def propose_id(profile: Profile, start: str) -> None:
     name = best_named(profile.others(), ["^(subscription|sub|contract|policy)_?id$", "^id$"])
     if name:
         # Rows that share an id but not a start are periods of one subscription, and none replaces another.
-        variety = profile.sample.groupby(name)[[start, profile.section.values["customer"]]].nunique()
-        if (variety <= 1).all(axis=None):
+        varies = (profile.sample.groupby(name).nunique(dropna=False) > 1).any()
+        # Rows that differ, but never in their end, are its items, and all of them count.
+        are_items = varies.any() and not varies[profile.section.values["end"]]
+        if not (are_items or varies[start] or varies[profile.section.values["customer"]]):
             profile.section.set("id", name, "Rows that share it are one subscription.")
 
 
@@ -83,7 +85,7 @@ def define_subscription_churn(churn: Section, profile: Profile, source: Source |
         return
     pace = profile.query(render("sources/init/pace", subscriptions=source.sql)).iloc[0]
     months, rate = (pace.history_days / DAYS_PER_MONTH, pace.endings / max(pace.days_served / DAYS_PER_MONTH, 1))
-    window = Span(months=3 if months >= 15 and rate < 0.1 else 1)
+    window = Span(months=3 if months >= 15 and rate < 0.03 else 1)
     why = f"About {rate:.1%} of customers leave in a month, and there are {months:.0f} months of history."
     churn.set("window", str(window), why)
     churn.offer("lead", "7 days", "The time that your team needs to act on a list.")
@@ -101,7 +103,7 @@ def ask_about_reasons(churn: Section, profile: Profile, source: Source) -> None:
             continue
         doubtful = [reason for reason in counted.reason if NOT_CHURN.search(reason)]
         listed = ", ".join(f"{reason} ({endings:,})" for reason, endings in counted.itertuples(index=False))
-        excluded = ", ".join(map(literal, doubtful or ["deceased"]))
+        excluded = ", ".join(map(literal, doubtful or list(counted.reason[-1:])))
         why = f"Leave out endings that no call could prevent. The values of {name}: {listed}."
         churn.offer("counts_when", f"{identifier(name)} not in ({excluded})", why)
         if doubtful:

@@ -18,6 +18,9 @@ def reasons(model: Model, features: dict[str, Feature], table: pd.DataFrame, lot
     totals = np.column_stack([effects[:, theme].sum(axis=1) for theme in themes])
     # A blank, or a figure that takes explaining, speaks for its theme only if nothing else does.
     clarity = np.array([feature.clarity for feature in used]) * np.where(table[model.encoder.names].isna(), 0.01, 1)
+    for position, feature in enumerate(used):
+        if feature.unit == "idle_days":  # a short silence is no reason
+            clarity[table[feature.name].to_numpy() <= max(model.typical[feature.name], 6), position] = 0.01
     voice = effects * clarity
     speakers = np.column_stack([theme[voice[:, theme].argmax(axis=1)] for theme in themes])
     order = np.argsort(-totals, axis=1, kind="stable")[:, : len(REASONS)]
@@ -54,7 +57,7 @@ def idleness(feature: Feature, days: float, usual_gap: float) -> str:
 
 def statement(feature: Feature, value: object, typical: float) -> str:
     if pd.isna(value):
-        return f"{feature.label}: none"
+        return f"{feature.label}: {'blank' if feature.column else 'too little activity to tell'}"
     if feature.unit == "category":
         return f"{feature.label}: {value}"
     own, usual = spoken(feature, float(str(value))), None if np.isnan(typical) else spoken(feature, typical)

@@ -7,8 +7,9 @@ from typing import Protocol
 import numpy as np
 import pandas as pd
 
+from churn_pipeline.errors import ChurnError
 from churn_pipeline.model import metrics
-from churn_pipeline.model.folds import slice_of
+from churn_pipeline.model.folds import has_both, slice_of
 
 NOISE_GROUPS = 8
 NOISE_ERRORS = 2  # a lead of fewer standard errors is noise
@@ -48,7 +49,10 @@ class Judge:
     def own_metric(self, name: str, rows: pd.DataFrame, risk: np.ndarray) -> float:
         plain = (rows.draw < self.uniform_rate).to_numpy()
         churned = rows.churned.to_numpy(int)[plain]
-        return float(self.own_metrics[name](churned, risk[plain])) if 0 < churned.sum() < len(churned) else np.nan
+        try:
+            return float(self.own_metrics[name](churned, risk[plain])) if has_both(churned, 1) else np.nan
+        except Exception as fault:
+            raise ChurnError(f"model.metrics.{name} must take labels and probabilities, but said: {fault!r}") from None
 
     def merit(self, criterion: str, rows: pd.DataFrame, risk: np.ndarray) -> float:
         """Higher is better. As in scikit-learn, a name that ends in loss or error is the reverse."""

@@ -54,7 +54,8 @@ def check_project(project: Project, today: date) -> Findings:
         ]
     else:
         findings.title = (
-            f"The active base up to {cutoff}: opening + new + returned - churned = closing. The last column "
+            f"The active base up to {cutoff}: opening + new + returned - churned = closing.\n"
+            "`churn rate` is churned over opening. The last column "
             f"is what the model predicts: the share of the opening base that left within {project.config.churn.window}."
         )
         findings.table = movements(history, cutoff)

@@ -33,7 +33,7 @@ def logged_contacts(history: History, cutoff: date) -> pd.DataFrame:
 
 def listed_contacts(project: Project, cutoff: date) -> pd.DataFrame:
     sql = (
-        "select distinct customer_id, cutoff_date::timestamp as contacted_at from lists "
+        "select distinct customer_id, cutoff_date::timestamp as contacted_at from assignments "
         "where action = 'contact' and cutoff_date < $1"
     )
     return from_warehouse(project, sql, [cutoff], NO_CONTACTS)
@@ -67,10 +67,7 @@ def cooling_down(history: History, cutoff: date, is_live: bool) -> pd.Series:
 
 
 def holds(project: Project, cutoff: date, until: date) -> pd.DataFrame:
-    """By customer id, the side they were assigned to in a window that overlaps this one."""
-    sql = (
-        "select customer_id, arg_min(action, run_id) as action, arg_min(cutoff_date, run_id) <> $1 as is_carried_over "
-        "from lists where not is_carried_over and $1 < held_until and cutoff_date < $2 group by customer_id"
-    )
-    nobody = "select '' as customer_id, '' as action, false as is_carried_over limit 0"
+    """By customer id, the side they were drawn to in a window that overlaps this one."""
+    sql = render("campaign/holds")
+    nobody = "select '' as customer_id, '' as action, 0.0::double as control_share, false as is_carried_over limit 0"
     return from_warehouse(project, sql, [cutoff, until], nobody).set_index("customer_id")

@@ -75,6 +75,7 @@ def segments(trained: Trained, features: dict[str, Feature]) -> pd.DataFrame:
 
 def segment_of(feature: Feature, values: pd.Series) -> pd.Series:
     if feature.unit == "category":
+        values = values.groupby(values.str.lower(), dropna=False).transform("first")  # as the model, in any case
         return values.where(values.isin(values.value_counts().index[:SEGMENTS]) | values.isna(), "other").fillna(
             "blank"
         )

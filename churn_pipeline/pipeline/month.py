@@ -78,11 +78,15 @@ def stage_month(run: Run, history: History, training: Training, trained: Trained
     facts: dict[str, object] = {"definition": project.config.churn.definition, "notes": notes, "inputs_digest": inputs}
     if not history.is_labelled:
         facts |= {"window_starts": window.starts, "window_ends": window.ends, "window_closes": window.closes}
+    control_share = trained.policy.campaign.control_share if trained.policy else 0
     listed = scores[scores.action.isin(["contact", "control"]) & run.is_live]
     frames = trained.tables | {
         "risk_scores": scores,
         "cutoffs": pd.DataFrame([list_totals(scores, trained)]),
-        "lists": listed.assign(is_carried_over=listed.customer_id.map(held.is_carried_over).eq(True)),
+        "lists": listed.assign(
+            is_carried_over=listed.customer_id.map(held.is_carried_over).eq(True),
+            control_share=listed.customer_id.map(held.control_share).fillna(control_share),
+        ),
         "drift": monitoring.drift(trained, sample, scores.churn_probability),
         "segments": monitoring.segments(trained, training.plan.features),
         "churn_by_month": monitoring.churn_by_month(training.sample),

@@ -5,6 +5,7 @@ Each step imports what it needs, so that a flow can start while the heavy librar
 
 from __future__ import annotations
 
+import atexit
 import importlib
 import threading
 from contextlib import suppress
@@ -42,8 +43,15 @@ class BackfillPlan:
 
 def import_meanwhile(module: str) -> threading.Thread:
     """DuckDB leaves Python idle while it works, which is time enough to import a heavy library."""
-    thread = threading.Thread(target=importlib.import_module, args=[module])
+
+    def attempt() -> None:
+        with suppress(Exception):  # whoever needs the module will meet the fault
+            importlib.import_module(module)
+
+    # Ctrl-C can leave Python's import lock held, so exit waits for this thread, but not for ever.
+    thread = threading.Thread(target=attempt, daemon=True)
     thread.start()
+    atexit.register(thread.join, timeout=5)
     return thread
 
 

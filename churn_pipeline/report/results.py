@@ -151,7 +151,7 @@ def campaign_table(facts: Facts) -> Iterator[Panel]:
         Basis.MEASURED,
         table=Table(["List", "Contacts who left", "Controls who left", "Save rate", "Measured cost"], rows),
         footnote="Everyone newly put on a list counts, reached or not, and the cost also covers repeat "
-        "contacts. Under each save rate is its 95% interval.",
+        "contacts inside their window. Under each save rate is its 95% interval.",
         is_wide=True,
     )
 

@@ -51,7 +51,7 @@ def attached(db: duckdb.DuckDBPyConnection, folder: Path) -> Iterator[None]:
 @contextmanager
 def open_warehouse(folder: Path) -> Iterator[duckdb.DuckDBPyConnection]:
     with duckdb.connect(config={"autoinstall_known_extensions": False}) as db, attached(db, folder):
-        db.execute("use published; set enable_progress_bar = false")
+        db.execute("use published")
         yield db
 
 

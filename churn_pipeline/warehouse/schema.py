@@ -16,7 +16,7 @@ VIEWS = {
         "Whom to contact now, in calling order. Controls and backfilled rows are never in it.",
         "risk_scores",
     ),
-    "assignments": ("One row per live cutoff and customer on any of its lists, as first assigned.", "lists"),
+    "assignments": ("One row per live cutoff and assigned customer. Drafts are left out.", "lists"),
 }
 
 

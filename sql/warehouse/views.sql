@@ -33,6 +33,15 @@ from latest_risk_scores
 where action = 'contact' and not backfilled
 order by contact_rank;
 
+-- A list that a rerun replaced within a day was a draft. It stays in `lists`, but nobody called it.
 create view assignments as
+with drafts as (
+    select run_id
+    from runs
+    where is_live
+    qualify lead(started_at) over (partition by cutoff_date order by run_id) < started_at + interval 1 day
+)
+
 select * from lists
-qualify row_number() over (partition by cutoff_date, customer_id order by run_id) = 1;
+anti join drafts using (run_id)
+qualify row_number() over (partition by cutoff_date, customer_id order by control_share = 0, run_id) = 1;

@@ -9,7 +9,15 @@ def month(random, size, risk=0.4, control_share=0.15, cutoff=1):
     """Contact halves the risk. Also returns the value of each customer whom it saved."""
     is_contact, would_leave = random.random(size) >= control_share, random.random(size) < risk
     is_saved, values = (is_contact & would_leave & (random.random(size) < 0.5), random.choice([200.0, 900.0], size))
-    terms = {"save_rate": 0.3, "offer_cost": 20.0, "contact_cost": 2.0, "offer_paid": "if_stays", "contact_times": 1}
+    terms = {
+        "save_rate": 0.3,
+        "offer_cost": 20.0,
+        "contact_cost": 2.0,
+        "offer_paid": "if_stays",
+        "contact_times": 1,
+        "unmeasured_times": 0,
+        "control_share": control_share,
+    }
     rows = {"action": np.where(is_contact, "contact", "control"), "churned": (would_leave & ~is_saved).astype(float)}
     return pd.DataFrame(
         rows | terms | {"cutoff_date": cutoff, "customer_value": values, "churn_probability": risk}

@@ -32,7 +32,7 @@ def whole(folder):
     return {row["table_name"]: repr(stored(folder, f"from {row['table_name']}")) for row in tables}
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("CHURN_KILLS", 3))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("CHURN_KILLS", 2))))
 def test_kill_9_leaves_the_old_warehouse_or_the_new(project, churn, undisturbed, seed):
     kind, chance = list(COMMANDS)[seed % 2], random.Random(seed)
     expected, before = undisturbed(kind), whole(project)

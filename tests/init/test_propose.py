@@ -10,6 +10,7 @@ import sqlalchemy
 from loading import refusal
 from postgres import PASSWORD
 
+from churn_pipeline import training_table
 from churn_pipeline.init.propose import write_config
 from churn_pipeline.init.tables import without_secrets
 from churn_pipeline.project import Project
@@ -71,7 +72,7 @@ def test_a_folder_of_tables(tmp_path, rng, subs, orders):
     }
     config, text, said = init(tmp_path, tables)
     sources = config["sources"]
-    assert config["churn"] == {"definition": "subscription", "source": "subscriptions", "window": "3 months"}
+    assert config["churn"] == {"definition": "subscription", "source": "subscriptions", "window": "1 month"}
     assert (sources["subscriptions"]["static"], sources["subscriptions"]["ignore"]) == (["plan"], ["price"])
     assert sources["usage"] == {
         "kind": "events",
@@ -129,6 +130,16 @@ def test_stripe(tmp_path, subs):
         "id": "id",
         "static": ["Plan", "Amount"],
     }
+
+
+def test_the_items_of_a_subscription_all_count_in_any_order(tmp_path, subs):
+    plans = subs[["customer_id", "started_at", "ended_at"]].assign(id="sub_" + subs.customer_id, plan="main", price=90)
+    config, _, _ = init(tmp_path, {"export.csv": pd.concat([plans.assign(plan="storage", price=10), plans])})
+    table = training_table(subs.started_at.median().date(), tmp_path)
+    assert "id" not in config["sources"]["export"]
+    assert table[["export_plan", "export_price", "export_price_sum_live"]].drop_duplicates().values.tolist() == [
+        ["main", 90, 100]
+    ]
 
 
 def test_shopify(tmp_path, orders):

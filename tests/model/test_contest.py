@@ -121,6 +121,13 @@ def test_an_estimator_that_cannot_be_used_is_named(tmp_path):
             )
 
 
+def test_a_metric_that_fails_is_named(tmp_path):
+    features, random = numbers(300)
+    project = project_with(tmp_path, metrics={"f1": "sklearn.metrics.f1_score"}, select_by="f1")
+    with pytest.raises(ChurnError, match=r"metrics\.f1 must take labels and probabilities"):
+        contest(project, training_table(features, random.random(300) < 0.5))
+
+
 @pytest.mark.parametrize("learner", [Additive([0, 0, 0, 3]), Trees([0, 0, 0, 3], 8, 3)])
 def test_contributions_add_up_to_the_prediction(learner):
     features, random = numbers(1000)

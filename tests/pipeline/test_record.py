@@ -101,6 +101,16 @@ def test_a_rerun_replaces_scores_and_keeps_every_list(live_copy):
     assert not any(stat.S_IMODE(path.stat().st_mode) & 0o077 for path in written)
 
 
+def test_a_draft_without_controls_binds_nobody(tmp_path):
+    write_business(tmp_path, 900, seed=0)
+    edit_config(tmp_path, campaign={"control_share": 0, "max_contacts": 60})
+    score(tmp_path)
+    edit_config(tmp_path, campaign={"control_share": 0.5, "max_contacts": 10})
+    score(tmp_path)
+    sides = query("from assignments", tmp_path).action.value_counts()
+    assert sides["contact"] == 10 and sides["control"] >= 3 and len(query("from lists", tmp_path)) > 30
+
+
 def test_the_measured_save_rate_is_used_once_the_test_is_large_enough(live_copy):
     # Every control who stayed is dropped, which makes the effect plain.
     alter(live_copy, "delete from lists where action = 'control' and (cutoff_date, customer_id) in "
