@@ -1,7 +1,9 @@
 """The `churn` command. Each command imports what it needs when it runs, so that all start at once."""
 
 import gc
+import signal
 import sys
+import threading
 
 import typer
 
@@ -34,7 +36,16 @@ for command in (
     app.command()(command)
 
 
+def interrupt_again(lost: "sys.UnraisableHookArgs") -> None:
+    """Python drops a Ctrl-C that lands in a finaliser, and the run would go on to publish."""
+    if lost.exc_type is KeyboardInterrupt:
+        threading.Timer(0.05, signal.raise_signal, [signal.SIGINT]).start()
+    else:
+        sys.__unraisablehook__(lost)
+
+
 def main() -> None:
+    sys.unraisablehook = interrupt_again
     try:
         app()
     except (ChurnError, OSError) as fault:

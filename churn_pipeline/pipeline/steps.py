@@ -74,6 +74,7 @@ def load(run: Run) -> History:
 
         history = load_history(run.project, local_date(run.now, run.project.config.timezone), run.spread)
         record_snapshots(history, run.now)
+        importlib.import_module("churn_pipeline.pipeline.training")  # first, so that only one thread is importing
         import_meanwhile(MODELS)
     run.sources = {
         name: {"rows": source.rows, "fingerprints": {part.label: part.fingerprint for part in source.parts}}

@@ -134,10 +134,10 @@ def test_stripe(tmp_path, subs):
 
 def test_the_items_of_a_subscription_all_count_in_any_order(tmp_path, subs):
     plans = subs[["customer_id", "started_at", "ended_at"]].assign(id="sub_" + subs.customer_id, plan="main", price=90)
-    config, _, _ = init(tmp_path, {"export.csv": pd.concat([plans.assign(plan="storage", price=10), plans])})
+    config, _, _ = init(tmp_path, {"subs.csv": pd.concat([plans.assign(plan="storage", price=10), plans])})
     table = training_table(subs.started_at.median().date(), tmp_path)
-    assert "id" not in config["sources"]["export"]
-    assert table[["export_plan", "export_price", "export_price_sum_live"]].drop_duplicates().values.tolist() == [
+    assert "id" not in config["sources"]["subs"]
+    assert table[["subs_plan", "subs_price", "subs_price_sum_live"]].drop_duplicates().values.tolist() == [
         ["main", 90, 100]
     ]
 
