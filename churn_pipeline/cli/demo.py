@@ -10,7 +10,7 @@ from churn_pipeline.cli.common import say
 from churn_pipeline.errors import ChurnError
 
 CUSTOMERS = 20_000
-LIVE_MONTHS = 5
+LIVE_MONTHS = 4
 
 
 def demo(

@@ -28,13 +28,19 @@ def write_csv(table: pd.DataFrame, path: Path) -> None:
 def write_xlsx(table: pd.DataFrame, path: Path) -> None:
     if len(table) > SHEET_ROWS:
         raise ChurnError(f"A sheet holds {SHEET_ROWS:,} rows, and there are {len(table):,}. Write .csv or .parquet.")
-    with pd.ExcelWriter(path, engine="xlsxwriter") as workbook:
-        sheet = workbook.book.add_worksheet("Sheet1")
-        sheet.add_write_handler(
-            str, lambda own, row, column, text, *style: own.write_string(row, column, text, *style) if text else 0
-        )
-        table.to_excel(workbook, index=False, freeze_panes=(1, 0))
-        sheet.autofit()
+    import xlsxwriter
+
+    options = {"constant_memory": True, "default_date_format": "yyyy-mm-dd", "nan_inf_to_errors": True}
+    with path.open("wb") as file, xlsxwriter.Workbook(file, options) as workbook:
+        sheet = workbook.add_worksheet()
+        sheet.add_write_handler(str, type(sheet).write_string)  # or it would look for formulas and links
+        sheet.freeze_panes(1, 0)
+        for position, name in enumerate(table):
+            longest = max(len(str(value)) for value in [name, *table[name].head(200)])
+            sheet.set_column(position, position, min(longest + 2, 60))
+        cells = table.astype(object).where(table.notna(), None)
+        for number, row in enumerate([table.columns, *cells.itertuples(index=False, name=None)]):
+            sheet.write_row(number, 0, row)
 
 
 WRITERS = {".csv": write_csv, ".xlsx": write_xlsx, ".parquet": write_parquet}

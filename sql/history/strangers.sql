@@ -3,8 +3,12 @@ with own as not materialized (
     select * exclude (_row) from ({{ rows }})
 ),
 
+repeated as materialized (
+    select hash(own) as row_hash, count(*) - 1 as extra_count from own group by all having count(*) > 1
+),
+
 customers as materialized (
-    select _customer, count(*) as row_count, count(distinct hash(own)) as distinct_count from own group by _customer
+    select distinct _customer from own
 ),
 
 strangers as (
@@ -12,9 +16,9 @@ strangers as (
 )
 
 select
-    coalesce(sum(row_count - distinct_count), 0)::bigint as duplicate_count,
-    min(_customer) filter (row_count > distinct_count) as duplicated_customer,
-    count(*) as customer_count,
-    (select count(*) from strangers) as stranger_count,
-    (select min(_customer) from strangers) as stranger
-from customers
+    (select coalesce(sum(extra_count), 0)::bigint from repeated) as duplicate_count,
+    (select min(_customer) from own semi join repeated on hash(own) = row_hash) as duplicated_customer,
+    (select count(*) from customers) as customer_count,
+    count(*) as stranger_count,
+    min(_customer) as stranger
+from strangers
