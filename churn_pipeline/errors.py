@@ -22,3 +22,9 @@ class WeakModel(ChurnError):
 
 class TooLittleHistory(ChurnError):
     """A cutoff has too few closed windows, churners or stayers to learn from."""
+
+
+def first_line(fault: Exception) -> str:
+    """What a library said, less the class of its fault and the SQL that it quotes."""
+    line = str(fault).partition("\n")[0]
+    return line.partition("Error: ")[2] or line

@@ -2,7 +2,7 @@
 
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar, cast
+from typing import Any, ParamSpec, cast
 
 from prefect import Flow
 from prefect.context import FlowRunContext
@@ -17,9 +17,9 @@ from churn_pipeline.flows.connection import (
 from churn_pipeline.flows.local_server import stop_unused_temporary_server, temporary_server
 from churn_pipeline.pipeline.steps import warm_up
 from churn_pipeline.project import Project
+from churn_pipeline.spread import Result
 
 Parameters = ParamSpec("Parameters")
-Result = TypeVar("Result")
 
 
 class ProjectFlow(Flow[Parameters, Result]):

@@ -6,12 +6,16 @@ from datetime import UTC, date, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from churn_pipeline.dates import as_date, cutoffs_due
+from churn_pipeline.errors import TooLittleHistory, WeakModel
 from churn_pipeline.flows import tasks
 from churn_pipeline.flows.cluster import spread_for
-from churn_pipeline.flows.project_flow import Parameters, ProjectFlow, Result
+from churn_pipeline.flows.project_flow import Parameters, ProjectFlow
 from churn_pipeline.flows.summary import show_in_prefect
 from churn_pipeline.flows.unattended import current_run, is_unattended, report_failure, scheduled_time
 from churn_pipeline.pipeline.run import Run, begin
+from churn_pipeline.project import Project
+from churn_pipeline.spread import Result
 from churn_pipeline.warehouse import journal
 from churn_pipeline.warehouse.read import latest_live_cutoff
 from churn_pipeline.warehouse.summary import Summary
@@ -19,10 +23,6 @@ from churn_pipeline.warehouse.summary import Summary
 if TYPE_CHECKING:
     from churn_pipeline.history.history import History
     from churn_pipeline.pipeline.month import Month
-
-from churn_pipeline.dates import as_date, cutoffs_due
-from churn_pipeline.errors import TooLittleHistory, WeakModel
-from churn_pipeline.project import Project
 
 
 def project_flow(body: Callable[Parameters, Result]) -> ProjectFlow[Parameters, Result]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 from prefect import Task, get_run_logger, task
 from prefect.cache_policies import NO_CACHE
@@ -11,11 +11,10 @@ from prefect.utilities.annotations import opaque
 
 from churn_pipeline.errors import PassingError
 from churn_pipeline.flows.progress import listener
+from churn_pipeline.flows.project_flow import Parameters
 from churn_pipeline.flows.unattended import current_run, is_unattended
 from churn_pipeline.pipeline import steps
-
-Parameters = ParamSpec("Parameters")
-Result = TypeVar("Result")
+from churn_pipeline.spread import Result
 
 # Seconds between tries. Someone at a terminal would rather hear of the fault than wait.
 ATTENDED_DELAYS: list[float] = [1, 4]

@@ -4,12 +4,10 @@ import os
 import subprocess
 import sys
 import time
-import tomllib
 from contextlib import suppress
 
 import psutil
-import tomli_w
-from projects import overlay
+from projects import edit_config
 
 from churn_pipeline.flows import backfill, monthly_score
 from churn_pipeline.pipeline.simulate import business_until
@@ -86,16 +84,11 @@ def is_alive(process):
     return False
 
 
-def configure(folder, **changes):
-    file = folder / "churn.toml"
-    file.write_text(tomli_w.dumps(overlay(tomllib.loads(file.read_text()), changes)))
-
-
 def write_small_business(folder, today, **changes):
     """Seven months of two sources, so that runs are quick."""
     business_until(today, customers=600, seed=1, months=7).write(folder)
     unused = {"sources": {"tickets": None, "crm": None}, "campaign": {"exclude_when": None}, "export": None}
-    configure(folder, **unused, **changes)
+    edit_config(folder, **unused, **changes)
 
 
 def scores(folder):

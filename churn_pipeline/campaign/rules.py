@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from churn_pipeline.config import Campaign
 from churn_pipeline.engine import fetch, sealed
-from churn_pipeline.errors import ChurnError
+from churn_pipeline.errors import ChurnError, first_line
 from churn_pipeline.history.history import History
 from churn_pipeline.history.today import current_columns, current_names
 
@@ -27,7 +27,7 @@ def evaluate(key: str, expression: str, sql_type: str, table: pd.DataFrame) -> p
     except duckdb.Error as fault:
         raise ChurnError(
             f"campaign.{key} must be SQL over features, named as `churn training-table` writes them. "
-            f"DuckDB said: {str(fault).splitlines()[0]}"
+            f"DuckDB said: {first_line(fault)}"
         ) from None
     if len(answer) != len(table):
         raise ChurnError(f"campaign.{key} must give one value per customer, not a total.")

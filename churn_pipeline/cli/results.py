@@ -89,8 +89,8 @@ def report(project: ProjectOption = Path()) -> None:
 def status(project: ProjectOption = Path()) -> None:
     """Show the current list, its model, the sources and the latest runs."""
     from churn_pipeline.warehouse import journal
-    from churn_pipeline.warehouse.read import is_published, open_warehouse, records
-    from churn_pipeline.warehouse.summary import CURRENT_CUTOFF, describe_cutoff
+    from churn_pipeline.warehouse.read import CURRENT_CUTOFF, is_published, open_warehouse, records
+    from churn_pipeline.warehouse.summary import describe_cutoff
 
     runs = []
     if is_published(project):

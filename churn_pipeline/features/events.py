@@ -8,12 +8,13 @@ import pyarrow as pa
 
 from churn_pipeline.dates import days_into_month, month_number
 from churn_pipeline.engine import Connection, render
-from churn_pipeline.features.feature import Feature, select, snake_case
+from churn_pipeline.features.feature import Feature, select
 from churn_pipeline.history.asof import Shard
 from churn_pipeline.history.history import History
 from churn_pipeline.history.rollup import Category, Recipe, Rollup, roll_up
 from churn_pipeline.history.streams import WAIT, Stream
 from churn_pipeline.quoting import parquet
+from churn_pipeline.sources.names import snake_case
 from churn_pipeline.sources.source import Column
 from churn_pipeline.spread import Spread
 
@@ -91,7 +92,7 @@ def event_family(db: Connection, history: History, stream: Stream, cutoff: date,
         features += number_features(stream, column, position)
     names = {column.key: column.name for column in stream.categories}
     for position, (key, category, spellings) in enumerate(common, 1):
-        name = f"{stream.source_key}_{key}_{snake_case(category) or 'other'}_share"
+        name = f"{stream.source_key}_{key}_{snake_case(category[:40], 'other')}_share"
         label = f"share of {stream.noun} with {names[key].replace('_', ' ')} {spellings[0]}"
         theme = f"{stream.key}_{key}"
         features.append(Feature(name, f"category_{position}_share", label, theme, stream.source, "share"))

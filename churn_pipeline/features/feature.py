@@ -1,7 +1,5 @@
 """What every family of features provides."""
 
-import re
-import unicodedata
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
@@ -53,8 +51,3 @@ def value_feature(source: str, prefix: str, column: Column, sql: str, is_undated
     elif column.kind == "text":
         unit = "category"
     return Feature(name, sql, label, f"{prefix}_{column.key}", source, unit, column, is_undated)
-
-
-def snake_case(text: str) -> str:
-    plain = unicodedata.normalize("NFKD", text.lower())
-    return "_".join(re.findall(r"[^\W_]+", "".join(c for c in plain if not unicodedata.combining(c))))[:40]

@@ -18,6 +18,7 @@ from churn_pipeline.features.feature import Family, Feature
 from churn_pipeline.features.subscriptions import subscription_family
 from churn_pipeline.history.asof import Shard, split_by_shard
 from churn_pipeline.history.history import History
+from churn_pipeline.sources.names import numbered
 from churn_pipeline.spread import Spread, locally
 
 RESERVED = ("row_id", "cutoff", "cutoff_date", "customer_id", "churned")
@@ -55,11 +56,7 @@ class FeaturePlan:
             for family in self.families:
                 if wanted := [feature for feature in family.features if feature.name in names]:
                     columns |= in_row_order(family.compute(db, wanted, shard), len(rows))
-        return (
-            pd.DataFrame({name: columns[name] for name in names}, copy=False).set_axis(rows.index)
-            if names
-            else rows[[]]
-        )
+        return pd.DataFrame({name: columns[name] for name in names}, range(len(rows)), copy=False).set_axis(rows.index)
 
     def reading(self, source: str, names: Collection[str]) -> "FeaturePlan":
         """The same features of a labelled table, from the one to be scored."""
@@ -82,21 +79,14 @@ def in_row_order(table: pa.Table, row_count: int) -> dict[str, pd.Series]:
 
 def plan_features(history: History, cutoff: date, closed: list[date], spread: Spread = locally) -> FeaturePlan:
     """`closed` holds the training cutoffs, newest first."""
-    taken, families = set(RESERVED), []
-    for family in all_families(history, cutoff, closed, spread):
-        features = []
-        for feature in family.features:
-            name = next(each for each in numbered(feature.name) if each not in taken)
-            taken.add(name)
-            features.append(replace(feature, name=name))
-        if features:
-            families.append(replace(family, features=tuple(features)))  # type: ignore[type-var]
-    return FeaturePlan(history, cutoff, tuple(families))
-
-
-def numbered(name: str) -> Iterator[str]:
-    yield name
-    yield from (f"{name}_{number}" for number in range(2, 10_000))
+    families = [family for family in all_families(history, cutoff, closed, spread) if family.features]
+    wanted = [feature.name for family in families for feature in family.features]
+    names = iter(numbered([*RESERVED, *wanted], "{}_{}")[len(RESERVED) :])
+    renamed = [
+        replace(family, features=tuple(replace(each, name=next(names)) for each in family.features))  # type: ignore[type-var]
+        for family in families
+    ]
+    return FeaturePlan(history, cutoff, tuple(renamed))
 
 
 def all_families(history: History, cutoff: date, closed: list[date], spread: Spread) -> Iterator[Family]:

@@ -7,7 +7,7 @@ from pathlib import Path
 import duckdb
 
 from churn_pipeline.engine import connect, render
-from churn_pipeline.errors import ChurnError
+from churn_pipeline.errors import ChurnError, first_line
 from churn_pipeline.files import cached
 from churn_pipeline.history.asof import Shard
 from churn_pipeline.history.streams import Stream
@@ -58,7 +58,7 @@ def roll_up_part(project: Project, stream: Stream, recipe: Recipe, part: Part) -
             except (duckdb.ConversionException, duckdb.OutOfRangeException) as fault:
                 raise ChurnError(
                     f"{part.label} holds a number too large to sum exactly, in one of {', '.join(recipe.numbers)}. "
-                    f"Correct it, or list its column under `ignore`. DuckDB said: {str(fault).splitlines()[0]}"
+                    f"Correct it, or list its column under `ignore`. DuckDB said: {first_line(fault)}"
                 ) from None
             folder.mkdir(exist_ok=True)
             db.execute(f"copy (from ({sql}) limit 0) to {literal(folder / 'empty.parquet')}", values)

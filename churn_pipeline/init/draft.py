@@ -1,11 +1,11 @@
 """A config in the making: each key with the reason for it, written out as commented TOML."""
 
-import json
-import re
 import textwrap
 from dataclasses import dataclass, field
-from datetime import date
 from typing import Any
+
+import tomlkit
+from tomlkit.items import Item
 
 WIDTH = 100
 
@@ -38,6 +38,10 @@ class Entry:
     why: str
     is_set: bool  # else it is written as a comment, for users to decide
 
+    @property
+    def line(self) -> str:
+        return f"{self.key} = {on_one_line(self.value).as_string()}"
+
 
 @dataclass
 class Section:
@@ -61,15 +65,14 @@ class Section:
             lines += comment(f"QUESTION: {question}")
         for entry in self.entries:
             lines += comment(entry.why)
-            line = f"{entry.key} = {toml_value(entry.value)}"
-            lines.append(line if entry.is_set else f"# {line}")
+            lines.append(entry.line if entry.is_set else f"# {entry.line}")
         return "\n".join(lines) + "\n"
 
     def guesses(self) -> list[str]:
         lines = [f"[{self.title}]"]
         for entry in self.entries:
             if entry.is_set:
-                written = textwrap.shorten(f"{entry.key} = {toml_value(entry.value)}", 160, placeholder=" ...")
+                written = textwrap.shorten(entry.line, 160, placeholder=" ...")
                 lines.append(f"  {written}  # {entry.why}" if entry.why else f"  {written}")
         return lines
 
@@ -84,20 +87,12 @@ def comment(text: str) -> list[str]:
     return textwrap.wrap(printable, WIDTH, initial_indent="# ", subsequent_indent="# ", break_long_words=False)
 
 
-def toml_value(value: object) -> str:
-    match value:
-        case date():
-            return value.isoformat()
-        case list():
-            return f"[{', '.join(map(toml_value, value))}]"
-        case dict():
-            pairs = (f"{toml_key(key)} = {toml_value(each)}" for key, each in value.items())
-            return f"{{ {', '.join(pairs)} }}"
-        case str() if '"' in value and value.isprintable() and "'''" not in value:
-            # SQL reads better with its double quotes unescaped.
-            return f"'''{value}'''" if "'" in value else f"'{value}'"
-    return json.dumps(value, ensure_ascii=False)
-
-
-def toml_key(key: str) -> str:
-    return key if re.fullmatch(r"[A-Za-z0-9_-]+", key) else json.dumps(key, ensure_ascii=False)
+def on_one_line(value: Any) -> Item:
+    if isinstance(value, dict):
+        table = tomlkit.inline_table()
+        table.update({key: on_one_line(each) for key, each in value.items()})
+        return table
+    if isinstance(value, str) and '"' in value and value.isprintable() and "'''" not in value:
+        # SQL reads better with its double quotes unescaped.
+        return tomlkit.string(value, literal=True, multiline="'" in value)
+    return tomlkit.item(value)

@@ -76,8 +76,8 @@ def common_pattern(names: tuple[str, ...]) -> str:
 
 def file_table(folder: Path, path: Path) -> Table:
     steps = [re.sub(r"\[.*?\]|[*?]", "", step) for step in (path.name.partition(".")[0], *path.parts[-2::-1])]
-    words = [re.sub(r"(_?(export|part|\d+))+$", "", snake_case(step)) for step in steps if "=" not in step]
-    name = next((word for word in words if word not in ("", "column")), "data")
+    words = [re.sub(r"(_?(export|part|\d+))+$", "", snake_case(step, "")) for step in steps if "=" not in step]
+    name = next(filter(None, words), "data")
     return Table(source_name(name), {"path": relative(path, folder)}, {"path": str(path)})
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol, Self
 
 import numpy as np
+from scipy.special import expit
 
 
 @dataclass(frozen=True)
@@ -16,7 +17,7 @@ class HeldOut:
     def loss(self, logits: np.ndarray) -> float:
         """Log loss after moving to these rows' churn rate: a month's level is for calibration to set."""
         for _ in range(3):
-            risk = 1 / (1 + np.exp(-logits))
+            risk = expit(logits)
             logits = logits + np.clip((self.churned - risk).sum() / (risk * (1 - risk)).sum(), -2, 2)
         return float(np.mean(np.logaddexp(0, logits) - self.churned * logits))
 

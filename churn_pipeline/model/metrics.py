@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
-from sklearn.metrics import average_precision_score, roc_auc_score, roc_curve
+from sklearn import metrics
 
 Metric = Callable[[pd.DataFrame, np.ndarray], float]
 
@@ -26,8 +26,8 @@ def within_months(measure: Callable[..., float]) -> Metric:
     return metric
 
 
-auc = within_months(roc_auc_score)
-average_precision = within_months(average_precision_score)
+auc = within_months(metrics.roc_auc_score)
+average_precision = within_months(metrics.average_precision_score)
 
 
 def mean(rows: pd.DataFrame, values: np.ndarray | pd.Series) -> float:
@@ -35,11 +35,11 @@ def mean(rows: pd.DataFrame, values: np.ndarray | pd.Series) -> float:
 
 
 def brier(rows: pd.DataFrame, risk: np.ndarray) -> float:
-    return mean(rows, (risk - rows.churned.to_numpy()) ** 2)
+    return float(metrics.brier_score_loss(rows.churned, risk, sample_weight=rows.weight, labels=[0, 1]))
 
 
 def log_loss(rows: pd.DataFrame, risk: np.ndarray) -> float:
-    return mean(rows, -np.log(np.where(rows.churned, risk, 1 - risk)))
+    return float(metrics.log_loss(rows.churned, risk, sample_weight=rows.weight, labels=[0, 1]))
 
 
 def depth(rows: pd.DataFrame, scores: np.ndarray) -> np.ndarray:
@@ -80,7 +80,7 @@ def calibration_error(table: pd.DataFrame) -> float:
 
 def roc(rows: pd.DataFrame, risk: np.ndarray) -> pd.DataFrame:
     grid = np.linspace(0, 1, 51)
-    false_rate, true_rate, _ = roc_curve(rows.churned, -depth(rows, risk), sample_weight=rows.weight)
+    false_rate, true_rate, _ = metrics.roc_curve(rows.churned, -depth(rows, risk), sample_weight=rows.weight)
     return pd.DataFrame({"false_positive_rate": grid, "true_positive_rate": np.interp(grid, false_rate, true_rate)})
 
 

@@ -4,7 +4,6 @@ import warnings
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -14,11 +13,9 @@ from churn_pipeline.model.calibration import Calibration
 from churn_pipeline.model.encoding import Encoder
 from churn_pipeline.model.folds import customer_fold
 from churn_pipeline.model.learner import Learner
-from churn_pipeline.spread import CORES
+from churn_pipeline.spread import CORES, Item, Result
 
 BATCH_ROWS = 16_384  # small enough to stay in the processor's cache while every tree visits it
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 def on_all_cores(job: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:

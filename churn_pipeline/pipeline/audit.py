@@ -24,18 +24,14 @@ def default_cutoff(history: History) -> date:
 def audit_features(history: History, cutoff: date) -> tuple[list[str], str]:
     """A line for each difference, and what was compared."""
     project = history.project
-    whole = table_at(history, cutoff)[0].set_index("customer_id").drop(columns=["cutoff_date", "churned"])
+    whole = features_at(history, cutoff)
     with tempfile.TemporaryDirectory(dir=project.cache) as folder:
         sources = {
             name: write_past(project, name, cutoff, Path(folder)).model_copy(update={"complete_through": cutoff - DAY})
             for name in project.config.sources
         }
         truncated = replace(project, config=project.config.model_copy(update={"sources": sources}))
-        past = (
-            table_at(load_history(truncated, history.today), cutoff)[0]
-            .set_index("customer_id")
-            .drop(columns=["cutoff_date", "churned"])
-        )
+        past = features_at(load_history(truncated, history.today), cutoff)
 
     lines = []
     if len(strangers := whole.index.symmetric_difference(past.index)):
@@ -49,6 +45,10 @@ def audit_features(history: History, cutoff: date) -> tuple[list[str], str]:
             values = f"{whole.at[first, name]} against {past.at[first, name]}"
             lines.append(f"{name}: {len(changed):,} customers, such as {first} ({values})")
     return lines, compared
+
+
+def features_at(history: History, cutoff: date) -> pd.DataFrame:
+    return table_at(history, cutoff)[0].set_index("customer_id").drop(columns=["cutoff_date", "churned"])
 
 
 def agree(left: pd.Series, right: pd.Series) -> np.ndarray:

@@ -4,10 +4,10 @@ import pandas as pd
 
 from churn_pipeline.engine import fetch
 from churn_pipeline.errors import ChurnError
-from churn_pipeline.features.feature import snake_case
 from churn_pipeline.history.today import current_columns, current_names, undated_sources
 from churn_pipeline.project import Project
 from churn_pipeline.sources.load import load_source
+from churn_pipeline.sources.names import snake_case
 from churn_pipeline.warehouse.read import open_warehouse, records
 
 COLUMNS = """

@@ -11,9 +11,8 @@ from churn_pipeline.pipeline.run import Run
 from churn_pipeline.quoting import literal
 from churn_pipeline.warehouse import journal
 from churn_pipeline.warehouse.publish import Draft, next_warehouse, staged_table
-from churn_pipeline.warehouse.read import open_warehouse
+from churn_pipeline.warehouse.read import CURRENT_CUTOFF, open_warehouse
 from churn_pipeline.warehouse.schema import tables
-from churn_pipeline.warehouse.summary import CURRENT_CUTOFF
 
 OBSERVED = ("outcomes", "performance")
 CACHE_GRACE_SECONDS = 3600  # another command may still be reading what this run did not use

@@ -16,7 +16,7 @@ import duckdb
 from filelock import FileLock, Timeout
 
 from churn_pipeline import layout
-from churn_pipeline.errors import ChurnError
+from churn_pipeline.errors import ChurnError, first_line
 from churn_pipeline.files import remove, replacing
 from churn_pipeline.project import Project
 from churn_pipeline.spread import Spread, locally
@@ -121,9 +121,7 @@ def clear_disk_faults(project: Project) -> Iterator[None]:
     try:
         yield
     except duckdb.OutOfMemoryException as fault:
-        raise ChurnError(
-            f"Out of memory. Raise `memory_limit` or `shards` under [run]. {str(fault).splitlines()[0]}"
-        ) from None
+        raise ChurnError(f"Out of memory. Raise `memory_limit` or `shards` under [run]. {first_line(fault)}") from None
     except (OSError, duckdb.IOException, duckdb.TransactionException, duckdb.FatalException) as fault:
         raise ChurnError(
             f"A file could not be read or written: {fault}\nCheck the free space and permissions in "

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from churn_pipeline.engine import render
-from churn_pipeline.warehouse.read import open_warehouse, records
+from churn_pipeline.warehouse.read import CURRENT_CUTOFF, open_warehouse, records
 
 Row = dict[str, Any]
 LISTED_CUSTOMERS = 10
@@ -53,13 +53,11 @@ def read_facts(folder: Path) -> Facts:
         def rows(sql: str) -> list[Row]:
             return [{name: finite(value) for name, value in row.items()} for row in records(db, sql)]
 
-        [cutoff] = rows("from current_cutoff")
-
         def current(table: str, order: str) -> list[Row]:
-            return rows(f"from {table} where cutoff_date = '{cutoff['cutoff_date']}' order by {order}")
+            return rows(f"from {table} where cutoff_date = ({CURRENT_CUTOFF}) order by {order}")
 
         return Facts(
-            cutoff=cutoff,
+            cutoff=rows("from current_cutoff")[0],
             model=current("models", "model_id")[0],
             calls=rows(f"from latest_risk_scores where contact_rank <= {LISTED_CUSTOMERS} order by contact_rank"),
             profit_curve=rows(render("report/profit_curve")),

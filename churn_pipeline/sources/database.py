@@ -9,8 +9,9 @@ import sqlalchemy
 from churn_pipeline import urls
 from churn_pipeline.config import SourceConfig
 from churn_pipeline.engine import connect, render
-from churn_pipeline.errors import ChurnError
-from churn_pipeline.files import PARTIAL, cached
+from churn_pipeline.errors import ChurnError, first_line
+from churn_pipeline.files import cached
+from churn_pipeline.layout import PARTIAL
 from churn_pipeline.project import Project
 from churn_pipeline.quoting import file_literal
 from churn_pipeline.sources.limits import MAX_LINE_LENGTH, check_width
@@ -63,7 +64,7 @@ def stage_database(project: Project, name: str, config: SourceConfig) -> Path:
                 except (duckdb.InvalidInputException, duckdb.ConversionException) as fault:
                     raise ChurnError(
                         f"sources.{name} has a row that cannot be read, or is longer than the limit of "
-                        f"{MAX_LINE_LENGTH:,} bytes: {str(fault).splitlines()[0]}. Leave it out with `query`."
+                        f"{MAX_LINE_LENGTH:,} bytes: {first_line(fault)}. Leave it out with `query`."
                     ) from None
 
         return cached(folder, (hash_file(dump), types), ".parquet", write)

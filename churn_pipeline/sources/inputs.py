@@ -6,12 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
 import duckdb
 from pydantic import TypeAdapter
 
-from churn_pipeline.errors import ChurnError
+from churn_pipeline.errors import ChurnError, first_line
 from churn_pipeline.files import cached
 from churn_pipeline.sources.delimited import is_gzipped, stage_delimited
 from churn_pipeline.sources.json_lines import stage_json_lines
@@ -19,10 +18,7 @@ from churn_pipeline.sources.locate import content_hash, find_files, label_of
 from churn_pipeline.sources.reader import Reader
 from churn_pipeline.sources.spec import Spec
 from churn_pipeline.sources.survey import Survey, survey_file
-from churn_pipeline.spread import Spread
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+from churn_pipeline.spread import Item, Result, Spread
 
 PARQUET = (".parquet", ".pq", ".parq")
 WORKBOOKS = (".xlsx", ".xlsm")
@@ -93,7 +89,7 @@ def read_file(reader: Reader, file: Path) -> Input:
         staged = cached(project.cache / "staged", recipe, ".parquet", partial(stage, reader, file, label))
         return survey(reader, label, staged, staged.stem)
     except (OSError, duckdb.InvalidInputException, duckdb.IOException) as fault:
-        raise ChurnError(f"{label} cannot be read: {str(fault).splitlines()[0]}") from None
+        raise ChurnError(f"{label} cannot be read: {first_line(fault)}") from None
 
 
 def suffix_of(file: Path) -> str:

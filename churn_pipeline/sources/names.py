@@ -28,11 +28,11 @@ def fold(name: str) -> str:
     return tidy(name).casefold()
 
 
-def snake_case(name: str) -> str:
+def snake_case(name: str, otherwise: str = "column") -> str:
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", " ", name)
     letters = unicodedata.normalize("NFKD", spaced.lower().translate(SPELT_OUT))
     unaccented = unicodedata.normalize("NFC", re.sub("(?<=[a-z])[\u0300-\u036f]+", "", letters))
-    return "_".join(re.findall(r"[^\W_]+", unaccented.lower())) or "column"
+    return "_".join(re.findall(r"[^\W_]+", unaccented.lower())) or otherwise
 
 
 def unique_keys(names: Iterable[str]) -> dict[str, str]:

@@ -7,7 +7,7 @@ from pathlib import Path
 import duckdb
 
 from churn_pipeline.engine import render
-from churn_pipeline.errors import ChurnError
+from churn_pipeline.errors import ChurnError, first_line
 from churn_pipeline.files import cached, code_version, digest
 from churn_pipeline.quoting import identifier
 from churn_pipeline.sources.inputs import Input
@@ -16,7 +16,6 @@ from churn_pipeline.sources.schema import Schema
 from churn_pipeline.sources.source import Part
 from churn_pipeline.sources.spec import ROLES, Spec
 from churn_pipeline.sources.typed import POSITION, typed_rows
-from churn_pipeline.sources.user_sql import first_line
 
 ROLE_ORDER = ("_customer", "_row", "_time", "_known_at", "_end", "_end_known_at", "_id", "_counts", "_label")
 

@@ -3,15 +3,13 @@
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Literal
 
 from churn_pipeline.errors import ChurnError
 from churn_pipeline.quoting import literal
 from churn_pipeline.sources import names
 from churn_pipeline.sources.evidence import Evidence
+from churn_pipeline.sources.source import Kind
 from churn_pipeline.sources.spec import Spec
-
-Kind = Literal["number", "time", "flag", "text"]
 
 WHOLE = {"small_integer", "integer", "code", "counted_time", "zero", "stored_integer"}
 BY_MARK = {".": "point", ",": "comma"}

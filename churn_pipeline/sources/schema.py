@@ -10,8 +10,8 @@ from churn_pipeline.sources.evidence import Evidence, gather_evidence
 from churn_pipeline.sources.inputs import Input
 from churn_pipeline.sources.names import fold
 from churn_pipeline.sources.reader import Reader
-from churn_pipeline.sources.readings import Judge, Kind, Reading
-from churn_pipeline.sources.source import Column
+from churn_pipeline.sources.readings import Judge, Reading
+from churn_pipeline.sources.source import Column, Kind
 from churn_pipeline.sources.spec import ROLES, Spec
 from churn_pipeline.sources.user_sql import Expression, compile_expression
 

@@ -22,14 +22,15 @@ from typing import Literal
 
 from churn_pipeline.config import SourceConfig
 
-SQL_TYPES = {"number": "double", "time": "timestamp", "flag": "boolean", "text": "varchar"}
+Kind = Literal["number", "time", "flag", "text"]
+SQL_TYPES: dict[Kind, str] = {"number": "double", "time": "timestamp", "flag": "boolean", "text": "varchar"}
 
 
 @dataclass(frozen=True)
 class Column:
     name: str  # as users wrote it, for messages
     key: str  # lower snake_case, unique in the source, with no leading underscore
-    kind: Literal["number", "time", "flag", "text"]  # DOUBLE, TIMESTAMP, BOOLEAN, VARCHAR
+    kind: Kind
     is_identifier: bool = False  # named like an id or a code, so no quantity
     is_static: bool = False  # listed under `static`
     is_trusted: bool = False  # listed under `trust`

@@ -59,7 +59,7 @@ class Spec:
 
     @property
     def no_end_dates(self) -> list[date]:
-        return [day for day in map(as_date, self.config.no_end) if day]
+        return [day for day in map(date_or_none, self.config.no_end) if day]
 
     @property
     def layout_keys(self) -> tuple[object, ...]:
@@ -73,14 +73,14 @@ class Spec:
         return {
             "timezone": self.project.config.timezone,
             "date_format": self.config.date_format,
-            "no_end_words": [fold(str(word)) for word in self.config.no_end if not as_date(word)],
+            "no_end_words": [fold(str(word)) for word in self.config.no_end if not date_or_none(word)],
         }
 
     def key(self, key: str) -> str:
         return f"churn.{key}" if key in ("label", "counts_when") else f"sources.{self.name}.{key}"
 
 
-def as_date(written: date | str) -> date | None:
+def date_or_none(written: date | str) -> date | None:
     try:
         return date.fromisoformat(str(written))
     except ValueError:

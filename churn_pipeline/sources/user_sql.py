@@ -8,13 +8,12 @@ from typing import Any
 import duckdb
 
 from churn_pipeline.engine import Connection
-from churn_pipeline.errors import ChurnError
+from churn_pipeline.errors import ChurnError, first_line
 from churn_pipeline.quoting import identifier, literal
 from churn_pipeline.sources.names import fold, suggestion
-from churn_pipeline.sources.readings import Kind
+from churn_pipeline.sources.source import SQL_TYPES, Kind
 from churn_pipeline.sources.survey import native_kind
 
-SQL_TYPES: dict[Kind, str] = {"number": "double", "time": "timestamp", "flag": "boolean", "text": "varchar"}
 UNREPEATABLE = {
     *("now", "today", "current_date", "current_time", "current_timestamp", "localtime", "localtimestamp"),
     *("get_current_time", "get_current_timestamp", "transaction_timestamp", "current_localtimestamp"),
@@ -86,7 +85,3 @@ def walk(tree: object) -> Iterator[dict[str, Any]]:
     if isinstance(tree, list):
         for branch in tree:
             yield from walk(branch)
-
-
-def first_line(fault: duckdb.Error) -> str:
-    return str(fault).splitlines()[0].partition("Error: ")[2] or str(fault)

@@ -1,5 +1,6 @@
 """Excel workbooks."""
 
+import math
 import re
 import zipfile
 import zlib
@@ -9,6 +10,7 @@ from itertools import islice
 from pathlib import Path
 
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+from xlsxwriter.utility import xl_cell_to_rowcol
 
 from churn_pipeline.config import SourceConfig
 from churn_pipeline.engine import Connection
@@ -18,7 +20,7 @@ from churn_pipeline.sources.limits import MAX_SHEET_CELLS, MAX_UNPACKED_WORKBOOK
 from churn_pipeline.sources.names import fold
 from churn_pipeline.sources.staging import as_text, stage_rows
 
-DIMENSION = re.compile(rb'<dimension ref="[A-Z]+\d+:([A-Z]+)(\d+)"')
+DIMENSION = re.compile(rb'<dimension ref="[A-Z]+\d+:([A-Z]{1,3}\d+)"')
 
 
 def stage_workbook(
@@ -59,12 +61,8 @@ def check_size(file: Path, label: str) -> None:
             with archive.open(member) as xml:
                 corner = DIMENSION.search(xml.read(4096))
             # A sheet is held in memory as a full rectangle, so one stray cell can make it huge.
-            if corner and column_number(corner[1]) * int(corner[2]) > MAX_SHEET_CELLS:
+            if corner and math.prod(place + 1 for place in xl_cell_to_rowcol(corner[1].decode())) > MAX_SHEET_CELLS:
                 raise ChurnError(f"{label} has a sheet past the limit of {MAX_SHEET_CELLS:,} cells. {fix}")
-
-
-def column_number(letters: bytes) -> int:
-    return sum((letter - ord("A") + 1) * 26**place for place, letter in enumerate(reversed(letters)))
 
 
 def sheet_names(book: CalamineWorkbook, label: str, chosen: str | None) -> list[str]:

@@ -15,6 +15,7 @@ from churn_pipeline.errors import ChurnError
 from churn_pipeline.quoting import literal
 
 FORMAT_VERSION = 1
+CURRENT_CUTOFF = "select cutoff_date from current_cutoff"
 
 
 def is_published(folder: Path) -> bool:

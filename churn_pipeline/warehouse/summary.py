@@ -10,8 +10,6 @@ from churn_pipeline import layout
 from churn_pipeline.quoting import literal
 from churn_pipeline.warehouse.read import records
 
-CURRENT_CUTOFF = "select cutoff_date from current_cutoff"
-
 
 @dataclass(frozen=True)
 class Summary:

@@ -9,7 +9,8 @@ import pytest
 from distributed import Client
 from prefect import flow
 from prefect.client.schemas.filters import FlowRunFilter
-from processes import Process, configure, eventually, scores
+from processes import Process, eventually, scores
+from projects import edit_config
 
 from churn_pipeline import layout
 from churn_pipeline.dates import as_date
@@ -44,7 +45,7 @@ def dask(tmp_path_factory):
 
 def test_two_workers_give_one_machines_scores_though_one_is_killed(project, dask, undisturbed):
     client, workers = dask
-    configure(project, run={"dask_scheduler": client.scheduler.address, "shards": 2})
+    edit_config(project, run={"dask_scheduler": client.scheduler.address, "shards": 2})
     [doomed] = [at for at, about in client.scheduler_info()["workers"].items() if about["name"] == "doomed"]
 
     def kill_once_it_has_a_job():
@@ -68,7 +69,7 @@ def test_two_workers_give_one_machines_scores_though_one_is_killed(project, dask
 
 
 def test_jobs_are_tasks_on_a_named_server_and_their_faults_come_back(project, dask, prefect_client):
-    configure(project, run={"dask_scheduler": dask[0].scheduler.address})
+    edit_config(project, run={"dask_scheduler": dask[0].scheduler.address})
 
     @flow
     def parse_dates(texts):
@@ -86,13 +87,13 @@ def test_jobs_are_tasks_on_a_named_server_and_their_faults_come_back(project, da
 def test_a_scheduler_that_is_down_is_named(project, closed_port, monkeypatch):
     monkeypatch.setattr(cluster, "CONNECT_SECONDS", 0.1)
     monkeypatch.setattr(tasks, "ATTENDED_DELAYS", [0.01])
-    configure(project, run={"dask_scheduler": f"tcp://127.0.0.1:{closed_port}"})
+    edit_config(project, run={"dask_scheduler": f"tcp://127.0.0.1:{closed_port}"})
     with pytest.raises(PassingError, match=f'{closed_port}" does not answer'):
         monthly_score(project)
 
 
 def test_the_missing_extra_is_named(project, monkeypatch):
     monkeypatch.setitem(sys.modules, "prefect_dask", None)
-    configure(project, run={"dask_scheduler": "tcp://127.0.0.1:8786"})
+    edit_config(project, run={"dask_scheduler": "tcp://127.0.0.1:8786"})
     with pytest.raises(ChurnError, match=r"churn-pipeline\[dask\]"):
         monthly_score(project)

@@ -19,7 +19,8 @@ from prefect.flow_engine import run_flow
 from prefect.flows import load_flow_from_entrypoint
 from prefect.states import Scheduled
 from prefect_server import HOME, PROMPTLY
-from processes import configure, eventually, live_cutoffs, scores, write_small_business
+from processes import eventually, live_cutoffs, scores, write_small_business
+from projects import edit_config
 
 from churn_pipeline import layout
 from churn_pipeline.config import Schedule
@@ -102,7 +103,7 @@ def start_late(prefect_client, project):
 
 def test_late_runs_catch_up_in_order_and_stale_data_fail_aloud(project, start_late, inbox, capsys):
     block, messages = inbox
-    configure(project, timezone="Asia/Tokyo", schedule={"notify": block})
+    edit_config(project, timezone="Asia/Tokyo", schedule={"notify": block})
 
     assert start_late(datetime(2025, 7, 1, tzinfo=TOKYO)).result().cutoff == date(2025, 7, 1)
     july = scores(project)
@@ -113,7 +114,8 @@ def test_late_runs_catch_up_in_order_and_stale_data_fail_aloud(project, start_la
     assert len(messages) == 1 and "complete_through" in messages[0] and messages[0] in capsys.readouterr().err
     assert live_cutoffs(project) == ["2025-05-01", "2025-06-01", "2025-07-01"] and scores(project) == july
 
-    configure(project, misspelt=True)
+    with pytest.raises(ChurnError):
+        edit_config(project, misspelt=True)
     assert start_late(datetime(2025, 8, 1, tzinfo=TOKYO)).is_failed()
     assert "misspelt" in messages[1]
 

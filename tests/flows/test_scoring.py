@@ -14,7 +14,8 @@ import pytest
 from prefect import Flow, settings
 from prefect.client.schemas.filters import ArtifactFilter, FlowRunFilter, LogFilter
 from prefect.logging.handlers import APILogHandler
-from processes import configure, eventually, live_cutoffs
+from processes import eventually, live_cutoffs
+from projects import edit_config
 
 from churn_pipeline import layout, urls
 from churn_pipeline.errors import ChurnError, PassingError
@@ -37,7 +38,7 @@ def test_a_named_server_shows_the_run_its_tasks_and_its_summary(project, prefect
     url = urls.resolve(postgres_url, project, "url")
     with urls.transaction(url, "url") as db:
         db.exec_driver_sql(f"create schema {schema}")
-    configure(project, publish={"url": postgres_url, "schema": schema})
+    edit_config(project, publish={"url": postgres_url, "schema": schema})
 
     state = monthly_score(project, return_state=True)
 
@@ -84,7 +85,7 @@ def test_a_scheduled_run_finishes_what_an_outage_left_and_retries_until_it_clear
     def run_as_scheduled():
         return monthly_score(project, scheduled_for=datetime(2025, 7, 1, 6, tzinfo=UTC))
 
-    configure(project, publish={"url": "sqlite:///company.db?timeout=0"})
+    edit_config(project, publish={"url": "sqlite:///company.db?timeout=0"})
     with closing(sqlite3.connect(project / "company.db")) as company:
         company.execute("begin exclusive")
         with pytest.raises(PassingError, match="locked"):
@@ -103,13 +104,13 @@ def test_a_scheduled_run_finishes_what_an_outage_left_and_retries_until_it_clear
 
 def test_a_lasting_outage_fails_and_a_config_fault_is_not_retried(project, closed_port, said):
     logins = {"path": None, "url": f"postgresql://me@127.0.0.1:{closed_port}/crm", "table": "logins"}
-    configure(project, sources={"logins": logins})
+    edit_config(project, sources={"logins": logins})
     with pytest.raises(PassingError):
         monthly_score(project)
     assert sum(RETRY in line for line in said) == 2
 
     said.clear()
-    configure(project, sources={"logins": {"path": "missing.csv", "url": None, "table": None}})
+    edit_config(project, sources={"logins": {"path": "missing.csv", "url": None, "table": None}})
     with pytest.raises(ChurnError, match=r"missing\.csv"):
         monthly_score(project)
     assert said == ["Loading the sources"]
@@ -128,7 +129,7 @@ def test_runs_share_one_temporary_server_and_replace_it_if_it_dies(project):
 
 
 def test_runs_in_threads_do_not_undo_each_others_settings(project, tmp_path, caplog):
-    configure(project, sources={"logins": {"path": "missing.csv"}})
+    edit_config(project, sources={"logins": {"path": "missing.csv"}})
     both_began, first_ended = threading.Barrier(2, timeout=60), threading.Event()
 
     def run(folder, pause):
