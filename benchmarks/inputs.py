@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from churn_pipeline.pipeline.simulate import business_until
+from churn_pipeline.demo.business import business_until
 
 FIRST, NEXT, KNOWN_UNTIL = date(2025, 8, 1), date(2025, 9, 1), date(2025, 12, 1)
 CONFIG = """\

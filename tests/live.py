@@ -9,7 +9,7 @@ from filelock import FileLock
 from projects import score
 
 from churn_pipeline import query
-from churn_pipeline.pipeline.simulate import business_until
+from churn_pipeline.demo.business import business_until
 
 
 @pytest.fixture(scope="session")

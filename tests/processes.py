@@ -9,8 +9,8 @@ from contextlib import suppress
 import psutil
 from projects import edit_config
 
+from churn_pipeline.demo.business import business_until
 from churn_pipeline.flows import backfill, monthly_score
-from churn_pipeline.pipeline.simulate import business_until
 from churn_pipeline.warehouse.read import stored
 
 CHURN = [sys.executable, "-c", "from churn_pipeline.cli import main; main()"]

@@ -4,13 +4,14 @@ import os
 import subprocess
 import sys
 import tomllib
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from pathlib import Path
 
 import tomli_w
 
 from churn_pipeline import training_table
 from churn_pipeline.dates import as_date
+from churn_pipeline.demo.business import business_until
 from churn_pipeline.pipeline import steps
 from churn_pipeline.project import Project
 
@@ -56,6 +57,12 @@ def write_project(folder, base, files=None, **changes):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
     return Project.open(folder)
+
+
+def write_business(folder, customers, seed):
+    business = business_until(date(2025, 7, 1), customers, seed)
+    business.write(folder)
+    return business
 
 
 def score(folder, cutoff=None, now=None, accept_weak=False):

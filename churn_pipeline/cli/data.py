@@ -24,7 +24,7 @@ def init(
 
 def check(project: ProjectOption = Path()) -> None:
     """List every problem in the data, then the active base and churn by month."""
-    from churn_pipeline.pipeline.check import check_project
+    from churn_pipeline.commands.check import check_project
     from churn_pipeline.project import Project
 
     with progress("Checking the sources"):
@@ -65,8 +65,8 @@ def training_table(
 
 def audit(project: ProjectOption = Path(), cutoff: CutoffOption = None) -> None:
     """Rebuild the features with the future removed, and name each one that differs."""
+    from churn_pipeline.commands.audit import audit_features, default_cutoff
     from churn_pipeline.history.history import load_history
-    from churn_pipeline.pipeline.audit import audit_features, default_cutoff
     from churn_pipeline.project import Project
 
     with progress("Rebuilding without the future"):

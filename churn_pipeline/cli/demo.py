@@ -20,7 +20,7 @@ def demo(
     """Make a sample business, run it live for some months, and measure what the calls earned."""
     from churn_pipeline.cli.runs import running_flows
     from churn_pipeline.dates import month_start, months_before
-    from churn_pipeline.pipeline.simulate import TRUE_SAVE_RATE, business_until
+    from churn_pipeline.demo.business import TRUE_SAVE_RATE, business_until
     from churn_pipeline.warehouse.read import stored
 
     folder = folder or project or Path("churn-demo")

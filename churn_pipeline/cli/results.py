@@ -52,7 +52,7 @@ def export(
     ] = None,
 ) -> None:
     """Write the call list for the CRM. Controls are never in it."""
-    from churn_pipeline.pipeline.call_list import call_list
+    from churn_pipeline.commands.call_list import call_list
     from churn_pipeline.project import Project
     from churn_pipeline.warehouse.export import writer_for
 
@@ -67,7 +67,7 @@ def export(
 
 def explain(customer_id: str, project: ProjectOption = Path()) -> None:
     """Show one customer's timeline, risk history and reasons."""
-    from churn_pipeline.pipeline.explain import explain_customer
+    from churn_pipeline.commands.explain import explain_customer
     from churn_pipeline.project import Project
 
     with progress("Looking the customer up"):

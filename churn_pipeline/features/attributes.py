@@ -9,7 +9,8 @@ from churn_pipeline.engine import Connection, connect
 from churn_pipeline.errors import ChurnError
 from churn_pipeline.features.feature import Feature, select, value_feature
 from churn_pipeline.history import snapshots
-from churn_pipeline.history.asof import Shard, attributes_as_of, dated_columns
+from churn_pipeline.history.asof import attributes_as_of, dated_columns
+from churn_pipeline.history.shards import Shard
 from churn_pipeline.project import Project
 from churn_pipeline.quoting import identifier
 from churn_pipeline.sources.source import SQL_TYPES, Column, Source

@@ -15,8 +15,9 @@ from churn_pipeline.dates import midnight
 from churn_pipeline.engine import Connection, connect, sealed
 from churn_pipeline.errors import ChurnError
 from churn_pipeline.features.feature import Feature, select
-from churn_pipeline.history.asof import Shard, public_view
+from churn_pipeline.history.asof import public_view
 from churn_pipeline.history.history import History
+from churn_pipeline.history.shards import Shard
 from churn_pipeline.quoting import identifier
 from churn_pipeline.sources.names import snake_case
 

@@ -9,9 +9,9 @@ import pyarrow as pa
 from churn_pipeline.dates import days_into_month, month_number
 from churn_pipeline.engine import Connection, render
 from churn_pipeline.features.feature import Feature, select
-from churn_pipeline.history.asof import Shard
 from churn_pipeline.history.history import History
 from churn_pipeline.history.rollup import Category, Recipe, Rollup, roll_up
+from churn_pipeline.history.shards import Shard
 from churn_pipeline.history.streams import WAIT, Stream
 from churn_pipeline.quoting import parquet
 from churn_pipeline.sources.names import snake_case

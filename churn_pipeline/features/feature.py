@@ -6,7 +6,7 @@ from typing import Literal, Protocol
 import pyarrow as pa
 
 from churn_pipeline.engine import Connection
-from churn_pipeline.history.asof import Shard
+from churn_pipeline.history.shards import Shard
 from churn_pipeline.quoting import identifier
 from churn_pipeline.sources.source import Column
 

@@ -16,8 +16,8 @@ from churn_pipeline.features.custom import custom_families
 from churn_pipeline.features.events import event_family
 from churn_pipeline.features.feature import Family, Feature
 from churn_pipeline.features.subscriptions import subscription_family
-from churn_pipeline.history.asof import Shard, split_by_shard
 from churn_pipeline.history.history import History
+from churn_pipeline.history.shards import Shard, split_by_shard
 from churn_pipeline.sources.names import numbered
 from churn_pipeline.spread import Spread, locally
 

@@ -8,7 +8,8 @@ from churn_pipeline.engine import connect, fetch, render
 from churn_pipeline.features.feature import Feature
 from churn_pipeline.features.leaks import screen_labels, screen_subscriptions
 from churn_pipeline.features.plan import FeaturePlan
-from churn_pipeline.history.asof import Shard, dated_columns, versions_sql
+from churn_pipeline.history.asof import dated_columns, versions_sql
+from churn_pipeline.history.shards import Shard
 from churn_pipeline.history.today import todays_values
 from churn_pipeline.spread import Spread, locally
 

@@ -7,7 +7,8 @@ import pyarrow as pa
 
 from churn_pipeline.engine import Connection, render
 from churn_pipeline.features.feature import Feature, select, value_feature
-from churn_pipeline.history.asof import Shard, dated_columns, subscriptions_as_of, versions_sql
+from churn_pipeline.history.asof import dated_columns, subscriptions_as_of, versions_sql
+from churn_pipeline.history.shards import Shard
 from churn_pipeline.project import Project
 from churn_pipeline.sources.source import Source
 

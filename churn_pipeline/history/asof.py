@@ -3,40 +3,16 @@
 Every query here joins a relation `cohort` of (row_id, customer_key, cutoff, cutoff_month).
 """
 
-from dataclasses import dataclass
 from pathlib import Path
-
-import pandas as pd
 
 from churn_pipeline.config import Config
 from churn_pipeline.engine import connect, render
 from churn_pipeline.files import cached
+from churn_pipeline.history.shards import Shard
 from churn_pipeline.history.streams import later_times
 from churn_pipeline.project import Project
 from churn_pipeline.quoting import identifier, literal, parquet
 from churn_pipeline.sources.source import Column, Source
-
-
-@dataclass(frozen=True)
-class Shard:
-    """The customers whose key leaves this remainder. The key is DuckDB's 64-bit hash of the id."""
-
-    index: int = 0
-    count: int = 1
-
-    def holds(self) -> str:
-        return f"customer_key % {self.count} = {self.index}" if self.count > 1 else "true"
-
-
-def all_shards(count: int) -> list[Shard]:
-    return [Shard(index, count) for index in range(count)]
-
-
-def split_by_shard(rows: pd.DataFrame, count: int) -> list[tuple[Shard, pd.DataFrame]]:
-    """The shards that have rows, and at least one."""
-    if count == 1 or rows.empty:
-        return [(Shard(0, count), rows)]
-    return [(Shard(int(index), count), own) for index, own in rows.groupby(rows.customer_key % count)]
 
 
 def dated_columns(config: Config, source: Source) -> list[Column]:

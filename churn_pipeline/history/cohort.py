@@ -11,10 +11,11 @@ import pyarrow as pa
 from churn_pipeline.dates import Window, days_into_month, midnight, month_number
 from churn_pipeline.engine import Connection, connect, fetch, render
 from churn_pipeline.files import cached
-from churn_pipeline.history.asof import Shard, all_shards, versions_sql
+from churn_pipeline.history.asof import versions_sql
 from churn_pipeline.history.history import History
 from churn_pipeline.history.labels import churned_sql
 from churn_pipeline.history.rollup import Recipe, Rollup, roll_up
+from churn_pipeline.history.shards import Shard, all_shards
 from churn_pipeline.history.streams import counted_events
 from churn_pipeline.quoting import literal, parquet
 from churn_pipeline.spread import Spread, locally

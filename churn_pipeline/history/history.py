@@ -8,9 +8,10 @@ from functools import cached_property
 from churn_pipeline.dates import DAY, month_start
 from churn_pipeline.engine import connect
 from churn_pipeline.errors import ChurnError, PassingError, TooLittleHistory
-from churn_pipeline.history.asof import Shard, versions_sql
+from churn_pipeline.history.asof import versions_sql
 from churn_pipeline.history.coverage import Coverage
 from churn_pipeline.history.faults import find_faults
+from churn_pipeline.history.shards import Shard
 from churn_pipeline.history.streams import Stream, streams_of, with_tallies
 from churn_pipeline.project import Project
 from churn_pipeline.quoting import parquet

@@ -9,7 +9,7 @@ import duckdb
 from churn_pipeline.engine import connect, render
 from churn_pipeline.errors import ChurnError, first_line
 from churn_pipeline.files import cached
-from churn_pipeline.history.asof import Shard
+from churn_pipeline.history.shards import Shard
 from churn_pipeline.history.streams import Stream
 from churn_pipeline.project import Project
 from churn_pipeline.quoting import literal, parquet

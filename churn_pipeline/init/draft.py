@@ -1,11 +1,15 @@
 """A config in the making: each key with the reason for it, written out as commented TOML."""
 
 import textwrap
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 import tomlkit
 from tomlkit.items import Item
+
+from churn_pipeline.errors import ChurnError
 
 WIDTH = 100
 
@@ -75,6 +79,25 @@ class Section:
                 written = textwrap.shorten(entry.line, 160, placeholder=" ...")
                 lines.append(f"  {written}  # {entry.why}" if entry.why else f"  {written}")
         return lines
+
+
+@dataclass
+class Proposal:
+    churn: Section = field(default_factory=lambda: Section("churn"))
+    sources: list[Section] = field(default_factory=list)
+    remarks: list[str] = field(default_factory=list)
+
+    def leave_out(self, table: str, why: str) -> None:
+        self.remarks.append(f"Left out {table}: {why}")
+
+
+@contextmanager
+def asking(section: Section) -> Iterator[None]:
+    """A fault in the data does not stop the config from being written: its keys are how it gets settled."""
+    try:
+        yield
+    except ChurnError as fault:
+        section.questions += [problem for problem in fault.problems if problem not in section.questions]
 
 
 def as_toml(sections: list[Section], remarks: list[str]) -> str:

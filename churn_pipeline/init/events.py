@@ -7,7 +7,8 @@ import pandas as pd
 from churn_pipeline.dates import DAYS_PER_MONTH, Span
 from churn_pipeline.engine import render
 from churn_pipeline.init.draft import Section
-from churn_pipeline.init.profile import Profile, best_named, matching, words
+from churn_pipeline.init.naming import best_named, matching, words
+from churn_pipeline.init.profile import Profile
 from churn_pipeline.init.roles import is_shopify
 from churn_pipeline.init.static import set_ignored
 from churn_pipeline.quoting import identifier
@@ -80,7 +81,7 @@ def define_inactivity(churn: Section, profile: Profile, source: Source | None) -
         churn.set("window", "3 months")
         churn.set("active_within", "6 months")
         return
-    sql = render("sources/init/rhythm", events=source.sql, rows=source.rows, customers=SAMPLED_CUSTOMERS)
+    sql = render("init/rhythm", events=source.sql, rows=source.rows, customers=SAMPLED_CUSTOMERS)
     rhythm = profile.query(sql).iloc[0]
     months = rhythm.history_days / DAYS_PER_MONTH
     if pd.isna(rhythm.long_gap_days):

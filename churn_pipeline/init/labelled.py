@@ -5,7 +5,8 @@ import re
 import pandas as pd
 
 from churn_pipeline.init.draft import Section
-from churn_pipeline.init.profile import Profile, best_named, matching, words
+from churn_pipeline.init.naming import best_named, matching, words
+from churn_pipeline.init.profile import Profile
 from churn_pipeline.init.static import set_ignored
 
 OUTCOME = "churn|attrit|" + words("exited", "left", "cancell?ed", "lost", "lapsed", "terminated")

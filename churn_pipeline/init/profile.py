@@ -1,7 +1,5 @@
 """A first look at a table, before its roles are known."""
 
-import re
-from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -18,7 +16,7 @@ from churn_pipeline.quoting import identifier
 from churn_pipeline.sources.evidence import Evidence, gather_evidence
 from churn_pipeline.sources.inputs import read_inputs
 from churn_pipeline.sources.load import load_source
-from churn_pipeline.sources.names import is_unnamed, snake_case
+from churn_pipeline.sources.names import is_unnamed
 from churn_pipeline.sources.readings import TIMES, Judge, Undecided
 from churn_pipeline.sources.source import Source
 from churn_pipeline.sources.spec import Spec
@@ -124,18 +122,3 @@ def profile_table(table: Table, folder: Path, scratch: Path) -> Profile:
     profile.sample = profile.query(f"select {listed} from ({source.sql}) limit {SAMPLE_ROWS}")
     profile.rows = source.rows
     return profile
-
-
-def matching(names: Iterable[str], pattern: str) -> list[str]:
-    """The names that have the pattern in their snake_case."""
-    return [name for name in names if re.search(pattern, snake_case(name))]
-
-
-def best_named(names: Collection[str], patterns: Iterable[str]) -> str | None:
-    """The first name that fits the earliest pattern."""
-    return next((name for pattern in patterns for name in matching(names, pattern)), None)
-
-
-def words(*alternatives: str) -> str:
-    """A pattern for any of these as whole words of a snake_case name."""
-    return rf"(^|_)({'|'.join(alternatives)})($|_)"

@@ -6,7 +6,8 @@ import pandas as pd
 
 from churn_pipeline.engine import render
 from churn_pipeline.features.leaks import screen_labels, screen_subscriptions
-from churn_pipeline.init.profile import Profile, matching, words
+from churn_pipeline.init.naming import listing, matching, words
+from churn_pipeline.init.profile import Profile
 from churn_pipeline.sources.names import is_identifier
 from churn_pipeline.sources.source import Source
 
@@ -57,7 +58,7 @@ def find_leaks(profile: Profile, names: list[str], subscriptions: Source) -> dic
     source = subscriptions if is_own else profile.load()
     frame = profile.query(
         render(
-            "sources/init/endings",
+            "init/endings",
             subscriptions=subscriptions.sql,
             attributes=None if is_own else source.sql,
             columns=[column for column in source.columns if column.name in names],
@@ -78,7 +79,3 @@ def set_ignored(profile: Profile, groups: dict[str, list[str]]) -> None:
     groups = groups | {profile.unreadable[name]: [name] for name in unreadable}
     if ignored := list(dict.fromkeys(name for names in groups.values() for name in names)):
         profile.section.set("ignore", ignored, " ".join(why for why in groups if groups[why]))
-
-
-def listing(names: list[str], most: int = 6) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")

@@ -6,7 +6,8 @@ from datetime import date
 from churn_pipeline.dates import DAY, DAYS_PER_MONTH, Span
 from churn_pipeline.engine import render
 from churn_pipeline.init.draft import Section
-from churn_pipeline.init.profile import Profile, best_named, matching
+from churn_pipeline.init.naming import best_named, matching
+from churn_pipeline.init.profile import Profile
 from churn_pipeline.quoting import identifier, literal
 from churn_pipeline.sources.source import Source
 
@@ -56,7 +57,7 @@ def propose_id(profile: Profile, start: str) -> None:
 
 def propose_endings(profile: Profile) -> None:
     section, source = profile.section, profile.load()
-    ends = profile.query(render("sources/init/ends", subscriptions=source.sql)).iloc[0]
+    ends = profile.query(render("init/ends", subscriptions=source.sql)).iloc[0]
     if ends.last_end_rows >= max(PLACEHOLDER_SHARE * source.rows, 3 * ends.other_peak_rows, 5) and not ends.open_rows:
         last: date = ends.last_end.date()
         share = ends.last_end_rows / source.rows
@@ -83,7 +84,7 @@ def define_subscription_churn(churn: Section, profile: Profile, source: Source |
     if source is None:
         churn.set("window", "3 months")
         return
-    pace = profile.query(render("sources/init/pace", subscriptions=source.sql)).iloc[0]
+    pace = profile.query(render("init/pace", subscriptions=source.sql)).iloc[0]
     months, rate = (pace.history_days / DAYS_PER_MONTH, pace.endings / max(pace.days_served / DAYS_PER_MONTH, 1))
     window = Span(months=3 if months >= 15 and rate < 0.03 else 1)
     why = f"About {rate:.1%} of customers leave in a month, and there are {months:.0f} months of history."

@@ -15,11 +15,13 @@ from churn_pipeline.files import code_version, digest, remove, replacing
 from churn_pipeline.history.history import History
 from churn_pipeline.history.snapshots import snapshots
 from churn_pipeline.model.store import save_model, written_with
-from churn_pipeline.pipeline import monitoring
 from churn_pipeline.pipeline.contacts import holds
+from churn_pipeline.pipeline.drift import drift
 from churn_pipeline.pipeline.fitting import Trained
 from churn_pipeline.pipeline.run import Run
 from churn_pipeline.pipeline.scoring import score_base
+from churn_pipeline.pipeline.segments import churn_by_month, segments
+from churn_pipeline.pipeline.source_health import source_health
 from churn_pipeline.pipeline.training import Training
 from churn_pipeline.warehouse.publish import write_staged
 from churn_pipeline.warehouse.read import latest_live_cutoff, stored
@@ -87,10 +89,10 @@ def stage_month(run: Run, history: History, training: Training, trained: Trained
             is_carried_over=listed.customer_id.map(held.is_carried_over).eq(True),
             control_share=listed.customer_id.map(held.control_share).fillna(control_share),
         ),
-        "drift": monitoring.drift(trained, sample, scores.churn_probability),
-        "segments": monitoring.segments(trained, training.plan.features),
-        "churn_by_month": monitoring.churn_by_month(training.sample),
-        "source_health": monitoring.source_health(history, cutoff),
+        "drift": drift(trained, sample, scores.churn_probability),
+        "segments": segments(trained, training.plan.features),
+        "churn_by_month": churn_by_month(training.sample),
+        "source_health": source_health(history, cutoff),
     }
     shared = {
         "cutoff_date": cutoff,

@@ -6,17 +6,15 @@ from typing import Any
 
 import pandas as pd
 
-from churn_pipeline.campaign.policy import Policy
 from churn_pipeline.campaign.results import campaign_results
 from churn_pipeline.dates import Span, Window
 from churn_pipeline.engine import Connection, fetch, render
-from churn_pipeline.errors import ChurnError
 from churn_pipeline.history.cohort import ALL_DATA, Cohorts
 from churn_pipeline.history.history import History
 from churn_pipeline.model import metrics
-from churn_pipeline.spread import Spread, locally
+from churn_pipeline.spread import Spread
 from churn_pipeline.warehouse.publish import Draft
-from churn_pipeline.warehouse.read import is_published, open_warehouse, records, stored
+from churn_pipeline.warehouse.read import records
 
 REVISED_FOR = Span(months=3)  # after closing, outcomes follow late rows and corrections this long
 
@@ -80,42 +78,3 @@ def realised(rows: pd.DataFrame) -> dict[str, Any]:
         "top_decile_lift": deciles.lift.iloc[0],
         "top_30_capture": deciles.cumulative_capture[deciles.decile <= 3].max(),
     }
-
-
-def policy_at(history: History, cutoff: date, spread: Spread = locally) -> Policy | None:
-    project, campaign = history.project, history.project.config.campaign
-    if not campaign:
-        return None
-    if campaign.save_rate != "measured":
-        return Policy(campaign, float(campaign.save_rate))
-    if (measured := measured_save_rate(history, cutoff, spread)) is not None:
-        return Policy(campaign, measured, is_measured=True)
-    earlier = stored(
-        project.folder, "select save_rate from cutoffs where save_rate is not null order by cutoff_date desc"
-    )
-    for rate in [campaign.assumed_save_rate, *(row["save_rate"] for row in earlier)]:
-        if rate is not None:
-            return Policy(campaign, rate)
-    raise ChurnError(
-        'campaign.save_rate is "measured", but no campaign has been measured yet. Add the rate to use '
-        "until then, such as assumed_save_rate = 0.3."
-    )
-
-
-def measured_save_rate(history: History, cutoff: date, spread: Spread) -> float | None:
-    """Pooled over the lists that had closed by the cutoff, once they are enough to tell."""
-    if history.is_labelled or not is_published(history.project.folder):
-        return None
-    with open_warehouse(history.project.folder) as db:
-        months = dict(list(assigned_with_outcomes(db).groupby("cutoff_date")))
-        unlisted = db.execute("select cutoff_date from cutoffs anti join lists using (cutoff_date)").fetchall()
-        for day, observed in observe(history, db, cutoff, {*months, *(day for (day,) in unlisted)}, spread):
-            assigned = fetch(
-                db, f"from ({render('campaign/assigned')}) where cutoff_date = $1 order by customer_id", [day]
-            )
-            months[day] = assigned.merge(observed, on="customer_id")
-    closed = [month[month.held_until <= cutoff] for month in months.values()]
-    results = campaign_results(pd.concat(closed)) if closed else pd.DataFrame()
-    if results.empty or not results.is_pooled[0] or results.is_too_small[0] or pd.isna(results.save_rate[0]):
-        return None
-    return min(max(float(results.save_rate[0]), 0.0), 1.0)

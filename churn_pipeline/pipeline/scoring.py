@@ -12,7 +12,7 @@ from churn_pipeline.campaign.listing import assign, ranked
 from churn_pipeline.campaign.rules import customer_values, is_excluded, mentioned
 from churn_pipeline.features.plan import FeaturePlan
 from churn_pipeline.files import replacing
-from churn_pipeline.history.asof import Shard, split_by_shard
+from churn_pipeline.history.shards import Shard, split_by_shard
 from churn_pipeline.model.model import Model
 from churn_pipeline.model.reasons import REASONS, reasons
 from churn_pipeline.pipeline.contacts import cooling_down

@@ -127,7 +127,7 @@ def train(run: Run, history: History, training: Training) -> Trained:
         importlib.import_module(MODELS)
         from churn_pipeline.pipeline.base import base_to_score
         from churn_pipeline.pipeline.fitting import fit
-        from churn_pipeline.pipeline.outcomes import policy_at
+        from churn_pipeline.pipeline.save_rate import policy_at
 
         base = base_to_score(history, training.cutoff, run.spread)
         return fit(history, training, base, policy_at(history, training.cutoff, run.spread))

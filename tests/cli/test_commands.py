@@ -12,10 +12,10 @@ import pytest
 from projects import INACTIVITY, SUBSCRIPTION, churn, write_project
 
 from churn_pipeline import query
+from churn_pipeline.commands.call_list import call_list
+from churn_pipeline.commands.check import check_project
+from churn_pipeline.commands.explain import explain_customer
 from churn_pipeline.errors import ChurnError
-from churn_pipeline.pipeline.call_list import call_list
-from churn_pipeline.pipeline.check import check_project
-from churn_pipeline.pipeline.explain import explain_customer
 from churn_pipeline.project import Project
 from churn_pipeline.warehouse.export import writer_for
 

@@ -4,9 +4,9 @@ import histories
 import pytest
 from projects import INACTIVITY, churn, edit_config, table_of, write_project
 
+from churn_pipeline.commands.audit import audit_features
 from churn_pipeline.errors import ChurnError
 from churn_pipeline.history.history import load_history
-from churn_pipeline.pipeline.audit import audit_features
 
 ORDERS = histories.orders(0, customers=40, rows=600).drop(columns="loaded")
 PEEKS = "select customer_id, max(amount) as biggest, count(shipped) as shipped from orders group by all"

@@ -8,7 +8,7 @@ import pytest
 from projects import INACTIVITY, SUBSCRIPTION, churn, edit_config, score, table_of, write_project
 
 from churn_pipeline import query, training_table
-from churn_pipeline.pipeline.simulate import business_until
+from churn_pipeline.demo.business import business_until
 
 CUTOFF = "2024-03-01"
 ORDERS = INACTIVITY["sources"]["orders"] | {

@@ -11,11 +11,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import sqlalchemy
-from projects import SUBSCRIPTION, backfill, edit_config, score, write_project
+from projects import SUBSCRIPTION, backfill, edit_config, score, write_business, write_project
 
 from churn_pipeline import query
 from churn_pipeline.errors import ChurnError, TooLittleHistory
-from churn_pipeline.pipeline.simulate import write_business
 
 WAREHOUSE = "warehouse/churn.duckdb"
 

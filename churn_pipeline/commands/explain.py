@@ -57,7 +57,7 @@ def fresh_reasons(history: History, cutoff: date, model_id: str, customer_id: st
     from churn_pipeline.model.store import load_model
     from churn_pipeline.pipeline.base import base_to_score
     from churn_pipeline.pipeline.fitting import fit
-    from churn_pipeline.pipeline.outcomes import policy_at
+    from churn_pipeline.pipeline.save_rate import policy_at
     from churn_pipeline.pipeline.scoring import scoring_plan
     from churn_pipeline.pipeline.training import training_tables
 

@@ -3,68 +3,18 @@
 from collections.abc import Collection
 from datetime import date
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
+import tomlkit
 from scipy.special import expit
 
+from churn_pipeline import layout
 from churn_pipeline.dates import Span, months_before
 
 TRUE_SAVE_RATE = 0.4
 PLANS = {"starter": 29.0, "team": 79.0, "business": 199.0}
-CONFIG = """\
-[churn]
-definition = "subscription"
-source = "subscriptions"
-window = "1 month"
-
-[sources.subscriptions]
-kind = "subscriptions"
-path = "data/subscriptions.csv"
-customer = "customer_id"
-start = "started_at"
-end = "ended_at"
-static = ["plan", "price"]
-
-[sources.logins]
-kind = "events"
-path = "data/logins/*.csv"
-customer = "customer_id"
-time = "logged_in_at"
-
-[sources.tickets]
-kind = "events"
-path = "data/tickets.csv"
-customer = "customer_id"
-time = "opened_at"
-
-[sources.crm]
-kind = "attributes"
-path = "data/crm.csv"
-customer = "customer_id"
-static = ["region"]
-ignore = ["name", "phone"]
-
-{calls}[campaign]
-customer_value = "12 * subscriptions_price"
-offer_cost = 25
-contact_cost = 5
-save_rate = 0.3
-max_contacts = {max_contacts}
-control_share = 0.25
-exclude_when = "crm_do_not_contact"
-
-[export]
-columns = ["name", "phone"]
-"""
-CALLS = """\
-[sources.calls]
-kind = "contacts"
-path = "data/calls.csv"
-customer = "customer_id"
-time = "called_at"
-
-"""
 
 
 class Business:
@@ -166,18 +116,15 @@ class Business:
                 logins.to_csv(file, index=False)
         if len(calls):
             calls.to_csv(data / "calls.csv", index=False)
-        config = CONFIG.format(calls=CALLS if len(calls) else "", max_contacts=max(10, len(self.ids) // 20))
-        (folder / "churn.toml").write_text(config)
+        config: Any = tomlkit.parse(Path(__file__).with_name(layout.CONFIG).read_text())
+        config["campaign"]["max_contacts"] = max(10, len(self.ids) // 20)
+        if calls.empty:
+            del config["sources"]["calls"]
+        (folder / layout.CONFIG).write_text(tomlkit.dumps(config))
 
 
 def business_until(today: date, customers: int, seed: int, months: int = 14, months_ahead: int = 0) -> Business:
     business = Business(customers, seed, months_before(today, months), months + months_ahead)
     for _ in range(months):
         business.advance()
-    return business
-
-
-def write_business(folder: Path, customers: int, seed: int, today: date = date(2025, 7, 1)) -> Business:
-    business = business_until(today, customers, seed)
-    business.write(folder)
     return business
