@@ -126,5 +126,9 @@ def year_before(day: date) -> date:
     return day - relativedelta(years=1)
 
 
+def same_weekday_a_year_before(day: date) -> date:
+    return day - timedelta(weeks=52)
+
+
 def is_year_end_holiday(day: date) -> bool:
     return (day.month, day.day) >= (12, 23) or (day.month, day.day) <= (1, 3)

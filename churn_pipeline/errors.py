@@ -1,5 +1,8 @@
 """Faults that users can fix. The command line prints them with no traceback and exits 2."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class ChurnError(Exception):
     """One or more problems, each naming its cause and its fix."""
@@ -22,6 +25,14 @@ class WeakModel(ChurnError):
 
 class TooLittleHistory(ChurnError):
     """A cutoff has too few closed windows, churners or stayers to learn from."""
+
+
+@contextmanager
+def collecting(problems: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except ChurnError as fault:
+        problems.extend(fault.problems)
 
 
 def first_line(fault: Exception) -> str:

@@ -6,7 +6,7 @@ import re
 import socket
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, nullcontext
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import cast
 from uuid import UUID
 
@@ -21,7 +21,6 @@ from prefect.states import Scheduled
 
 from churn_pipeline import layout
 from churn_pipeline.config import Schedule
-from churn_pipeline.dates import DAY, latest_slot, local_date
 from churn_pipeline.errors import ChurnError
 from churn_pipeline.files import digest
 from churn_pipeline.flows.connection import check_named_server, logs_are_wanted, named_server, quiet_console
@@ -29,12 +28,13 @@ from churn_pipeline.flows.local_server import lasting_server
 from churn_pipeline.flows.progress import print_line
 from churn_pipeline.flows.scoring import monthly_score
 from churn_pipeline.flows.unattended import notification_block
+from churn_pipeline.pipeline.due import zone_of
 from churn_pipeline.project import Project
 
 
-def serve_monthly(project: Project, when: Schedule, port: int) -> None:
+def serve_monthly(project: Project, when: Schedule, due: datetime, port: int) -> None:
     """Catches up, then fires each month until Ctrl-C or SIGTERM."""
-    zone, due = zone_of(project, when), last_due(project, when)
+    zone = zone_of(project, when)
     if not logs_are_wanted():  # for the runs, which are processes of their own
         os.environ["PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL"] = "CRITICAL"
     with quiet_console(), on_lasting_server(project, port):
@@ -58,27 +58,10 @@ def serve_monthly(project: Project, when: Schedule, port: int) -> None:
             raise
 
 
-def run_what_is_due(project: Project, when: Schedule, port: int) -> None:
+def run_what_is_due(project: Project, when: Schedule, due: datetime, port: int) -> None:
     """For cron. Only notification blocks need a server that keeps anything."""
-    due = last_due(project, when)
     with quiet_console(), on_lasting_server(project, port) if when.notify else nullcontext():
         monthly_score(project.folder, scheduled_for=due)
-
-
-def zone_of(project: Project, when: Schedule) -> str:
-    return when.timezone or project.config.timezone
-
-
-def last_due(project: Project, when: Schedule) -> datetime:
-    """Refuses a time that, in any season, falls in another month of the project's zone."""
-    zone, now = zone_of(project, when), datetime.now(UTC)
-    year = [latest_slot(now - days * DAY, when.day, when.hour, zone) for days in range(0, 366, 28)]
-    if any(local_date(slot, project.config.timezone).month != slot.month for slot in year):
-        raise ChurnError(
-            f"Day {when.day} at {when.hour:02}:00 in {zone} falls in another month in the project's time "
-            f"zone, {project.config.timezone}, so it would score the wrong cutoff. Choose another time."
-        )
-    return year[0]
 
 
 def deployment_name(project: Project) -> str:

@@ -6,18 +6,17 @@ from datetime import UTC, date, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from churn_pipeline.dates import as_date, cutoffs_due
-from churn_pipeline.errors import TooLittleHistory, WeakModel
+from churn_pipeline.dates import as_date
+from churn_pipeline.errors import TooLittleHistory
 from churn_pipeline.flows import tasks
 from churn_pipeline.flows.cluster import spread_for
 from churn_pipeline.flows.project_flow import Parameters, ProjectFlow
 from churn_pipeline.flows.summary import show_in_prefect
 from churn_pipeline.flows.unattended import current_run, is_unattended, report_failure, scheduled_time
+from churn_pipeline.pipeline.due import months_owed
 from churn_pipeline.pipeline.run import Run, begin
 from churn_pipeline.project import Project
 from churn_pipeline.spread import Result
-from churn_pipeline.warehouse import journal
-from churn_pipeline.warehouse.read import latest_live_cutoff
 from churn_pipeline.warehouse.summary import Summary
 
 if TYPE_CHECKING:
@@ -51,23 +50,25 @@ def monthly_score(
 
 
 @project_flow
-def backfill(
-    project: str | Path, start: str | date, end: str | date, accept_weak: bool = False, replace: bool = False
-) -> Summary:
+def backfill(project: str | Path, start: str | date, end: str | date, replace: bool = False) -> Summary:
     """Scores each 1st of a month from `start` to `end` as it would have been scored at the time."""
-    opened, first, last = Project.open(project), as_date(start), as_date(end)
-    with journalled(opened, "backfill") as run:
+    opened = Project.open(project)
+    return announced(opened, backfill_and_publish(opened, as_date(start), as_date(end), replace))
+
+
+def backfill_and_publish(project: Project, start: date, end: date, replace: bool) -> Summary:
+    with journalled(project, "backfill") as run:
         history = tasks.load(run)
-        plan = tasks.plan_backfill(run, history, first, last, replace)
+        plan = tasks.plan_backfill(run, history, start, end, replace)
         months, skipped = list(plan.staged), dict(plan.skipped)
         for cutoff in plan.todo:
             try:
-                months.append(score_month(run, history, cutoff, accept_weak))
+                months.append(score_month(run, history, cutoff, accept_weak=False))
             except TooLittleHistory as fault:
                 skipped[cutoff] = str(fault)
         summary = tasks.publish(run, history, months, skipped)
         tasks.mirror(run)
-    return announced(opened, summary)
+    return summary
 
 
 def score_and_publish(project: Project, cutoff: date | None, accept_weak: bool) -> Summary:
@@ -87,19 +88,20 @@ def score_month(run: Run, history: "History", cutoff: date, accept_weak: bool) -
 
 def catch_up(project: Project, due: datetime, accept_weak: bool) -> Summary | None:
     """The warehouse says which months were missed, since Prefect plans only three ahead."""
-    published = latest_live_cutoff(project.folder)
-    cutoffs = cutoffs_due(due, project.config.timezone, published)
-    if published and not cutoffs:
-        tasks.say(f"The list for {published} is already published.")
-        if any(entry["status"] in ("running", "published") for entry in journal.entries(project.folder)):
-            finish_publishing(project, published)
+    owed = months_owed(project, due)
+    if not owed.cutoffs:
+        tasks.say(owed.all_done)
+        if owed.was_cut_short:
+            finish_publishing(project, owed.published)
         return None
-    for missed in cutoffs[:-1]:
+    *missed, cutoff = owed.cutoffs
+    # Nobody can call a missed month's list now. As a live one it would start cooldowns and count as a campaign.
+    if missed and project.config.churn.definition != "labelled":
         try:
-            score_and_publish(project, missed, accept_weak)
-        except (TooLittleHistory, WeakModel) as fault:
-            tasks.say(f"Skipped {missed}: {fault}")
-    return score_and_publish(project, cutoffs[-1], accept_weak)
+            announced(project, backfill_and_publish(project, missed[0], missed[-1], replace=False))
+        except TooLittleHistory as fault:
+            tasks.say(str(fault))
+    return score_and_publish(project, cutoff, accept_weak)
 
 
 def finish_publishing(project: Project, cutoff: date) -> None:

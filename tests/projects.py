@@ -13,6 +13,7 @@ from churn_pipeline import training_table
 from churn_pipeline.dates import as_date
 from churn_pipeline.demo.business import business_until
 from churn_pipeline.pipeline import steps
+from churn_pipeline.pipeline.run import begin
 from churn_pipeline.project import Project
 
 SUBSCRIPTION = {
@@ -67,14 +68,14 @@ def write_business(folder, customers, seed):
 
 def score(folder, cutoff=None, now=None, accept_weak=False):
     """What `monthly_score` does, without Prefect."""
-    with steps.begin(Project.open(folder), "score", now or datetime.now(UTC)) as run:
+    with begin(Project.open(folder), "score", now or datetime.now(UTC)) as run:
         history = steps.load(run)
         cutoff = steps.choose_cutoff(run, history, cutoff and as_date(cutoff))
         return steps.publish(run, history, [score_month(run, history, cutoff, accept_weak)])
 
 
 def backfill(folder, start, end, replace=False):
-    with steps.begin(Project.open(folder), "backfill", datetime.now(UTC)) as run:
+    with begin(Project.open(folder), "backfill", datetime.now(UTC)) as run:
         history = steps.load(run)
         plan = steps.plan_backfill(run, history, as_date(start), as_date(end), replace)
         months = [score_month(run, history, cutoff) for cutoff in plan.todo]

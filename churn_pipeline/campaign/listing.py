@@ -35,7 +35,7 @@ def assign(scores: pd.DataFrame, cutoff: date, policy: Policy | None, held: pd.S
         order = np.flatnonzero(is_open & (profit > 0))
         order = order[np.argsort(-profit[order], kind="stable")]
     else:
-        order = np.flatnonzero(scores.risk_decile == 1)
+        order = np.flatnonzero(is_open)[: (scores.risk_decile == 1).sum()]
 
     ids = scores.customer_id.iloc[order]
     if policy and policy.campaign.control_share:

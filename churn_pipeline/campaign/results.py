@@ -61,8 +61,6 @@ def measure(months: list[pd.DataFrame]) -> dict[str, object]:
     needed = controls_needed(usual_rate, assumed, len(control) / len(contact))
     is_too_small = len(control) < needed and saved[1] <= 0 <= saved[2]
     verdict = verdict_on(saved, len(contact), len(control), needed if is_too_small else None, assumed)
-    if unmeasured := listed.unmeasured_times.sum():
-        verdict = f"{verdict[:-1]}; {unmeasured:,.0f} repeat contacts between windows are neither measured nor costed."
     return {
         **counts,
         "contact_churn_rate": contact_rate,

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from churn_pipeline.cli.common import CutoffOption, ProjectOption, date_option, progress, say, show_table
+from churn_pipeline.cli.common import ProjectOption, date_option, progress, say, show_table
 from churn_pipeline.errors import ChurnError
 
 
@@ -63,7 +63,12 @@ def training_table(
     )
 
 
-def audit(project: ProjectOption = Path(), cutoff: CutoffOption = None) -> None:
+def audit(
+    project: ProjectOption = Path(),
+    cutoff: Annotated[
+        date | None, date_option("--cutoff", help="Default: the newest cutoff whose window has closed.")
+    ] = None,
+) -> None:
     """Rebuild the features with the future removed, and name each one that differs."""
     from churn_pipeline.commands.audit import audit_features, default_cutoff
     from churn_pipeline.history.history import load_history

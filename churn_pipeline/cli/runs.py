@@ -4,7 +4,7 @@ import gc
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import date
+from datetime import UTC, date, datetime
 from pathlib import Path
 from typing import Annotated
 
@@ -31,14 +31,13 @@ def backfill(
     start: Annotated[date, date_option("--from", help="The first cutoff.")],
     end: Annotated[date, date_option("--to", help="The last cutoff.")],
     project: ProjectOption = Path(),
-    accept_weak: AcceptWeakOption = False,
     replace: Annotated[bool, typer.Option("--replace", help="Also overwrite months that were live.")] = False,
 ) -> None:
     """Score past months as they would have been scored at the time."""
     with running_flows(project):
         from churn_pipeline import flows
 
-        summary = flows.backfill(project, start, end, accept_weak, replace)
+        summary = flows.backfill(project, start, end, replace)
     say(*summary.lines)
 
 
@@ -57,6 +56,7 @@ def schedule(
     """Score every month, catching up on any that were missed."""
     from churn_pipeline.config import known_zone
     from churn_pipeline.errors import ChurnError
+    from churn_pipeline.pipeline.due import last_due, months_owed
     from churn_pipeline.project import Project
 
     opened = Project.open(project)
@@ -65,10 +65,14 @@ def schedule(
     except ValueError as fault:
         raise ChurnError(f"--timezone: {fault}") from None
     when = opened.config.schedule.model_copy(update={key: value for key, value in options.items() if value is not None})
+    due = last_due(opened, when, datetime.now(UTC))
+    if once and not (owed := months_owed(opened, due)).cutoffs and not owed.was_cut_short:
+        say(owed.all_done)
+        return
 
     from churn_pipeline.flows.schedule import run_what_is_due, serve_monthly
 
-    (run_what_is_due if once else serve_monthly)(opened, when, port)
+    (run_what_is_due if once else serve_monthly)(opened, when, due, port)
 
 
 @contextmanager
@@ -84,7 +88,7 @@ def running_flows(project: Path) -> Iterator[None]:
     # Imports make millions of lasting objects, which the default threshold would search again and again.
     gc.set_threshold(100_000)
     with progress("Loading the sources") as show, reporting_to(show):
-        from churn_pipeline.pipeline.steps import import_meanwhile, warm_up
+        from churn_pipeline.pipeline.preload import import_meanwhile, warm_up
 
         prefect = import_meanwhile("churn_pipeline.flows.scoring")
         warm_up(folder)

@@ -36,9 +36,7 @@ def call_list(project: Project, columns: list[str]) -> pd.DataFrame:
             else [name for name, (_, own) in known.items() if snake_case(own.name) == wanted]
         )
         if len(matches) != 1:
-            problem = (
-                "is in several sources" if matches else "is not a plain column of a subscriptions or attributes source"
-            )
+            problem = "is in several sources" if matches else "is no column of a subscriptions or attributes source"
             raise ChurnError(f"The column `{column}` {problem}. Choose from: {', '.join(matches or known)}.")
         values = current_columns(project, table.customer_id, {matches[0]: known[matches[0]]})[matches[0]]
         table.insert(position, matches[0] if column in table else column, values.convert_dtypes(convert_string=False))

@@ -4,9 +4,14 @@ from dataclasses import dataclass, field
 from datetime import date
 from typing import Any
 
+import pandas as pd
+
+from churn_pipeline.campaign.currencies import mixed_currencies
+from churn_pipeline.campaign.rules import customer_values, is_excluded, mentioned
 from churn_pipeline.dates import month_start, monthly_cutoffs, months_before
 from churn_pipeline.engine import connect, render
-from churn_pipeline.errors import ChurnError
+from churn_pipeline.errors import ChurnError, collecting
+from churn_pipeline.features.plan import FeaturePlan
 from churn_pipeline.history.cohort import ALL_DATA, Cohorts
 from churn_pipeline.history.faults import find_faults
 from churn_pipeline.history.history import History, load_sources, tally_history
@@ -18,6 +23,7 @@ from churn_pipeline.project import Project
 from churn_pipeline.warehouse.read import records
 
 SHOWN_MONTHS = 36
+TRIED_ROWS = 1000
 
 
 @dataclass
@@ -43,7 +49,9 @@ def check_project(project: Project, today: date) -> Findings:
     sample = choose_rows(history, cutoff)
     try:
         require_enough(history, cutoff, sample)
-        findings.notes += screened_plan(history, cutoff, sample).left_out.values()
+        plan = screened_plan(history, cutoff, sample)
+        findings.notes += plan.left_out.values()
+        findings.problems += rule_problems(plan, sample.rows.head(TRIED_ROWS))
     except ChurnError as fault:
         findings.problems += fault.problems
     if history.is_labelled:
@@ -62,6 +70,18 @@ def check_project(project: Project, today: date) -> Findings:
     return findings
 
 
+def rule_problems(plan: FeaturePlan, rows: pd.DataFrame) -> list[str]:
+    if not (campaign := plan.history.project.config.campaign):
+        return []
+    problems = list(mixed_currencies(plan.history, plan.cutoff, mentioned(plan.everything, campaign.customer_value)))
+    features = plan.compute(rows, mentioned(plan.everything, campaign.customer_value, campaign.exclude_when))
+    with collecting(problems):
+        customer_values(plan, campaign, rows, features)
+    with collecting(problems):
+        is_excluded(plan, campaign.exclude_when or "false", rows, features, is_live=True)
+    return problems
+
+
 def source_notes(history: History) -> list[str]:
     notes = []
     with connect(history.project) as db:
@@ -70,7 +90,7 @@ def source_notes(history: History) -> list[str]:
             if found["duplicate_count"]:
                 notes.append(
                     f"Source `{name}` has {found['duplicate_count']:,} exact duplicate rows, such as for customer "
-                    f"{found['duplicated_customer']}. Each counts; if exports overlap, remove the overlap."
+                    f"{found['duplicated_customer']}. Each counts, as a repeat order would."
                 )
             if found["stranger_count"] and name != history.project.config.churn.score:
                 notes.append(

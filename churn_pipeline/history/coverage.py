@@ -4,13 +4,15 @@ A feed that has stalled makes every customer look idle, so silence before a cuto
 the quiet spells that the source has had before.
 """
 
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
 from itertools import pairwise
 
 import numpy as np
 
-from churn_pipeline.dates import DAY, is_year_end_holiday, year_before
+from churn_pipeline.dates import DAY, is_year_end_holiday, same_weekday_a_year_before, year_before
 
 RHYTHM_DAYS = 365  # how many of the latest days with rows set the rhythm
 FEW_DAYS = 10  # with fewer, a source has no rhythm to judge by
@@ -83,28 +85,37 @@ class Coverage:
         ]
 
     def quiet_days(self, last: date, until: date) -> int:
-        """Days between the two, less holidays: the year's end, and days also quiet a year earlier."""
-        days = [last + step * DAY for step in range(1, min((until - last).days, 3660))]
+        """Working days between the two, less holidays: those that were quiet a year earlier, and a first year's end."""
         earlier = [day for day in self.rows_by_day if day <= last]
-        if len(earlier) == (last - self.first_day).days + 1 > RHYTHM_DAYS:
-            return len(days)  # a source that has never paused has no holidays
-        is_sparse = usual_gaps(earlier)[0] > 1  # it was quiet on most days of last year
-        return sum(
-            not (is_year_end_holiday(day) or (not is_sparse and self.was_quiet(year_before(day), last))) for day in days
-        )
+        week, is_sparse = working_week(earlier), usual_gaps(earlier)[0] > 1
 
-    def was_quiet(self, day: date, last: date) -> bool:
-        return self.first_day < day < last and day not in self.rows_by_day
+        def is_holiday(day: date) -> bool:
+            then = year_before(day) if all(week) else same_weekday_a_year_before(day)
+            if not self.first_day < then < last:
+                return is_year_end_holiday(day)
+            # A sparse source was quiet on most days of last year.
+            return then not in self.rows_by_day and (is_year_end_holiday(day) or not is_sparse)
+
+        days = (last + step * DAY for step in range(1, min((until - last).days, 3660)))
+        return sum(week[day.weekday()] and not is_holiday(day) for day in days)
 
 
-def usual_gaps(days: list[date]) -> tuple[float, float]:
+def working_week(days: list[date]) -> list[bool]:
+    """From Monday on, whether a daily source has rows on that day of the week."""
+    counts = Counter(day.weekday() for day in days[-RHYTHM_DAYS:])
+    is_daily = len(days) >= 2 * FEW_DAYS and usual_gaps(days)[0] == 1
+    return [not is_daily or counts[weekday] >= max(counts.values()) / 5 for weekday in range(7)]
+
+
+def usual_gaps(days: list[date], week: Sequence[bool] = (True,) * 7) -> tuple[float, float]:
     """The median and the long distance between days with rows; 1 means every day."""
-    gaps = np.diff([day.toordinal() for day in days[-RHYTHM_DAYS:]])
+    recent = np.array(days[-RHYTHM_DAYS:], "datetime64[D]")
+    gaps = np.busday_count(recent[:-1], recent[1:], weekmask=week)
     median, long = np.quantile(gaps, [0.5, 0.95], method="lower") if len(gaps) else (1, 1)
     return float(median), float(long)
 
 
 def plausible_silence(days: list[date]) -> float:
-    """Rows that come at random pass this about once in 10,000 times; a regular feed, by missing a turn."""
-    median, long = usual_gaps(days)
+    """In working days. Random rows pass this about once in 10,000 times; a regular feed, by missing a turn."""
+    median, long = usual_gaps(days, working_week(days))
     return max(LONG_WEEKEND_DAYS, 1.5 * long + 2 * (long - median))

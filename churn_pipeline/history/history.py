@@ -11,8 +11,9 @@ from churn_pipeline.errors import ChurnError, PassingError, TooLittleHistory
 from churn_pipeline.history.asof import versions_sql
 from churn_pipeline.history.coverage import Coverage
 from churn_pipeline.history.faults import find_faults
+from churn_pipeline.history.overlaps import without_overlaps
 from churn_pipeline.history.shards import Shard
-from churn_pipeline.history.streams import Stream, streams_of, with_tallies
+from churn_pipeline.history.streams import Stream, day_spans, streams_of, with_tallies
 from churn_pipeline.project import Project
 from churn_pipeline.quoting import parquet
 from churn_pipeline.sources.load import load_source
@@ -109,7 +110,7 @@ def load_sources(project: Project, spread: Spread = locally) -> tuple[dict[str, 
     problems: list[str] = []
     for name in project.config.sources:
         try:
-            sources[name] = load_source(project, name, spread)
+            sources[name] = without_overlaps(project, load_source(project, name, spread), spread)
         except PassingError:
             raise
         except ChurnError as fault:
@@ -125,18 +126,11 @@ def tally_history(
     with connect(project) as db:
         for stream in (with_tallies(project, each, spread) for source in dated for each in streams_of(source)):
             streams[stream.key] = stream
-            days = db.execute(
-                f"select day, filename, row_count from {parquet(dict.fromkeys(stream.tallies))} "
-                "where column_key is null order by day"
-            ).fetchall()
-            rows_by_day: dict[date, int] = {}
-            spans: dict[str, tuple[date, date]] = {}
-            for day, file, rows in days:
-                rows_by_day[day] = rows_by_day.get(day, 0) + rows
-                spans[file] = (spans.get(file, (day,))[0], day)
-            for part, tally in zip(stream.parts, stream.tallies, strict=True):
-                days_of_part[stream.key, part.fingerprint] = spans.get(str(tally), (date.max, date.max))
+            for part, span in zip(stream.parts, day_spans(project, stream), strict=True):
+                days_of_part[stream.key, part.fingerprint] = span
             if not stream.follows:
+                days = f"select day, sum(row_count)::bigint from {parquet(stream.tallies)} where column_key is null"
+                rows_by_day = dict(db.execute(f"{days} group by day order by day").fetchall())
                 coverage[stream.source] = Coverage(rows_by_day, sources[stream.source].config.complete_through)
     notes = [*(note for source in sources.values() for note in source.notes), *notes]
     return History(project, sources, streams, coverage, days_of_part, tuple(notes), today)

@@ -5,13 +5,14 @@ its own, which carries the columns derived from it.
 """
 
 from dataclasses import dataclass, replace
+from datetime import date
 from functools import partial
 from pathlib import Path
 
 from churn_pipeline.engine import connect, render
 from churn_pipeline.files import cached
 from churn_pipeline.project import Project
-from churn_pipeline.quoting import identifier, literal
+from churn_pipeline.quoting import identifier, literal, parquet
 from churn_pipeline.sources.source import Column, Part, Source
 from churn_pipeline.spread import Spread
 
@@ -87,6 +88,14 @@ def counted_events(source: Source, has_counts: bool) -> Stream:
 
 def with_tallies(project: Project, stream: Stream, spread: Spread) -> Stream:
     return replace(stream, tallies=tuple(spread(partial(tally, project, stream), stream.parts)))
+
+
+def day_spans(project: Project, stream: Stream) -> list[tuple[date, date]]:
+    """The first and last day of each part."""
+    with connect(project) as db:
+        sql = f"select filename, min(day), max(day) from {parquet(dict.fromkeys(stream.tallies))} group by filename"
+        spans = {file: (first, last) for file, first, last in db.execute(sql).fetchall()}
+    return [spans.get(str(file), (date.max, date.max)) for file in stream.tallies]
 
 
 def tally(project: Project, stream: Stream, part: Part) -> Path:

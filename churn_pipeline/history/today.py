@@ -9,7 +9,9 @@ from churn_pipeline.config import Config
 from churn_pipeline.engine import connect, fetch, render
 from churn_pipeline.project import Project
 from churn_pipeline.quoting import identifier
+from churn_pipeline.sources.names import snake_case
 from churn_pipeline.sources.source import Column, Source
+from churn_pipeline.sources.spec import ROLES
 
 
 def todays_values(source: Source, columns: list[Column]) -> str:
@@ -34,12 +36,18 @@ def undated_sources(config: Config) -> list[str]:
 def current_names(config: Config, sources: Iterable[Source]) -> dict[str, tuple[Source, Column]]:
     """What stands behind each `<source>_<column>`. A scored table answers to the labelled one's name."""
     return {
-        f"{prefix}_{column.key}": (source, column)
+        f"{prefix}_{column.key if column in source.columns else snake_case(column.name)}": (source, column)
         for source in sources
         if source.name in undated_sources(config)
         for prefix in [config.churn.source.lower() if source.name == config.churn.score else source.key]
-        for column in source.columns
+        for column in [*role_columns(source), *source.columns]
     }
+
+
+def role_columns(source: Source) -> list[Column]:
+    """A caller wants to see the notice date, though no model may."""
+    written = {key: getattr(source.config, key) for key in ("id", "start", "end", "end_known_at")}
+    return [Column(name, ROLES[key][0], "text" if key == "id" else "time") for key, name in written.items() if name]
 
 
 def current_columns(

@@ -47,6 +47,7 @@ class Profile:
     evidence: dict[str, Evidence] = field(default_factory=dict)
     sample: pd.DataFrame = field(default_factory=pd.DataFrame)  # the first rows, under their written names
     rows: int = 0
+    files: int = 0
 
     def project(self, **keys: Any) -> Project:
         """A project of this table alone, in which nothing defines churn."""
@@ -120,5 +121,5 @@ def profile_table(table: Table, folder: Path, scratch: Path) -> Profile:
     if not source.rows or not listed:
         raise ChurnError(f"{source.parts[0].label} has no rows below a header.")
     profile.sample = profile.query(f"select {listed} from ({source.sql}) limit {SAMPLE_ROWS}")
-    profile.rows = source.rows
+    profile.rows, profile.files = source.rows, len(inputs)
     return profile

@@ -51,7 +51,9 @@ def propose_id(profile: Profile, start: str) -> None:
         varies = (profile.sample.groupby(name).nunique(dropna=False) > 1).any()
         # Rows that differ, but never in their end, are its items, and all of them count.
         are_items = varies.any() and not varies[profile.section.values["end"]]
-        if not (are_items or varies[start] or varies[profile.section.values["customer"]]):
+        # Whole exports replace each other with no id, which would keep only one item of each subscription.
+        are_exports = profile.files > 1 and profile.repeats(name) > 1.5
+        if not (are_items or are_exports or varies[start] or varies[profile.section.values["customer"]]):
             profile.section.set("id", name, "Rows that share it are one subscription.")
 
 

@@ -55,11 +55,11 @@ def contact_days(project: Project, rows: pd.DataFrame, contacts: pd.DataFrame) -
         return fetch(db, render("campaign/contact_days")).contact_days.to_numpy(float)
 
 
-def cooling_down(history: History, cutoff: date, is_live: bool) -> pd.Series:
+def cooling_down(history: History, cutoff: date, is_live: bool) -> pd.Series | None:
     """By customer id, the reason why they were contacted too recently."""
     campaign = history.project.config.campaign
     if not campaign or not campaign.cooldown:
-        return pd.Series(dtype="str", index=pd.Index([], dtype="str"))
+        return None
     contacts = [logged_contacts(history, cutoff), *([listed_contacts(history.project, cutoff)] * is_live)]
     latest = pd.concat(contacts).groupby("customer_id").contacted_at.max()
     recent = latest[latest > pd.Timestamp(campaign.cooldown.before(cutoff))]

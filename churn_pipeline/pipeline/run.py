@@ -18,6 +18,7 @@ from filelock import FileLock, Timeout
 from churn_pipeline import layout
 from churn_pipeline.errors import ChurnError, first_line
 from churn_pipeline.files import remove, replacing
+from churn_pipeline.pipeline.preload import seconds_ahead
 from churn_pipeline.project import Project
 from churn_pipeline.spread import Spread, locally
 from churn_pipeline.warehouse import journal
@@ -39,14 +40,24 @@ class Run:
     is_published: bool = False
     sources: dict[str, object] = field(default_factory=dict)
     step_seconds: dict[str, float] = field(default_factory=dict)
+    under_way: tuple[str, float] | None = None  # a step, and when it began
     began: float = field(default_factory=time.perf_counter)
 
     @contextmanager
     def step(self, name: str, doing: str) -> Iterator[None]:
         self.say(doing)
-        began = time.perf_counter()
-        yield
-        self.step_seconds[name] = round(self.step_seconds.get(name, 0) + time.perf_counter() - began, 3)
+        self.under_way = name, time.perf_counter()
+        try:
+            yield
+        finally:
+            self.step_seconds, self.under_way = self.timings(), None
+
+    def timings(self) -> dict[str, float]:
+        """Includes the step under way, since `publish` writes the run's own row."""
+        if not self.under_way:
+            return self.step_seconds
+        name, began = self.under_way
+        return self.step_seconds | {name: round(self.step_seconds.get(name, 0) + time.perf_counter() - began, 3)}
 
     def entry(self, status: str, error: str | None = None) -> dict[str, Any]:
         """A row of `runs`."""
@@ -63,7 +74,7 @@ class Run:
             "config": self.project.config.model_dump_json(exclude=hidden, exclude_none=True),
             "sources": json.dumps(self.sources),
             "versions": json.dumps({"python": platform.python_version()} | {name: version(name) for name in LIBRARIES}),
-            "step_seconds": json.dumps(self.step_seconds),
+            "step_seconds": json.dumps(self.timings()),
         }
 
     def note_in_journal(self, status: str, error: str | None = None) -> None:
@@ -87,6 +98,8 @@ def begin(
         for leftover in [*output.glob(f"{layout.PARTIAL}*"), *output.glob(f"[!c]*/**/{layout.PARTIAL}*")]:
             remove(leftover)
         run = Run(project, kind, now, spread, say, f"{now.astimezone(UTC):%Y%m%dT%H%M%S%f}-{secrets.token_hex(2)}")
+        run.step_seconds["load"] = seconds_ahead.pop(project.folder, 0)
+        run.began -= run.step_seconds["load"]
         run.note_in_journal("running")
         try:
             yield run

@@ -8,6 +8,7 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import feather
 
+from churn_pipeline.campaign.decided import already_decided
 from churn_pipeline.campaign.listing import assign, ranked
 from churn_pipeline.campaign.rules import customer_values, is_excluded, mentioned
 from churn_pipeline.features.plan import FeaturePlan
@@ -53,9 +54,9 @@ class Scorer:
             exclusion_reason=pd.Series(None, rows.index, "str"),
         )
         if campaign:
-            scores["customer_value"] = customer_values(campaign, rows, features)
+            scores["customer_value"] = customer_values(self.plan, campaign, rows, features)
         if campaign and campaign.exclude_when:
-            excluded = is_excluded(self.plan.history, campaign.exclude_when, rows, features, self.is_live)
+            excluded = is_excluded(self.plan, campaign.exclude_when, rows, features, self.is_live)
             scores.loc[excluded, "exclusion_reason"] = f"exclude_when: {campaign.exclude_when}"
         return scores, features[(rows.customer_key // 4096 % 10**6 < self.drift_share * 10**6).to_numpy()]
 
@@ -74,8 +75,10 @@ def score_base(
     scorer = Scorer(*scoring_plan(plan, trained.model), trained.model, is_live, scratch, DRIFT_ROWS / trained.base.size)
     scored = spread(scorer.score, split_by_shard(trained.base.rows, history.shards))
     scores, sample = (pd.concat(frames) for frames in zip(*scored, strict=True))
-    if len(cooling := cooling_down(history, plan.cutoff, is_live)):
-        scores["exclusion_reason"] = scores.exclusion_reason.fillna(scores.customer_id.map(cooling))
+    decided = already_decided(history, plan.cutoff) if is_live else None
+    for why in (decided, cooling_down(history, plan.cutoff, is_live)):
+        if why is not None and len(why):
+            scores["exclusion_reason"] = scores.exclusion_reason.fillna(scores.customer_id.map(why))
     scores = assign(ranked(scores), plan.cutoff, trained.policy, held)
 
     explained = scores[(scores.risk_decile == 1) | scores.action.isin(["contact", "control"])]

@@ -5,22 +5,16 @@ Each step imports what it needs, so that a flow can start while the heavy librar
 
 from __future__ import annotations
 
-import atexit
 import importlib
-import threading
-from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import date
-from functools import cache
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from churn_pipeline.dates import local_date, monthly_cutoffs
 from churn_pipeline.errors import ChurnError, TooLittleHistory
+from churn_pipeline.pipeline.preload import import_meanwhile
 from churn_pipeline.pipeline.run import Run
-from churn_pipeline.pipeline.run import begin as begin
-from churn_pipeline.project import Project
-from churn_pipeline.warehouse.read import latest_live_cutoff, open_warehouse, stored
+from churn_pipeline.warehouse.read import open_warehouse, stored
 from churn_pipeline.warehouse.summary import Summary, describe_cutoff, where_to_look
 
 if TYPE_CHECKING:
@@ -39,32 +33,6 @@ class BackfillPlan:
     todo: list[date] = field(default_factory=list)
     staged: list[Month] = field(default_factory=list)
     skipped: dict[date, str] = field(default_factory=dict)
-
-
-def import_meanwhile(module: str) -> threading.Thread:
-    """DuckDB leaves Python idle while it works, which is time enough to import a heavy library."""
-
-    def attempt() -> None:
-        with suppress(Exception):  # whoever needs the module will meet the fault
-            importlib.import_module(module)
-
-    # Ctrl-C can leave Python's import lock held, so exit waits for this thread, but not for ever.
-    thread = threading.Thread(target=attempt, daemon=True)
-    thread.start()
-    atexit.register(thread.join, timeout=5)
-    return thread
-
-
-@cache
-def warm_up(folder: Path) -> None:
-    """Fills the file cache, once, while Prefect starts. Faults are left for `load` to report."""
-    with suppress(Exception):
-        from churn_pipeline.history.history import load_history
-
-        project = Project.open(folder)
-        latest_live_cutoff(folder)  # refuses a newer warehouse before anything is written
-        if not project.config.run.dask_scheduler and all(each.path for each in project.config.sources.values()):
-            load_history(project, date.max)
 
 
 def load(run: Run) -> History:

@@ -6,6 +6,7 @@ from datetime import date
 import numpy as np
 import pandas as pd
 
+from churn_pipeline.campaign.currencies import mixed_currencies
 from churn_pipeline.campaign.rules import customer_values, mentioned
 from churn_pipeline.dates import months_before
 from churn_pipeline.errors import ChurnError, TooLittleHistory
@@ -64,18 +65,19 @@ def training_tables(history: History, cutoff: date, spread: Spread = locally) ->
 
     campaign = project.config.campaign
     for_value = mentioned(plan.everything, campaign and campaign.customer_value)
+    if problems := list(mixed_currencies(history, cutoff, for_value)):
+        raise ChurnError(*problems)
     features = plan.compute(rows, list(dict.fromkeys([*plan.features, *for_value])), spread)
     if campaign:
-        rows["value"] = customer_values(campaign, rows, features)
+        rows["value"] = customer_values(plan, campaign, rows, features)
     features = features[list(plan.features)].copy()
     require_matching_ids(plan, rows, features)
     for source in history.of_kind("events"):
         # Before a feed began, its silence says nothing about a customer.
         is_before = rows.cutoff.to_numpy("datetime64[D]") <= np.datetime64(history.coverage[source.name].first_day)
         if is_before.any():
-            features.loc[is_before, [name for name, each in plan.features.items() if each.source == source.name]] = (
-                np.nan
-            )
+            own = [name for name, each in plan.features.items() if each.source == source.name]
+            features.loc[is_before, own] = np.nan
     return Training(cutoff, plan, sample, rows, features)
 
 

@@ -18,6 +18,10 @@ class Evidence:
         """Less those that hold no value."""
         return {name for _, name, _ in self.sightings} - {"blank", "gap"}
 
+    @property
+    def currency_signs(self) -> tuple[str, ...]:
+        return tuple(sorted({sign for _, _, form in self.sightings for sign in form.currency_signs}))
+
     def rows(self, forms: Collection[str]) -> int:
         return sum(form.rows for _, name, form in self.sightings if name in forms)
 

@@ -27,14 +27,11 @@ def load_source(project: Project, name: str, spread: Spread = locally) -> Source
         config=spec.config,
         columns=schema.columns,
         parts=tuple(part for part, _ in built),
-        notes=tuple(notes(spec, inputs, schema, without_customer=sum(skipped for _, skipped in built))),
+        notes=tuple(notes(name, inputs, schema, without_customer=sum(skipped for _, skipped in built))),
     )
 
 
-def notes(spec: Spec, inputs: Sequence[Input], schema: Schema, without_customer: int) -> Iterator[str]:
-    name, zone = spec.name, spec.project.config.timezone
-    if zone != "UTC" and schema.roles.get("_time", "").upper().endswith("(UTC)"):
-        yield f'{name}: times in "{schema.roles["_time"]}" that have no offset are taken as {zone}, not UTC.'
+def notes(name: str, inputs: Sequence[Input], schema: Schema, without_customer: int) -> Iterator[str]:
     if without_customer:
         yield f"{name}: skipped {without_customer:,} row(s) with no customer."
     if footers := [row for input in inputs for row in input.survey.footer]:

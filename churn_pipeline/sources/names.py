@@ -67,6 +67,10 @@ def suggests_time(name: str) -> bool:
     return bool(TIME.search(snake_case(name)))
 
 
+def says_utc(name: str) -> bool:
+    return snake_case(name).endswith("_utc")
+
+
 def is_unnamed(name: str) -> bool:
     return bool(UNNAMED.fullmatch(name))
 

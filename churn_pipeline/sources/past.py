@@ -1,5 +1,6 @@
 """A copy of a source as it would have been at a cutoff, for `churn audit`."""
 
+import glob
 from datetime import date
 from pathlib import Path
 
@@ -8,7 +9,7 @@ from churn_pipeline.engine import render
 from churn_pipeline.project import Project
 from churn_pipeline.quoting import identifier, literal
 from churn_pipeline.sources.inputs import read_inputs
-from churn_pipeline.sources.names import fold
+from churn_pipeline.sources.names import fold, says_utc
 from churn_pipeline.sources.reader import Reader
 from churn_pipeline.sources.schema import Schema, find_schema
 from churn_pipeline.sources.spec import Spec
@@ -25,17 +26,16 @@ def write_past(project: Project, name: str, cutoff: date, folder: Path) -> Sourc
     inputs = read_inputs(spec, locally)
     schema = find_schema(spec, inputs)
     reader = Reader(spec)
-    select = render(
-        "sources/past",
-        files=[typed_rows(reader, schema, input).sql for input in inputs],
-        names=list(schema.readings),
-        empty=schema.empty,
-        roles={role: identifier(column) for role, column in schema.roles.items()},
-        hidden_until=hidden_until(spec, schema),
-    )
-    folder.mkdir(parents=True, exist_ok=True)
-    copy = folder.resolve() / f"{name}.parquet"
-    reader.db.execute(f"copy ({select}) to {literal(copy)} (format parquet)", {"cutoff": cutoff})
+    values = {
+        "casts": {column: cast_of(schema, column) for column in schema.readings},
+        "roles": {role: identifier(column) for role, column in schema.roles.items()},
+        "hidden_until": hidden_until(spec, schema),
+    }
+    copies = folder.resolve() / name
+    copies.mkdir(parents=True, exist_ok=True)
+    for place, input in enumerate(inputs):
+        select = render("sources/past", rows=typed_rows(reader, schema, input).sql, **values)
+        reader.db.execute(f"copy ({select}) to {literal(copies / f'{place}.parquet')}", {"cutoff": cutoff})
 
     # Fewer rows must not turn a column of text into one of numbers.
     types = {
@@ -44,7 +44,15 @@ def write_past(project: Project, name: str, cutoff: date, folder: Path) -> Sourc
         if reading.kind != "flag" and column not in schema.empty and fold(column) not in spec.expectations
     }
     kept = spec.config.model_dump(exclude_unset=True, exclude=READING_KEYS)
-    return SourceConfig.model_validate(kept | {"path": str(copy), "types": spec.config.types | types})
+    pattern = f"{glob.escape(str(copies))}/*.parquet"
+    return SourceConfig.model_validate(kept | {"path": pattern, "types": spec.config.types | types})
+
+
+def cast_of(schema: Schema, column: str) -> str:
+    if column in schema.empty:
+        return "::varchar"
+    # These are local by now, and must not be converted twice.
+    return "::timestamptz" if schema.readings[column].kind == "time" and says_utc(column) else ""
 
 
 def hidden_until(spec: Spec, schema: Schema) -> dict[str, str]:

@@ -35,6 +35,8 @@ class Reading:
     kind: Kind
     parse: str = "read_text({})"  # SQL around the column's tidied text
     note: str | None = None
+    currency_signs: tuple[str, ...] = ()
+    is_utc: bool = False  # its header says so, and the project is in another zone
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,7 @@ class Judge:
             return Reading("flag", "case lower({}) when 'true' then true when 'false' then false end")
         if forms <= TIMES | COUNTED and forms != {"zero"}:
             return self.as_time(column)
-        if names.is_identifier(column.name) or ("code" in forms and forms <= WHOLE | {"text"}):
+        if names.is_identifier(column.name) or are_codes(column):
             return Reading("text", "read_id({})")
         if is_nearly_all(column, TIMES):
             return self.as_time(column)
@@ -101,7 +103,7 @@ class Judge:
                 column.describe(clashing, f'are not numbers with "{mark}" as the decimal mark')
                 + f" Correct them, or set {self.spec.key('decimal')}."
             )
-        return Reading("number", f"read_number({{}}, {literal(mark)})")
+        return Reading("number", f"read_number({{}}, {literal(mark)})", currency_signs=column.currency_signs)
 
     def decimal_mark(self, column: Evidence) -> str:
         if self.spec.config.decimal:
@@ -134,7 +136,9 @@ class Judge:
             )
         is_end = self.spec.expectations.get(names.fold(column.name)) == "end"
         text = "unless_no_end({})" if is_end else "{}"
-        return Reading("time", f"read_time({text}, {order == 'day_first'})")
+        is_utc = names.says_utc(column.name) and self.spec.project.config.timezone != "UTC"
+        text = f"marked_utc({text})" if is_utc else text
+        return Reading("time", f"read_time({text}, {order == 'day_first'})", is_utc=is_utc)
 
     def date_order(self, column: Evidence) -> str:
         orders = ("day_first", "month_first")
@@ -168,6 +172,13 @@ class Judge:
 def is_nearly_all(column: Evidence, readable: set[str]) -> bool:
     good, bad = column.rows(readable), column.rows(column.forms - readable)
     return bad <= MISTAKE_SHARE * (good + bad) or bad == 1 <= good
+
+
+def are_codes(column: Evidence) -> bool:
+    """Such as 007. A stray 05 among thousands of counts is just a five."""
+    forms = column.forms
+    is_usual = column.rows({"code"}) >= column.rows(forms) / 100
+    return "code" in forms and forms <= WHOLE | {"text"} and (is_usual or "text" in forms)
 
 
 def is_scale(column: Evidence) -> bool:

@@ -1,10 +1,9 @@
 """A source's schema: how each column is read, which role it fills, and the SQL that users add."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from churn_pipeline.errors import ChurnError
+from churn_pipeline.errors import ChurnError, collecting
 from churn_pipeline.sources import names
 from churn_pipeline.sources.evidence import Evidence, gather_evidence
 from churn_pipeline.sources.inputs import Input
@@ -50,14 +49,6 @@ def find_schema(spec: Spec, inputs: Sequence[Input]) -> Schema:
     schema.roles = {ROLES[key][0]: evidence[fold(name)].name for key, name in spec.role_columns.items()}
     schema.columns = describe_columns(spec, schema)
     return schema
-
-
-@contextmanager
-def collecting(problems: list[str]) -> Iterator[None]:
-    try:
-        yield
-    except ChurnError as fault:
-        problems.extend(fault.problems)
 
 
 def missing_roles(spec: Spec, inputs: Sequence[Input]) -> Iterator[str]:
@@ -144,6 +135,7 @@ def describe_columns(spec: Spec, schema: Schema) -> tuple[Column, ...]:
             is_trusted=fold(name) in trusted,
             is_ignored=fold(name) in ignored or names.is_unnamed(name),
             uses=tuple(sorted(place for folded, place in places if folded in reads)),
+            currency_signs=schema.readings[name].currency_signs if name in schema.readings else (),
         )
 
     return tuple(map(describe, sorted(keys, key=keys.__getitem__)))

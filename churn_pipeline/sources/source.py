@@ -36,6 +36,7 @@ class Column:
     is_trusted: bool = False  # listed under `trust`
     is_ignored: bool = False  # listed under `ignore`: never a feature, but exports may show it
     uses: tuple[str, ...] = ()  # the keys and roles (`_end`) that a derived column reads
+    currency_signs: tuple[str, ...] = ()  # those that its numbers were written with
 
 
 @dataclass(frozen=True)

@@ -30,6 +30,7 @@ class Form:
     example: str
     is_tidy: bool = True  # none needs trimming or blanking to serve as text
     is_plain: bool = True  # all are spelt as DuckDB's casts expect
+    currency_signs: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -108,8 +109,8 @@ def find_forms(reader: Reader, stored: str, scans: list[Scan]) -> Iterator[tuple
         if not reader.db.execute("select 1 from samples where form is null limit 1").fetchall():
             break
     forms = reader.db.execute(render("sources/forms")).fetchall()
-    for place, name, rows, example, is_tidy, is_plain in forms:
-        yield place, name, Form(rows, example, is_tidy, is_plain)
+    for place, name, rows, example, is_tidy, is_plain, signs in forms:
+        yield place, name, Form(rows, example, is_tidy, is_plain, tuple(signs))
 
 
 def read_footer(db: Connection, stored: str, rows: int) -> list[str]:

@@ -66,6 +66,8 @@ def stored_value(value: str, column: Surveyed, reading: Reading, timezone: str) 
             return finite(f"{value}::varchar::double" if column.type == "FLOAT" else f"{value}::double")
         case "time", "time" if "ZONE" in column.type and timezone == "UTC":
             return f"case when isfinite({value}) then make_timestamp(epoch_us({value})) end"
+        case "time", "time" if reading.is_utc and "ZONE" not in column.type and column.type != "DATE":
+            return f"case when isfinite({value}) then timezone('UTC', {value}::timestamp)::timestamp end"
         case "time", "time":
             return f"case when isfinite({value}) then {value}::timestamp end"
         case "flag", "flag":
@@ -80,7 +82,7 @@ def parsed_value(spec: Spec, place: int, column: Surveyed, reading: Reading) -> 
     if all(form.is_plain for form in forms.values()) and not column.native:
         if reading.kind == "number":
             return finite(f"try_cast({text} as double)")
-        if reading.kind == "time" and forms.keys() <= {"time"} and not spec.config.date_format:
+        if reading.kind == "time" and forms.keys() <= {"time"} and not (spec.config.date_format or reading.is_utc):
             return finite(f"try_cast({text} as timestamp)")
     return reading.parse.format(f"text{place}")
 

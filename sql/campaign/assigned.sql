@@ -1,5 +1,5 @@
 -- One row per new assignment. Later lists that contact the customer again inside its window add to
--- its cost, since their effect shows in its outcome. Those in the grace after it belong to no window.
+-- its cost, since their effect shows in its outcome.
 with first_assignments as (
     select assignments.*, window_ends
     from assignments
@@ -8,19 +8,16 @@ with first_assignments as (
 ),
 
 contacts as (
-    select
-        first_assignments.cutoff_date,
-        customer_id,
-        count(*) filter (later.cutoff_date < window_ends) as contact_times,
-        count(*) filter (later.cutoff_date >= window_ends and later.is_carried_over) as unmeasured_times
+    select first_assignments.cutoff_date, customer_id, count(*) as contact_times
     from first_assignments
     join assignments as later using (customer_id)
     where later.action = 'contact'
         and later.cutoff_date >= first_assignments.cutoff_date
-        and later.cutoff_date < first_assignments.held_until
+        and later.cutoff_date < window_ends
+        and (later.is_carried_over or later.cutoff_date = first_assignments.cutoff_date)
     group by all
 )
 
-select first_assignments.*, coalesce(contact_times, 0) as contact_times, unmeasured_times
+select first_assignments.*, coalesce(contact_times, 0) as contact_times
 from first_assignments
 left join contacts using (cutoff_date, customer_id)

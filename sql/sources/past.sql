@@ -1,21 +1,15 @@
--- One row per row of a source that was known before $cutoff, in file order, with later news blanked.
-with source_rows as (
-{% for rows in files %}
-    select *, {{ loop.index }} as " file" from ({{ rows }}) {{ "" if loop.last else "union all" }}
-{% endfor %}
-)
-
+-- One row per row of a file that was known before $cutoff, in its order, with later news blanked.
 select
-{% for name in names %}
+{% for name, type in casts.items() %}
     {% if name in hidden_until %}
-    if({{ hidden_until[name] }} < $cutoff::timestamp, {{ name | identifier }}, null) as {{ name | identifier }},
+    if({{ hidden_until[name] }} < $cutoff::timestamp, {{ name | identifier }}, null){{ type }} as {{ name | identifier }},
     {% else %}
-    {{ name | identifier }}{{ "::varchar" if name in empty else "" }} as {{ name | identifier }},
+    {{ name | identifier }}{{ type }} as {{ name | identifier }},
     {% endif %}
 {% endfor %}
-from source_rows
+from ({{ rows }})
 where $cutoff::timestamp is not null
 {% for role in ("_time", "_known_at") if role in roles %}
     and coalesce({{ roles[role] }} < $cutoff::timestamp, true)
 {% endfor %}
-order by " file", " position"
+order by " position"

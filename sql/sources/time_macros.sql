@@ -21,9 +21,16 @@ create or replace temp macro counted_time(digits) as case
     {% endfor %}
 end;
 
+-- For a column whose header says UTC. A bare date is no instant, and stays as it is.
+create or replace temp macro marked_utc(tidied) as
+    regexp_replace(tidied, '(?i)([ T]\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[AP]M)?)$', '\1Z');
+
 create or replace temp macro formatted_time(tidied) as
     {% if date_format %}
-    list_filter([try_strptime(tidied, {{ date_format | literal }})::timestamp], lambda time: year(time) >= 1000)[1];
+    list_filter([
+        try_strptime(tidied, {{ date_format | literal }})::timestamp,
+        local_time(try_strptime(tidied, {{ (date_format ~ "Z") | literal }})::timestamp)
+    ], lambda time: year(time) >= 1000)[1];
     {% else %}
     null::timestamp;
     {% endif %}

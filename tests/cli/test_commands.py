@@ -9,7 +9,7 @@ import histories
 import openpyxl
 import pandas as pd
 import pytest
-from projects import INACTIVITY, SUBSCRIPTION, churn, write_project
+from projects import INACTIVITY, SUBSCRIPTION, churn, edit_config, write_project
 
 from churn_pipeline import query
 from churn_pipeline.commands.call_list import call_list
@@ -49,6 +49,7 @@ def test_an_export_has_names_and_no_controls(live_copy, tmp_path):
     actions = query("from latest_risk_scores", live_copy).set_index("customer_id").action
     assert list(exported.contact_rank) == list(range(1, 126)) and set(actions[exported.customer_id]) == {"contact"}
     assert (exported.name == "Account " + exported.customer_id.str[1:].str.lstrip("0")).all()
+    assert (call_list(Project.open(live_copy), ["Started At"])["Started At"] < "2025-07-01").all()
     with pytest.raises(ChurnError, match="crm_region"):
         call_list(Project.open(live_copy), ["fax"])
     with pytest.raises(ChurnError, match="source `crm`"):
@@ -102,6 +103,12 @@ def test_check_lists_every_problem_at_once(tmp_path):
     said = churn("check", "--project", tmp_path, exits=2)
     for words in ("2024-02-30", "is before `start`", "duplicate rows", "such as ghost", "2024-03-01 to 2024-03-31"):
         assert words in said
+
+
+def test_check_tries_the_campaigns_sql(live_copy):
+    project = edit_config(live_copy, campaign={"customer_value": "12 * price", "exclude_when": "opted_out"})
+    value, rule = check_project(project, date(2025, 7, 2)).problems
+    assert "customer_value" in value and "subscriptions_price" in value and "crm_do_not_contact" in rule
 
 
 def test_config_faults_come_together_with_their_fixes(tmp_path):

@@ -22,12 +22,12 @@ from prefect_server import HOME, PROMPTLY
 from processes import eventually, live_cutoffs, scores, write_small_business
 from projects import edit_config
 
-from churn_pipeline import layout
+from churn_pipeline import layout, query
 from churn_pipeline.config import Schedule
 from churn_pipeline.dates import Span, cutoffs_due, latest_slot, months_before
 from churn_pipeline.errors import ChurnError
 from churn_pipeline.flows import monthly_score
-from churn_pipeline.flows.schedule import last_due
+from churn_pipeline.pipeline.due import last_due
 from churn_pipeline.project import Project
 
 TOKYO = ZoneInfo("Asia/Tokyo")
@@ -56,8 +56,8 @@ def test_cutoffs_due(published, months):
 
 def test_a_time_that_falls_in_another_month_is_refused(project):
     with pytest.raises(ChurnError, match="another month"):  # only in summer
-        last_due(Project.open(project), Schedule(hour=0, timezone="Europe/London"))
-    assert last_due(Project.open(project), Schedule(hour=1, timezone="Europe/London")).hour == 1
+        last_due(Project.open(project), Schedule(hour=0, timezone="Europe/London"), datetime.now(UTC))
+    assert last_due(Project.open(project), Schedule(hour=1, timezone="Europe/London"), datetime.now(UTC)).hour == 1
 
 
 def test_the_deployments_of_prefect_yaml_name_our_flows():
@@ -112,7 +112,10 @@ def test_late_runs_catch_up_in_order_and_stale_data_fail_aloud(project, start_la
 
     assert start_late(datetime(2025, 8, 1, tzinfo=TOKYO)).is_failed()
     assert len(messages) == 1 and "complete_through" in messages[0] and messages[0] in capsys.readouterr().err
-    assert live_cutoffs(project) == ["2025-05-01", "2025-06-01", "2025-07-01"] and scores(project) == july
+    assert live_cutoffs(project) == ["2025-05-01", "2025-07-01"] and scores(project) == july
+    # Nobody could call June's list, so it is no campaign.
+    assert query("from cutoffs", project).backfilled.tolist() == [False, True, False]
+    assert set(query("from lists", project).cutoff_date.dt.month) == {5, 7}
 
     with pytest.raises(ChurnError):
         edit_config(project, misspelt=True)

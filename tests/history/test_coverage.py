@@ -36,6 +36,14 @@ def test_holidays_and_monthly_feeds_are_no_stall(days, cutoff):
     assert feed(days).quiet_since(cutoff) is None
 
 
+@pytest.mark.parametrize(
+    ("last", "cutoff"), [(date(2024, 4, 24), date(2024, 5, 1)), (date(2023, 12, 20), date(2024, 1, 1))]
+)
+def test_a_weekday_feed_is_judged_in_working_days(last, cutoff):
+    days = [day for day in pd.bdate_range("2022-06-01", last) if f"{day:%m-%d}" not in ("12-25", "12-26")]
+    assert feed(days).quiet_since(cutoff) == last
+
+
 def test_sparse_sources_rarely_seem_stalled():
     random, alarms = np.random.default_rng(0), 0
     for mean_gap in np.tile([0.3, 1, 3, 12], 100):

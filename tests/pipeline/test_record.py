@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 import stat
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 
 import duckdb
 import numpy as np
@@ -68,12 +68,28 @@ def test_closed_windows_are_joined_to_what_happened(live_project):
 
 def test_nobody_changes_side_while_their_window_is_open(live_project):
     pairs = query(
-        "select first.action as was, later.action as now, later.is_carried_over from lists as first "
+        "select first.action as was, later.action as now from lists as first "
         "join lists as later using (customer_id) where not first.is_carried_over "
         "and later.cutoff_date > first.cutoff_date and later.cutoff_date < first.held_until",
         live_project,
     )
-    assert set(pairs.was) == {"contact", "control"} and (pairs.was == pairs.now).all() and pairs.is_carried_over.all()
+    assert set(pairs.was) == {"contact", "control"} and (pairs.was == pairs.now).all()
+
+
+def test_every_call_is_costed_and_measured_even_in_the_grace(live_project):
+    results = query("from campaign_results where not is_pooled", live_project)
+    assert results.contact_count.tolist() == [125, 125] and results.cost.tolist() == [125 * 30] * 2
+
+
+def test_repeat_calls_inside_a_window_add_to_its_cost(tmp_path):
+    write_business(tmp_path, 900, seed=0)
+    edit_config(tmp_path, churn={"window": "2 months"})
+    for month in (3, 4):
+        score(tmp_path, date(2025, month, 1))
+    lists = query("from lists where action = 'contact'", tmp_path)
+    results = query("from campaign_results where is_pooled", tmp_path)
+    assert lists.is_carried_over.sum() > 3
+    assert results.cost[0] == 30 * len(lists) and results.contact_count[0] == (~lists.is_carried_over).sum()
 
 
 def test_a_rerun_replaces_scores_and_keeps_every_list(live_copy):

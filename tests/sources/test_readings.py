@@ -48,6 +48,24 @@ def test_numbers(tmp_path, spellings):
     assert events(tmp_path, with_column("amount", spellings))["amount"] == list(spellings.values())
 
 
+def test_a_stray_leading_zero_does_not_turn_counts_into_codes(tmp_path):
+    assert events(tmp_path, with_column("seats", [7] * 200 + ["05"]))["seats"][-2:] == [7, 5]
+    assert events(tmp_path, with_column("branch", [7] * 20 + ["05"]))["branch"][-2:] == ["7", "05"]
+
+
+@pytest.mark.parametrize(
+    ("written", "keys"),
+    [
+        (["2024-02-14 03:05", "2024-02-14T05:05:00+02:00", "1707879900", "2/14/2024 3:05 AM"], {}),
+        (["14|02|2024 03:05"], {"date_format": "%d|%m|%Y %H:%M"}),
+    ],
+)
+def test_a_header_that_says_utc_is_believed(tmp_path, written, keys):
+    content = times([*written, "2024-02-14"]).replace("time", "Created (UTC)")
+    loaded = events(tmp_path, content, time="Created (UTC)", timezone="America/New_York", **keys)
+    assert loaded["_time"] == [datetime(2024, 2, 13, 22, 5)] * len(written) + [DAY]
+
+
 def test_a_mark_that_could_be_either_needs_evidence_or_the_key(tmp_path):
     content = with_column("amount", ["1.200", "5"], ";")
     assert "sources.orders.decimal" in refusal(events, tmp_path, content)

@@ -1,0 +1,62 @@
+"""Who is kept off the list, and what a customer's value may rest on."""
+
+import re
+import tomllib
+from datetime import UTC, date, datetime
+
+import pandas as pd
+import pytest
+from projects import INACTIVITY, SUBSCRIPTION, edit_config, score, write_business, write_project
+
+from churn_pipeline import query, training_table
+from churn_pipeline.campaign.currencies import mixed_currencies
+from churn_pipeline.campaign.decided import already_decided
+from churn_pipeline.history.history import load_history
+
+MARCH = date(2024, 3, 1)
+
+
+def test_a_late_run_lists_nobody_who_has_left_and_keeps_its_scores(tmp_path):
+    ends = write_business(tmp_path, 900, seed=0).subscriptions().set_index("customer_id").ended_at
+    score(tmp_path, "2025-06-01")
+    replay = query("from latest_risk_scores", tmp_path)
+    score(tmp_path, "2025-06-01", now=datetime(2025, 6, 20, tzinfo=UTC))
+    late = query("from latest_risk_scores", tmp_path)
+    has_left = ends[late.customer_id].to_numpy() < pd.Timestamp("2025-06-19")
+    assert (replay.action[has_left] == "contact").any() and set(late.action[has_left]) == {"excluded"}
+    assert (late.action == "contact").sum() == 45 and late.churn_probability.equals(replay.churn_probability)
+
+
+def test_a_prepaid_renewal_may_be_late(tmp_path):
+    rows = "customer,start,end\nA,2024-02-02,2024-03-02\nB,2024-02-08,2024-03-08\nC,2024-03-12,2024-04-12\n"
+    history = load_history(write_project(tmp_path, SUBSCRIPTION, {"subs.csv": rows}), date(2024, 3, 20))
+    assert already_decided(history, MARCH).to_dict() == {"A": "already left on 2024-03-02"}
+
+
+def test_a_shopper_who_has_ordered_again_needs_no_call(tmp_path):
+    rows = "customer,time,amount\nA,2024-03-02,5\nB,2024-02-08,5\nB,2024-03-03,-5\nB,2024-03-09,5\n"
+    project = write_project(tmp_path, INACTIVITY, {"orders.csv": rows}, churn={"counts_when": "amount > 0"})
+    decided = already_decided(load_history(project, date(2024, 3, 5)), MARCH)
+    assert decided.to_dict() == {"A": "already active again on 2024-03-02"}
+
+
+def currency_problems(project, *used):
+    return list(mixed_currencies(load_history(project, date.max), MARCH, list(used)))
+
+
+def test_a_value_in_several_currencies_is_refused_with_a_fix_that_works(tmp_path):
+    rows = "A,2024-01-01,,30,2,USD\nB,2024-01-01,,30,2,usd\nC,2024-01-01,,3000,2,jpy\nD,2024-04-01,,9,1,eur\n"
+    files = {"subs.csv": f"customer,start,end,Amount,Seats,Currency\n{rows}"}
+    project = write_project(tmp_path, SUBSCRIPTION, files, sources={"subs": {"static": ["Amount", "Seats"]}})
+    assert currency_problems(project, "subs_seats") == []
+    [problem] = currency_problems(project, "subs_amount_sum_live")
+    fix = tomllib.loads(re.search(r"derive.*'''", problem)[0].replace("RATE", "0.01"))
+    project = edit_config(tmp_path, sources={"subs": fix | {"static": ["converted"]}})
+    assert "eur" not in problem and currency_problems(project, "subs_converted_sum_live") == []
+    assert training_table(MARCH, tmp_path).subs_converted.tolist() == pytest.approx([30, 30, 30])
+
+
+def test_so_is_one_with_several_currency_signs(tmp_path):
+    files = {"orders.csv": "customer,time,paid\nA,2024-01-01,$30\nB,2024-01-01,¥3000\n"}
+    [problem] = currency_problems(write_project(tmp_path, INACTIVITY, files), "orders_paid_sum_all")
+    assert "mixes $ and ¥" in problem
