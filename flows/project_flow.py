@@ -7,6 +7,7 @@ from typing import Any, ParamSpec, cast
 from prefect import Flow
 from prefect.context import FlowRunContext
 
+from churn_pipeline.errors import ChurnError
 from churn_pipeline.flows.connection import (
     check_named_server,
     named_server,
@@ -35,7 +36,10 @@ class ProjectFlow(Flow[Parameters, Result]):
             elif not FlowRunContext.get():  # a subflow stays on its parent's server
                 start_server_and_load(Project.open(project))
                 stack.enter_context(on_temporary_server())
-            return cast(Result, super().__call__(str(project), *args, **kwargs))
+            try:
+                return cast(Result, super().__call__(str(project), *args, **kwargs))
+            except ChurnError as fault:  # its message says it all, and Prefect's frames would bury it
+                raise fault.with_traceback(None) from None
 
 
 def start_server_and_load(project: Project) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, date, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 from churn_pipeline.dates import as_date
 from churn_pipeline.errors import TooLittleHistory
@@ -14,7 +14,7 @@ from churn_pipeline.flows.project_flow import Parameters, ProjectFlow
 from churn_pipeline.flows.summary import show_in_prefect
 from churn_pipeline.flows.unattended import current_run, is_unattended, report_failure, scheduled_time
 from churn_pipeline.pipeline.due import months_owed
-from churn_pipeline.pipeline.run import Run, begin
+from churn_pipeline.pipeline.run import Kind, Run, begin
 from churn_pipeline.project import Project
 from churn_pipeline.spread import Result
 from churn_pipeline.warehouse.summary import Summary
@@ -92,7 +92,7 @@ def catch_up(project: Project, due: datetime, accept_weak: bool) -> Summary | No
     if not owed.cutoffs:
         tasks.say(owed.all_done)
         if owed.was_cut_short:
-            finish_publishing(project, owed.published)
+            finish_publishing(project)
         return None
     *missed, cutoff = owed.cutoffs
     # Nobody can call a missed month's list now. As a live one it would start cooldowns and count as a campaign.
@@ -104,15 +104,15 @@ def catch_up(project: Project, due: datetime, accept_weak: bool) -> Summary | No
     return score_and_publish(project, cutoff, accept_weak)
 
 
-def finish_publishing(project: Project, cutoff: date) -> None:
+def finish_publishing(project: Project) -> None:
     """A run that ended just after replacing the warehouse left the report or the database behind it."""
-    with journalled(project, "score") as run:
-        tasks.publish(run, tasks.load(run), [], {cutoff: "It is already published."})
+    with journalled(project, "measure") as run:
+        tasks.measure(run, tasks.load(run))
         tasks.mirror(run)
 
 
 @contextmanager
-def journalled(project: Project, kind: Literal["score", "backfill"]) -> Iterator[Run]:
+def journalled(project: Project, kind: Kind) -> Iterator[Run]:
     with spread_for(project) as spread, begin(project, kind, datetime.now(UTC), spread, tasks.say) as run:
         yield run
 

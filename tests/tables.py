@@ -9,8 +9,8 @@ from projects import SUBSCRIPTION, overlay
 from churn_pipeline.config import Config
 from churn_pipeline.dates import months_before
 from churn_pipeline.model.contest import TrainingTable, hold_contest
-from churn_pipeline.model.external import user_metrics
 from churn_pipeline.model.selection import Judge
+from churn_pipeline.model.user_code import user_metrics
 from churn_pipeline.project import Project
 
 

@@ -1,11 +1,11 @@
 """What a campaign did: everyone assigned to contact against the controls, reached or not."""
 
-import math
-
 import numpy as np
 import pandas as pd
 
-Z_95, Z_POWER_80 = 1.959964, 0.841621
+from churn_pipeline.campaign.effect import Side, controls_needed, estimate_effect
+
+FEW_CONTROLS = 30  # with fewer, a clear-looking result is as likely a lucky draw
 DEFAULT_EFFECT = 0.2  # to size a test where no save rate was assumed
 
 
@@ -41,65 +41,29 @@ def measure(months: list[pd.DataFrame]) -> dict[str, object]:
 
     # Each control stands for as many contacts as its month has per control.
     weights = np.concatenate([np.full(len(held), len(called) / len(held)) for called, held in pairs])
-    effective_controls = weights.sum() ** 2 / np.square(weights).sum()
-    contact_rate, control_rate = contact.churned.mean(), np.average(control.churned, weights=weights)
-    contact_low, contact_high = wilson(contact_rate, len(contact))
-    control_low, control_high = wilson(control_rate, effective_controls)
-    # Newcombe's interval for a difference of rates holds up in small groups.
-    below = math.hypot(control_rate - control_low, contact_high - contact_rate)
-    above = math.hypot(control_high - control_rate, contact_rate - contact_low)
-    saved = len(contact) * (control_rate - contact_rate + np.array([0, -below, above]))
-
-    churners = np.array([contact_rate * len(contact), control_rate * effective_controls]) + 0.5
-    sizes = np.array([len(contact), effective_controls]) + 0.5
-    ratio, spread = np.divide(*(churners / sizes)), Z_95 * math.sqrt((1 / churners - 1 / sizes).sum())
-    save_rate = 1 - contact_rate / control_rate if control_rate else np.nan
-    save_rates = [save_rate, 1 - ratio * math.exp(spread), 1 - ratio * math.exp(-spread)]
+    called, held = Side(contact, np.ones(len(contact))), Side(control, weights)
+    effect = estimate_effect(called, held)
+    saved = effect.customers_saved
 
     assumed = contact.save_rate.mean() if contact.save_rate.mean() > 0 else DEFAULT_EFFECT
-    usual_rate = (control.churned.sum() + 10 * control.churn_probability.mean()) / (len(control) + 10)
-    needed = controls_needed(usual_rate, assumed, len(control) / len(contact))
-    is_too_small = len(control) < needed and saved[1] <= 0 <= saved[2]
-    verdict = verdict_on(saved, len(contact), len(control), needed if is_too_small else None, assumed)
+    usual_rate = (control.churned.sum() + 10 * contact.churn_probability.mean()) / (len(control) + 10)
+    needed = max(controls_needed(usual_rate, assumed, len(control) / len(contact)), FEW_CONTROLS)
+    is_too_small = len(control) < (needed if saved[1] <= 0 <= saved[2] else FEW_CONTROLS)
     return {
         **counts,
-        "contact_churn_rate": contact_rate,
-        "control_churn_rate": control_rate,
+        "contact_churn_rate": called.mean("churned"),
+        "control_churn_rate": held.mean("churned"),
         **with_interval("customers_saved", saved),
-        **with_interval("save_rate", save_rates),
-        **with_interval("net_earnings", value_saved(contact, control, weights, saved) - cost),
+        **with_interval("save_rate", effect.save_rate),
+        **with_interval("net_earnings", effect.value_saved - cost),
         "is_too_small": is_too_small,
         "controls_needed": needed,
-        "verdict": verdict,
+        "verdict": verdict_on(saved, len(contact), len(control), needed if is_too_small else None, assumed),
     }
 
 
-def value_saved(contact: pd.DataFrame, control: pd.DataFrame, weights: np.ndarray, saved: np.ndarray) -> np.ndarray:
-    """Customers saved at the average value, plus what the leavers' own values add, with its own noise."""
-    average = pd.concat([contact, control]).customer_value.mean()
-    contact_extra, control_extra = (
-        ((side.customer_value - average).fillna(0) * side.churned).to_numpy(float) for side in (contact, control)
-    )
-    estimate = average * saved[0] + weights @ control_extra - contact_extra.sum()
-    variance = len(contact) * contact_extra.var() + np.square(weights).sum() * control_extra.var()
-    reach = np.hypot(average * (saved[1:] - saved[0]), Z_95 * math.sqrt(variance))
-    return np.array([estimate, estimate - reach[0], estimate + reach[1]])
-
-
-def wilson(rate: float, size: float) -> tuple[float, float]:
-    pull = Z_95**2 / size
-    half_width = Z_95 * math.sqrt((rate * (1 - rate) + pull / 4) / size)
-    return (rate + pull / 2 - half_width) / (1 + pull), (rate + pull / 2 + half_width) / (1 + pull)
-
-
-def with_interval(name: str, values: np.ndarray | list[float]) -> dict[str, float]:
+def with_interval(name: str, values: np.ndarray) -> dict[str, float]:
     return dict(zip((name, f"{name}_low", f"{name}_high"), map(float, values), strict=True))
-
-
-def controls_needed(rate: float, save_rate: float, controls_per_contact: float) -> int:
-    lower = rate * (1 - save_rate)
-    variance = rate * (1 - rate) + controls_per_contact * lower * (1 - lower)
-    return min(math.ceil((Z_95 + Z_POWER_80) ** 2 * variance / (rate - lower) ** 2), 10**9)
 
 
 def verdict_on(saved: np.ndarray, contacts: int, controls: int, needed: int | None, assumed: float) -> str:

@@ -13,7 +13,7 @@ from churn_pipeline.config import Campaign
 from churn_pipeline.engine import fetch, sealed
 from churn_pipeline.errors import ChurnError, first_line
 from churn_pipeline.features.plan import FeaturePlan
-from churn_pipeline.history.today import current_columns, current_names
+from churn_pipeline.history.today import current_names, current_rows
 from churn_pipeline.sources.names import snake_case
 
 
@@ -51,16 +51,13 @@ def customer_values(plan: FeaturePlan, campaign: Campaign, rows: pd.DataFrame, f
 
 
 def is_excluded(plan: FeaturePlan, rule: str, rows: pd.DataFrame, features: pd.DataFrame, is_live: bool) -> np.ndarray:
-    """A live run reads today's value of any attribute. In a backfill, undated values are unknown."""
-    table = features[mentioned(features, rule)].assign(customer_id=rows.customer_id)
+    """A live run reads today's value of any column. In a backfill, undated values are unknown."""
     history = plan.history
     known = current_names(history.project.config, history.sources.values())
-    today = current_columns(history.project, rows.customer_id, {name: known[name] for name in mentioned(known, rule)})
-    for name in today:
-        if is_live or name not in table:
-            table[name] = today[name].convert_dtypes().where(np.full(len(today), is_live))
-    return (
-        evaluate("exclude_when", rule, "boolean", table, list(dict.fromkeys([*known, *plan.everything])))
-        .eq(True)
-        .to_numpy(bool)
-    )
+    wanted = {name: known[name] for name in mentioned(known, rule) if is_live or name not in features}
+    today = current_rows(history.project, rows.customer_id, wanted)
+    table = features[[name for name in mentioned(features, rule) if name not in wanted]]
+    table = table.assign(customer_id=rows.customer_id).join(today if is_live else today[:0])
+    answers = evaluate("exclude_when", rule, "boolean", table, dict.fromkeys([*known, *plan.everything])).eq(True)
+    # An account may have several contacts, and one opt-out is enough.
+    return rows.index.isin(table.index[answers.to_numpy(bool)])

@@ -26,6 +26,7 @@ for command in (
     runs.backfill,
     runs.schedule,
     results.export,
+    runs.measure,
     results.query,
     results.explain,
     results.report,

@@ -1,5 +1,6 @@
 """What the commands share: options, plain output and a progress display. Light to import."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import date
@@ -38,7 +39,7 @@ def say(*lines: str) -> None:
 @contextmanager
 def progress(first: str = "Starting") -> Iterator[Callable[[str], None]]:
     """Yields a function that shows the current step: as a spinner in a terminal, else as a line."""
-    if not error_console.is_terminal:
+    if not error_console.is_terminal or "JPY_PARENT_PID" in os.environ:  # a notebook would keep every frame
         yield error_console.print
         return
     from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn

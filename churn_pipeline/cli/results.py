@@ -10,6 +10,7 @@ from typing import Annotated, Literal
 
 import typer
 
+import churn_pipeline
 from churn_pipeline.cli.common import ProjectOption, progress, say, show_table
 
 TABLE_ROWS = 200
@@ -67,11 +68,8 @@ def export(
 
 def explain(customer_id: str, project: ProjectOption = Path()) -> None:
     """Show one customer's timeline, risk history and reasons."""
-    from churn_pipeline.commands.explain import explain_customer
-    from churn_pipeline.project import Project
-
     with progress("Looking the customer up"):
-        story = explain_customer(Project.open(project), customer_id)
+        story = churn_pipeline.explain(customer_id, project)
     say(story.headline, *(f"  - {reason}" for reason in story.reasons))
     for title, rows in (("Risk history", story.risks), ("Timeline", story.timeline)):
         if rows:

@@ -1,4 +1,4 @@
-"""The commands that run a flow. They import Prefect only once the config is known to be good."""
+"""The commands that publish. They import Prefect only once the config is known to be good."""
 
 import gc
 import os
@@ -31,13 +31,27 @@ def backfill(
     start: Annotated[date, date_option("--from", help="The first cutoff.")],
     end: Annotated[date, date_option("--to", help="The last cutoff.")],
     project: ProjectOption = Path(),
-    replace: Annotated[bool, typer.Option("--replace", help="Also overwrite months that were live.")] = False,
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Also score again months that were live or are unchanged.")
+    ] = False,
 ) -> None:
     """Score past months as they would have been scored at the time."""
     with running_flows(project):
         from churn_pipeline import flows
 
         summary = flows.backfill(project, start, end, replace)
+    say(*summary.lines)
+
+
+def measure(project: ProjectOption = Path()) -> None:
+    """Add the outcomes of windows that have closed, and what their lists earned. No list changes."""
+    from churn_pipeline.pipeline import steps
+    from churn_pipeline.pipeline.run import begin
+    from churn_pipeline.project import Project
+
+    with progress() as show, begin(Project.open(project), "measure", datetime.now(UTC), say=show) as run:
+        summary = steps.measure(run, steps.load(run))
+        steps.mirror(run)
     say(*summary.lines)
 
 

@@ -1,13 +1,18 @@
 """The current call list, with columns such as name and phone as the sources show them today."""
 
+from collections.abc import Callable
+from functools import cache, partial
+from itertools import groupby
+
 import pandas as pd
 
 from churn_pipeline.engine import fetch
 from churn_pipeline.errors import ChurnError
-from churn_pipeline.history.today import current_columns, current_names, undated_sources
+from churn_pipeline.history.today import current_names, current_rows, describing_sources
 from churn_pipeline.project import Project
 from churn_pipeline.sources.load import load_source
 from churn_pipeline.sources.names import snake_case
+from churn_pipeline.sources.source import Column, Source
 from churn_pipeline.warehouse.read import open_warehouse, records
 
 COLUMNS = """
@@ -25,19 +30,29 @@ def call_list(project: Project, columns: list[str]) -> pd.DataFrame:
                 "exclusions. Run `churn score` for a list to call."
             )
         table = fetch(db, f"select {COLUMNS} from call_list")
-    columns = [column.strip() for column in columns if column.strip()]
-    sources = [load_source(project, name) for name in undated_sources(project.config)] if columns else []
-    known = current_names(project.config, sources)
-    for position, column in enumerate(columns, 2):
-        wanted = snake_case(column)
+    load = cache(partial(load_source, project))
+    for position, column in enumerate(filter(None, map(str.strip, columns)), 2):
+        name, found = find_column(project, column, load)
+        values = current_rows(project, table.customer_id, {name: found}, one_each=True)[name]
+        table.insert(position, name if column in table else column, values)
+    return table
+
+
+def find_column(project: Project, written: str, load: Callable[[str], Source]) -> tuple[str, tuple[Source, Column]]:
+    """By `<source>_<column>`, or by its own name if that is clear. Events are read only if nothing else has it."""
+    wanted = snake_case(written)
+    known: dict[str, tuple[Source, Column]] = {}
+    for _, names in groupby(
+        describing_sources(project.config), lambda name: project.config.sources[name].kind == "events"
+    ):
+        known |= current_names(project.config, map(load, names))
         matches = (
             [wanted]
             if wanted in known
             else [name for name, (_, own) in known.items() if snake_case(own.name) == wanted]
         )
-        if len(matches) != 1:
-            problem = "is in several sources" if matches else "is no column of a subscriptions or attributes source"
-            raise ChurnError(f"The column `{column}` {problem}. Choose from: {', '.join(matches or known)}.")
-        values = current_columns(project, table.customer_id, {matches[0]: known[matches[0]]})[matches[0]]
-        table.insert(position, matches[0] if column in table else column, values.convert_dtypes(convert_string=False))
-    return table
+        if len(matches) > 1:
+            raise ChurnError(f"The column `{written}` is in several sources. Choose from: {', '.join(matches)}.")
+        if matches:
+            return matches[0], known[matches[0]]
+    raise ChurnError(f"No source has a column `{written}`. Choose from: {', '.join(known)}.")

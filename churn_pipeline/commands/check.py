@@ -6,8 +6,10 @@ from typing import Any
 
 import pandas as pd
 
-from churn_pipeline.campaign.currencies import mixed_currencies
 from churn_pipeline.campaign.rules import customer_values, is_excluded, mentioned
+from churn_pipeline.campaign.units import mixed_units
+from churn_pipeline.commands.call_list import find_column
+from churn_pipeline.config import Churn
 from churn_pipeline.dates import month_start, monthly_cutoffs, months_before
 from churn_pipeline.engine import connect, render
 from churn_pipeline.errors import ChurnError, collecting
@@ -38,6 +40,15 @@ def check_project(project: Project, today: date) -> Findings:
     sources, problems = load_sources(project)
     faults = find_faults(project, sources)
     findings = Findings(problems + faults.problems)
+    for column in project.config.export.columns if len(sources) == len(project.config.sources) else []:
+        with collecting(findings.problems):
+            find_column(project, column, sources.__getitem__)
+    if project.config.model.estimators or project.config.model.metrics:
+        from churn_pipeline.model.user_code import user_estimators, user_metrics
+
+        for find in (user_estimators, user_metrics):
+            with collecting(findings.problems):
+                find(project)
     history = tally_history(project, sources, faults.notes, today)
     findings.notes += history.notes
     if project.config.churn.source not in sources or not history.defining.rows:
@@ -63,17 +74,26 @@ def check_project(project: Project, today: date) -> Findings:
     else:
         findings.title = (
             f"The active base up to {cutoff}: opening + new + returned - churned = closing.\n"
-            "`churn rate` is churned over opening. The last column "
-            f"is what the model predicts: the share of the opening base that left within {project.config.churn.window}."
+            f"`churn rate` is churned over opening. {legend(project.config.churn)}"
         )
         findings.table = movements(history, cutoff)
     return findings
 
 
+def legend(churn: Churn) -> str:
+    predicted = "The last column is what the model predicts: the share of the opening base"
+    if churn.definition == "subscription":
+        return f"{predicted} that left within {churn.window}."
+    return (
+        f"A customer drops out of the base only after {churn.active_within} of silence.\n"
+        f"{predicted} with no activity in the next {churn.window}."
+    )
+
+
 def rule_problems(plan: FeaturePlan, rows: pd.DataFrame) -> list[str]:
     if not (campaign := plan.history.project.config.campaign):
         return []
-    problems = list(mixed_currencies(plan.history, plan.cutoff, mentioned(plan.everything, campaign.customer_value)))
+    problems = list(mixed_units(plan.history, plan.cutoff, mentioned(plan.everything, campaign.customer_value)))
     features = plan.compute(rows, mentioned(plan.everything, campaign.customer_value, campaign.exclude_when))
     with collecting(problems):
         customer_values(plan, campaign, rows, features)
@@ -86,7 +106,7 @@ def source_notes(history: History) -> list[str]:
     notes = []
     with connect(history.project) as db:
         for name, source in history.sources.items():
-            [found] = records(db, render("history/strangers", rows=source.sql, defining=history.defining.sql))
+            [found] = records(db, render("commands/strangers", rows=source.sql, defining=history.defining.sql))
             if found["duplicate_count"]:
                 notes.append(
                     f"Source `{name}` has {found['duplicate_count']:,} exact duplicate rows, such as for customer "
@@ -121,4 +141,4 @@ def movements(history: History, cutoff: date) -> list[dict[str, Any]]:
     cohorts = Cohorts.of(history, windows, ALL_DATA)
     with connect(history.project) as db:
         cohorts.create_views(db, Shard())
-        return records(db, render("history/movements", defining=history.defining.sql))
+        return records(db, render("commands/movements", defining=history.defining.sql))

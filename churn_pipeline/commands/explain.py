@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import date
 from typing import Any
 
-from churn_pipeline.engine import connect
+from churn_pipeline.engine import connect, render
 from churn_pipeline.errors import ChurnError
 from churn_pipeline.features.plan import plan_features
 from churn_pipeline.history.history import History, load_history
@@ -12,15 +12,7 @@ from churn_pipeline.history.sample import closed_windows
 from churn_pipeline.project import Project
 from churn_pipeline.warehouse.read import open_warehouse, records
 
-SHOWN_MONTHS = 12
-RISKS = """
-    select cutoff_date as cutoff, printf('%.1f%%', 100 * scores.churn_probability) as risk, risk_rank as rank,
-        scores.action, if(scores.backfilled, 'backfilled', 'live') as run,
-        case churned when 1 then 'left' when 0 then 'stayed' end as outcome,
-        model_id, exclusion_reason, [reason_1, reason_2, reason_3] as reasons
-    from risk_scores as scores left join outcomes using (cutoff_date, customer_id)
-    where customer_id = $1 order by cutoff_date desc
-"""
+SHOWN = ("cutoff", "risk", "risk rank", "action", "run", "outcome")
 
 
 @dataclass(frozen=True)
@@ -35,21 +27,30 @@ def explain_customer(project: Project, written_id: str) -> Story:
     is_lowercased = project.config.sources[project.config.churn.source].lowercase_ids
     customer_id = written_id.strip().lower() if is_lowercased else written_id.strip()
     with open_warehouse(project.folder) as db:
-        risks = records(db, RISKS, [customer_id])
+        risks = records(db, render("commands/risk_history"), [customer_id])
     history = load_history(project, date.max)
-    events = timeline(history, customer_id)
+    if not (rows := timeline(history, customer_id)) and not risks:
+        raise ChurnError(f"No source or score has the customer `{customer_id}`. Ids are text: 007 is not 7.")
+    events = [row for row in rows if row["day"]]
     if not risks:
-        if not events:
-            raise ChurnError(f"No source or score has the customer `{customer_id}`. Ids are text: 007 is not 7.")
-        return Story(f"{customer_id} was not active at any scored cutoff.", [], [], events)
+        why = (
+            "has a label, so was learned from and not scored"
+            if history.is_labelled
+            else "was not active at any scored cutoff"
+        )
+        return Story(f"{customer_id} {why}.", [], [], events)
     latest = risks[0]
-    reasons = [each for each in latest["reasons"] if each] or fresh_reasons(
-        history, latest["cutoff"], latest["model_id"], customer_id
-    )
-    action = latest["action"] + (f" ({latest['exclusion_reason']})" if latest["exclusion_reason"] else "")
-    headline = f"{customer_id} at {latest['cutoff']}: {latest['risk']} risk, rank {latest['rank']:,}, action {action}."
-    shown = ("cutoff", "risk", "rank", "action", "run", "outcome")
-    return Story(headline, reasons, [{column: row[column] for column in shown} for row in risks], events)
+    reasons = [each for each in latest["reasons"] if each]
+    reasons = reasons or fresh_reasons(history, latest["cutoff"], latest["model_id"], customer_id)
+    return Story(headline(customer_id, latest), reasons, [{key: row[key] for key in SHOWN} for row in risks], events)
+
+
+def headline(customer_id: str, score: dict[str, Any]) -> str:
+    detail = score["exclusion_reason"] or (score["contact_rank"] and f"call number {score['contact_rank']:,}")
+    line = f"{customer_id} at {score['cutoff']}: {score['risk']} risk, ranked {score['risk rank']:,} by risk."
+    if score["expected_profit"] is not None:
+        line += f" Value {score['customer_value']:,.0f}; a contact is expected to earn {score['expected_profit']:,.0f}."
+    return f"{line} Action: {score['action']}{f' ({detail})' if detail else ''}."
 
 
 def fresh_reasons(history: History, cutoff: date, model_id: str, customer_id: str) -> list[str]:
@@ -74,19 +75,14 @@ def fresh_reasons(history: History, cutoff: date, model_id: str, customer_id: st
 
 
 def timeline(history: History, customer_id: str) -> list[dict[str, Any]]:
-    """Each start, end and contact, and each source's events by month, newest first."""
+    """Newest first. Attributes have no day."""
     rows = []
     with connect(history.project) as db:
         for name, source in history.sources.items():
-            own = f"from ({source.sql}) where _customer = $1"
-            sql = {
-                "subscriptions": f"select _time::date, 'started' {own} union "
-                f"select _end::date, 'ended' {own} and _end is not null",
-                "events": f"select max(_time)::date, format('{{}} in {{}}, up to this day', count(*), "
-                f"monthname(max(_time))) {own} group by date_trunc('month', _time) "
-                f"order by 1 desc limit {SHOWN_MONTHS}",
-                "contacts": f"select _time::date, 'contacted' {own}",
-            }.get(source.config.kind)
-            found = db.execute(sql, [customer_id]).fetchall() if sql else []
-            rows += [{"day": day, "source": name, "what": what} for day, what in found]
-    return sorted(rows, key=lambda row: row["day"], reverse=True)
+            sql = render(
+                "commands/timeline", rows=source.sql, kind=source.config.kind, has_notices=source.config.end_known_at
+            )
+            rows += [
+                {"day": day, "source": name, "what": what} for day, what in db.execute(sql, [customer_id]).fetchall()
+            ]
+    return sorted(rows, key=lambda row: row["day"] or date.min, reverse=True)

@@ -1,5 +1,6 @@
 """Features of an event stream: recency, frequency, trends, amounts and category mix."""
 
+import re
 from dataclasses import dataclass, replace
 from datetime import date
 from itertools import pairwise
@@ -24,19 +25,19 @@ OF_EVENTS = {
     "usual_gap_days": ("recency", "usual days between {}"),
     "gaps_overdue": ("recency", "time without {}, in usual gaps"),
     "days_since_first": ("tenure", "days since their {} began"),
-    "count_all": ("volume", "{} in all"),
+    "count_all": ("volume", "{} so far"),
     "count_1m": ("volume", "{} in the last month"),
     "count_3m": ("volume", "{} in the last 3 months"),
     "count_12m": ("volume", "{} in the last year"),
-    "count_decayed": ("volume", "recent {}, older months counting less"),
+    "count_decayed": ("volume", "recent {} (older months count less)"),
     "count_per_active_day": ("depth", "{} per active day"),
-    "active_days_all": ("volume", "days with {} in all"),
+    "active_days_all": ("volume", "days with {} so far"),
     "active_days_7d": ("volume", "days with {} in the last week"),
     "active_days_14d": ("volume", "days with {} in the last 2 weeks"),
     "active_days_1m": ("volume", "days with {} in the last month"),
     "active_days_3m": ("volume", "days with {} in the last 3 months"),
     "active_days_6m": ("volume", "days with {} in the last 6 months"),
-    "active_days_decayed": ("volume", "recent days with {}, older months counting less"),
+    "active_days_decayed": ("volume", "recent days with {} (older months count less)"),
     "active_days_per_month": ("volume", "days with {} per month"),
     "active_months_12m": ("volume", "months with {} in the last year"),
     "active_days_same_season_last_year": ("season", "days with {} in the coming season, a year ago"),
@@ -44,10 +45,11 @@ OF_EVENTS = {
     "trend_3m": ("trend", "{} in the last 3 months, against their usual"),
 }
 OF_COMPLETIONS = ("days_since_last", "count_all", "count_3m")
+RATE = re.compile(r"unit_?(price|cost)|(^|_)(rate|rating|score|pct|percent)($|_)")
 OF_NUMBERS = {
     "sum_all": "total {column} of {noun}",
-    "sum_1m": "{column} of {noun} in the last month",
-    "sum_3m": "{column} of {noun} in the last 3 months",
+    "sum_1m": "total {column} of {noun} in the last month",
+    "sum_3m": "total {column} of {noun} in the last 3 months",
     "mean_all": "average {column} of {noun}",
     "mean_3m": "average {column} of {noun} in the last 3 months",
 }
@@ -87,13 +89,12 @@ def event_family(db: Connection, history: History, stream: Stream, cutoff: date,
         for name, (theme, label) in OF_EVENTS.items()
         if not stream.follows or name in OF_COMPLETIONS
     ]
-    features = [adjusted(feature, history, stream) for feature in features]
     for position, column in enumerate(numbers, 1):
         features += number_features(stream, column, position)
-    names = {column.key: column.name for column in stream.categories}
+    names = {column.key: column.words for column in stream.categories}
     for position, (key, category, spellings) in enumerate(common, 1):
         name = f"{stream.source_key}_{key}_{snake_case(category[:40], 'other')}_share"
-        label = f"share of {stream.noun} with {names[key].replace('_', ' ')} {spellings[0]}"
+        label = f"share of {stream.noun} with {names[key]} {spellings[0]}"
         theme = f"{stream.key}_{key}"
         features.append(Feature(name, f"category_{position}_share", label, theme, stream.source, "share"))
 
@@ -104,7 +105,7 @@ def event_family(db: Connection, history: History, stream: Stream, cutoff: date,
     share_months = any(month_number(a[1], offset) >= month_number(b[0], offset) for a, b in pairwise(spans))
     lead, window = round(churn.lead.in_months), max(1, round(churn.window.in_months))
     return EventFamily(
-        tuple(features),
+        tuple(adjusted(feature, history, stream) for feature in features),
         roll_up(history.project, stream, parts, recipe, spread),
         recipe,
         repeats_months=stream.arrives_late or share_months,
@@ -113,19 +114,32 @@ def event_family(db: Connection, history: History, stream: Stream, cutoff: date,
 
 
 def adjusted(feature: Feature, history: History, stream: Stream) -> Feature:
-    if feature.sql == "days_since_first" and stream.key == history.defining.key:
-        return replace(feature, name="tenure_days", label="days as a customer", theme="tenure")
-    if feature.sql == "days_since_last":
-        return replace(feature, unit="idle_days", clarity=10, usual=f"{stream.key}_usual_gap_days")
-    if feature.sql.endswith(("decayed", "overdue")):
-        return replace(feature, clarity=0.1)
-    return replace(feature, unit="share") if feature.sql.startswith("trend") else feature
+    """For how it reads as a reason."""
+    lately = "in the last 3 months" if feature.sql.endswith("mean_3m") else "on record"
+    feature = replace(feature, when_blank=f"no {stream.noun} {lately}")
+    match feature.sql:
+        case "days_since_first" if stream.key == history.defining.key:
+            return replace(feature, name="tenure_days", label="days as a customer", theme="tenure")
+        case "days_since_last":
+            return replace(feature, unit="idle_days", clarity=10, usual=f"{stream.key}_usual_gap_days")
+        case "usual_gap_days":
+            return replace(feature, when_blank=f"{stream.noun} on one day at most")
+        case "gaps_overdue":  # `days_since_last` says it better
+            return replace(feature, clarity=0)
+        case "count_decayed" | "active_days_decayed" | "active_days_per_month":
+            return replace(feature, clarity=0.05)
+        case "trend_1m" | "trend_3m":
+            return replace(feature, unit="trend")
+    return feature
 
 
 def number_features(stream: Stream, column: Column, position: int) -> list[Feature]:
     prefix = f"{stream.key}_wait_days" if column == WAIT else f"{stream.source_key}_{column.key}"
-    words = {"column": column.name.replace("_", " "), "noun": stream.noun}
-    return [
+    words = {"column": column.words, "noun": stream.noun}
+    features = [
         Feature(f"{prefix}_{name}", f"number_{position}_{name}", label.format(**words), prefix, stream.source)
         for name, label in OF_NUMBERS.items()
     ]
+    # A total of unit prices or of ratings may predict, but it means nothing to a caller.
+    is_rate = RATE.search(column.key)
+    return [replace(each, clarity=0) if is_rate and "_sum_" in each.sql else each for each in features]

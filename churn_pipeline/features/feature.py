@@ -18,10 +18,11 @@ class Feature:
     label: str  # in plain words
     theme: str  # features that say the same thing share one reason
     source: str
-    unit: Literal["number", "share", "flag", "category", "idle_days"] = "number"
+    unit: Literal["number", "share", "trend", "flag", "category", "idle_days"] = "number"
     column: Column | None = None  # the source's column, where the feature is its value
     is_undated: bool = False  # only the config says that it describes the past
-    clarity: float = 1.0  # how well it reads as a reason, against others of its theme
+    clarity: float = 1.0  # how well it reads as a reason, against others of its theme; at 0 it is never one
+    when_blank: str = ""  # what it means to have no value
     usual: str | None = None  # the feature that says what is normal for this customer
 
 
@@ -43,7 +44,7 @@ def select(features: list[Feature], rows: str) -> str:
 
 def value_feature(source: str, prefix: str, column: Column, sql: str, is_undated: bool) -> Feature:
     """A column's own value. Dates become distances from the cutoff, and codes become categories."""
-    name, label = f"{prefix}_{column.key}", column.name.replace("_", " ")
+    name, label = f"{prefix}_{column.key}", column.words
     unit: Literal["number", "flag", "category"] = "flag" if column.kind == "flag" else "number"
     if column.kind == "time":
         name, label = f"{prefix}_days_since_{column.key}", f"days since {label}"

@@ -24,6 +24,7 @@ OF_SUBSCRIPTIONS = {
     "days_since_notice": ("ending", "days since they gave notice"),
     "days_until_end": ("ending", "days until the subscription ends"),
 }
+WHEN_BLANK = {"days_since_notice": "no notice given", "days_until_end": "no end date"}
 
 
 @dataclass(frozen=True)
@@ -52,13 +53,17 @@ def subscription_family(db: Connection, project: Project, source: Source, cutoff
         name = sql if is_defining and sql == "tenure_days" else f"{source.key}_{sql}"
         if not is_defining:
             theme, label = f"{source.key}_{theme}", f"{label} ({source.name})"
-        features.append(Feature(name, sql, label, theme, source.name))
+        features.append(Feature(name, sql, label, theme, source.name, when_blank=WHEN_BLANK.get(sql, "")))
     for position, column in enumerate(dated_columns(project.config, source), 1):
         value = value_feature(source.name, source.key, column, f"value_{position}", is_undated=True)
         features.append(value)
         if column.kind == "number":
-            for suffix, span in (("sum_all", "so far"), ("sum_live", "now")):
-                name, sql, label = f"{value.name}_{suffix}", f"{value.sql}_{suffix}", f"total {value.label} {span}"
+            for suffix, span in (("sum_all", "all"), ("sum_live", "live")):
+                name, sql, label = (
+                    f"{value.name}_{suffix}",
+                    f"{value.sql}_{suffix}",
+                    f"{value.label} over {span} subscriptions",
+                )
                 features.append(Feature(name, sql, label, value.theme, source.name))
     return SubscriptionFamily(tuple(features), project, source)
 

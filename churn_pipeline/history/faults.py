@@ -8,7 +8,6 @@ from churn_pipeline.engine import Connection, connect, render
 from churn_pipeline.files import cached
 from churn_pipeline.history.labels import label_problems
 from churn_pipeline.project import Project
-from churn_pipeline.quoting import identifier
 from churn_pipeline.sources.source import Source
 
 TOLERATED_REVERSED_SHARE = 0.01  # a few are cancellations before the start; more are swapped columns
@@ -35,13 +34,8 @@ def find_faults(project: Project, sources: dict[str, Source]) -> Faults:
 
     checked = [source for source in sources.values() if source.config.kind != "events" or not source.rows]
     inputs = [(source.name, source.config, [part.fingerprint for part in source.parts]) for source in checked]
-    file = cached(project.cache / "faults", (project.config.churn, exclusion_rule(project), inputs), ".json", write)
+    file = cached(project.cache / "faults", (project.config.churn, inputs), ".json", write)
     return Faults(**json.loads(file.read_text()))
-
-
-def exclusion_rule(project: Project) -> str:
-    campaign = project.config.campaign
-    return (campaign.exclude_when or "").lower() if campaign else ""
 
 
 def title(source: Source) -> str:
@@ -73,22 +67,17 @@ def check_attributes(db: Connection, project: Project, source: Source, faults: F
     if source.config.valid_from or source.config.known_at:
         return
     is_labelled = churn.definition == "labelled"
-    rule = exclusion_rule(project)
-    compared = [
-        identifier(column.key)
-        for column in source.columns
-        if (not column.is_ignored and (column.is_static or is_labelled)) or f"{source.key}_{column.key}" in rule
-    ]
+    compared = {
+        each.key: each.name for each in source.columns if not each.is_ignored and (each.is_static or is_labelled)
+    }
     if is_labelled and source.name == churn.source:
-        compared.append("_label")
+        compared["_label"] = str(churn.label)
         faults.problems += label_problems(db, churn, source)
-    [(count, example)] = db.execute(
-        f"select count(*), min(_customer) from (select _customer from (select distinct "
-        f"{', '.join(['_customer', *compared])} from ({source.sql})) group by all having count(*) > 1)"
-    ).fetchall()
-    if count:
-        fix = "" if is_labelled else ", or name the column that dates each row as `valid_from`"
+    sql = render("history/disagreements", rows=source.sql, columns=list(compared))
+    for count, example, differs in db.execute(sql).fetchall() if compared else []:
+        names = ", ".join(name for name, does in zip(compared.values(), differs, strict=True) if does)
+        fix = "" if is_labelled else ", take those columns out of `static`, or name each row's date as `valid_from`"
         faults.problems.append(
             f"{title(source)}: {count:,} ids in `{source.config.customer}` have duplicate rows that "
-            f"disagree, such as {example}. Keep one row per customer{fix}."
+            f"disagree, such as {example} in {names}. Keep one row per customer{fix}."
         )

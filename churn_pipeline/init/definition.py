@@ -1,7 +1,7 @@
 """Which table says that a customer left, and so which kind of churn it is."""
 
 from churn_pipeline.errors import ChurnError
-from churn_pipeline.init import events, labelled, roles, subscriptions
+from churn_pipeline.init import campaign, events, labelled, roles, subscriptions
 from churn_pipeline.init.draft import Proposal, asking
 from churn_pipeline.init.naming import best_named, listing
 from churn_pipeline.init.profile import Profile
@@ -22,6 +22,7 @@ def define_churn(proposal: Proposal, profiles: list[Profile]) -> tuple[Profile, 
         profile = by_name[name]
         roles.set_location(profile, "subscriptions", customers[name] or guess_customer(profile))
         subscriptions.describe_subscriptions(profile, *periods[name])
+        campaign.propose_monthly_amount(profile)
         with asking(profile.section):
             subscriptions.propose_endings(profile)
             base = profile.load()

@@ -25,13 +25,13 @@ CAMPAIGN = """\
 # Without a campaign the riskiest tenth is marked for contact. To rank by expected profit instead,
 # remove the # from the lines below and fill in your own figures.
 # [campaign]
-# customer_value =        # what keeping a customer is worth: a number, or SQL over the features
+# customer_value = {value:<7}# what keeping a customer is worth: a number, or SQL over the features
 # offer_cost =            # the cost of one retention offer
 # save_rate =             # the share of contacted churners who stay, from 0 to 1
 # max_contacts =          # how many your team can contact in a month
 # cooldown = "3 months"   # how long a contacted customer is left alone
 # exclude_when =          # who must not be contacted, as SQL over <source>_<column>
-# control_share = 0.1     # left uncontacted, to measure what the campaign achieves
+# control_share = 0.2     # left uncontacted, on top of max_contacts, to measure what the calls achieve
 """
 
 
@@ -86,6 +86,12 @@ class Proposal:
     churn: Section = field(default_factory=lambda: Section("churn"))
     sources: list[Section] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
+    export: Section = field(default_factory=lambda: Section("export"))
+    value_example: str = ""
+
+    @property
+    def sections(self) -> list[Section]:
+        return [self.churn, *self.sources, *[self.export] * bool(self.export.entries)]
 
     def leave_out(self, table: str, why: str) -> None:
         self.remarks.append(f"Left out {table}: {why}")
@@ -100,9 +106,10 @@ def asking(section: Section) -> Iterator[None]:
         section.questions += [problem for problem in fault.problems if problem not in section.questions]
 
 
-def as_toml(sections: list[Section], remarks: list[str]) -> str:
-    noted = ["".join(f"{line}\n" for line in comment(remark)) for remark in remarks]
-    return "\n".join([HEADING, *(section.as_toml() for section in sections), *noted, CAMPAIGN])
+def as_toml(proposal: Proposal) -> str:
+    noted = ["".join(f"{line}\n" for line in comment(remark)) for remark in proposal.remarks]
+    campaign = CAMPAIGN.format(value=f'"{proposal.value_example}"  ' if proposal.value_example else "")
+    return "\n".join([HEADING, *(section.as_toml() for section in proposal.sections), *noted, campaign])
 
 
 def comment(text: str) -> list[str]:

@@ -10,7 +10,7 @@ from churn_pipeline.init.draft import Section
 from churn_pipeline.init.naming import best_named, matching, words
 from churn_pipeline.init.profile import Profile
 from churn_pipeline.init.roles import is_shopify
-from churn_pipeline.init.static import set_ignored
+from churn_pipeline.init.static import PERSONAL, set_ignored
 from churn_pipeline.quoting import identifier
 from churn_pipeline.sources.source import Source
 
@@ -22,7 +22,6 @@ OVERWRITTEN = (
         *("lifetime", "csat", "rating", "outcome", "active", "tags"),
     )
 )
-PERSONAL = words("e_?mail", "phone", "address\\d?", "street", "(first|last|full|customer)_name", "notes?", "comments?")
 ARRIVAL = "loaded|ingested|synced|imported|inserted|recorded"
 SHOPIFY_KEPT = (
     "^(total|subtotal|shipping|taxes|discount_amount|currency|source|vendor|created_at"
@@ -91,7 +90,7 @@ def define_inactivity(churn: Section, profile: Profile, source: Source | None) -
     gap_days = 90 if pd.isna(rhythm.long_gap_days) else rhythm.long_gap_days
     # Training needs several closed windows, so a short history caps both lengths.
     window = max(1, min(math.ceil(gap_days / DAYS_PER_MONTH), round(months / 6), 12))
-    why = f"Three returns in four come within {gap_days:.0f} days, in {months:.0f} months of history."
+    why = f"Customers who come back mostly do so within {gap_days:.0f} days. There are {months:.0f} months of history."
     churn.set("window", str(Span(months=window)), why)
     within = max(window, min(2 * window, round(months / 3)))
     churn.set("active_within", str(Span(months=within)), "Customers who were silent for longer are not scored.")

@@ -119,7 +119,7 @@ def profile_table(table: Table, folder: Path, scratch: Path) -> Profile:
         f"{identifier(each.key)} as {identifier(each.name)}" for each in columns if not is_unnamed(each.name)
     )
     if not source.rows or not listed:
-        raise ChurnError(f"{source.parts[0].label} has no rows below a header.")
+        raise ChurnError(f"{source.parts[0].label} has no table: it needs a header with rows below it.")
     profile.sample = profile.query(f"select {listed} from ({source.sql}) limit {SAMPLE_ROWS}")
     profile.rows, profile.files = source.rows, len(inputs)
     return profile

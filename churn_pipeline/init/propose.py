@@ -6,6 +6,7 @@ from pathlib import Path
 
 from churn_pipeline import layout
 from churn_pipeline.errors import ChurnError
+from churn_pipeline.init import campaign
 from churn_pipeline.init.definition import define_churn
 from churn_pipeline.init.draft import Proposal, as_toml
 from churn_pipeline.init.links import add_source
@@ -22,11 +23,11 @@ def write_config(folder: Path, inputs: list[str]) -> list[str]:
         raise ChurnError(f"{file} exists, and is never overwritten. Move it away, or pass another --project.")
     with tempfile.TemporaryDirectory(prefix="churn-init-") as scratch:
         proposal = propose(find_tables(folder, inputs), folder, Path(scratch))
-    sections = [proposal.churn, *proposal.sources]
+    sections = proposal.sections
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with file.open("x", encoding="utf-8") as config:
-            config.write(as_toml(sections, proposal.remarks))
+            config.write(as_toml(proposal))
     except OSError as fault:
         raise ChurnError(f"{file} cannot be written: {fault.strerror}.") from None
     questions = [f"Question: {question}" for section in sections for question in section.questions]
@@ -41,6 +42,9 @@ def propose(tables: list[Table], folder: Path, scratch: Path) -> Proposal:
     for profile in profiles:
         if profile is not defining:
             add_source(proposal, profile, defining, base)
+    campaign.ask_about_currencies(defining)
+    proposal.value_example = campaign.value_example(defining)
+    campaign.propose_export(proposal, profiles)
     return proposal
 
 

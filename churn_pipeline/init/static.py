@@ -8,6 +8,7 @@ from churn_pipeline.engine import render
 from churn_pipeline.features.leaks import screen_labels, screen_subscriptions
 from churn_pipeline.init.naming import listing, matching, words
 from churn_pipeline.init.profile import Profile
+from churn_pipeline.quoting import identifier
 from churn_pipeline.sources.names import is_identifier
 from churn_pipeline.sources.source import Source
 
@@ -22,12 +23,26 @@ FIXED = "sign_?up|initial|original|birth|" + words(
     *("price", "amount", "premium", "fee", "age", "seats", "quantity", "term", "discount", "size"),
     *("employees", "first", "joined", "gender", "sex", "trial", "referred"),
 )
+PERSONAL = (
+    words(
+        "e_?mail",
+        "phone",
+        "mobile",
+        "address\\d?",
+        "street",
+        "(first|last|full|customer|contact)_name",
+        "notes?",
+        "comments?",
+    )
+    + "|^name$"
+)
 MAX_CATEGORIES = 100
 SCREENED_CUSTOMERS = 30_000
 
 
 def propose_static(profile: Profile, subscriptions: Source | None) -> None:
-    others = [name for name in profile.others() if name not in profile.unreadable]
+    personal = [name for name in matching(profile.others(), PERSONAL) if is_mostly_distinct(profile, name)]
+    others = [name for name in profile.others() if name not in profile.unreadable and name not in personal]
     unchanging = [name for name in others if not matching([name], CHANGING) and not is_identifier(name)]
     leaks = find_leaks(profile, unchanging, subscriptions) if subscriptions and unchanging else {}
     static = [name for name in unchanging if name not in leaks and looks_fixed(profile, name)]
@@ -35,13 +50,25 @@ def propose_static(profile: Profile, subscriptions: Source | None) -> None:
         by_customer = profile.sample.groupby(profile.section.values["customer"])
         static = [name for name in static if by_customer[name].nunique(dropna=False).max() == 1]
 
+    derived = profile.section.values.get("derive", {})
+    static += [
+        name for name, sql in derived.items() if not any(identifier(each) in sql for each in set(others) - set(static))
+    ]
+
     why = "Taken to be set once and never overwritten; remove any that is edited later."
     if rest := [name for name in others if name not in static and name not in leaks]:
         why += f" Left to be recorded at each run: {listing(rest)}."
     if others:
         profile.section.set("static", static, why)
     example = next((f" For {name}, {why}." for name, why in leaks.items()), "")
-    set_ignored(profile, {f"These give endings away.{example}": list(leaks)})
+    set_ignored(
+        profile, {f"These give endings away.{example}": list(leaks), "Personal details are for exports only.": personal}
+    )
+
+
+def is_mostly_distinct(profile: Profile, name: str) -> bool:
+    """Unlike a flag such as `phone_service`."""
+    return profile.sample[name].nunique() > min(MAX_CATEGORIES, profile.sample[name].count() / 4)
 
 
 def looks_fixed(profile: Profile, name: str) -> bool:

@@ -16,6 +16,7 @@ NEVER_PAID = ("incomplete", "incomplete_expired")
 # A placeholder is the last end date, with at least this share of all rows.
 PLACEHOLDER_SHARE = 0.1
 MAX_REASONS = 30
+MANY_ENDINGS = 100  # a month; enough to learn from one month at a time
 
 
 def describe_subscriptions(profile: Profile, start: str, end: str) -> None:
@@ -88,9 +89,9 @@ def define_subscription_churn(churn: Section, profile: Profile, source: Source |
         return
     pace = profile.query(render("init/pace", subscriptions=source.sql)).iloc[0]
     months, rate = (pace.history_days / DAYS_PER_MONTH, pace.endings / max(pace.days_served / DAYS_PER_MONTH, 1))
-    window = Span(months=3 if months >= 15 and rate < 0.03 else 1)
+    window = Span(months=3 if months >= 15 and rate < 0.03 and pace.endings < MANY_ENDINGS * months else 1)
     why = f"About {rate:.1%} of customers leave in a month, and there are {months:.0f} months of history."
-    churn.set("window", str(window), why)
+    churn.set("window", str(window), f"{why} What a list earned shows only after its window.")
     churn.offer("lead", "7 days", "The time that your team needs to act on a list.")
     ask_about_reasons(churn, profile, source)
 

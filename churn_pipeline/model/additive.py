@@ -88,8 +88,8 @@ class Additive:
         adopt(*min(tried, key=lambda each: each[0])[1])
         return self
 
-    def tuned(self, fits: "list[Additive]", category_counts: list[int], growth: float) -> "Additive":
-        return Additive(category_counts, float(np.exp(np.mean([np.log(fit.strength) for fit in fits]))))
+    def tuned(self, fits: "list[Additive]", growth: float) -> "Additive":
+        return Additive(self.category_counts, float(np.exp(np.mean([np.log(fit.strength) for fit in fits]))))
 
     def logits(self, matrix: np.ndarray) -> np.ndarray:
         total = np.full(len(matrix), self.intercept)

@@ -25,7 +25,10 @@ from churn_pipeline.model.learner import HeldOut, Learner
 from churn_pipeline.model.model import Model, on_all_cores
 from churn_pipeline.model.pruning import weak_features
 from churn_pipeline.model.selection import Judge
+from churn_pipeline.model.signs import Signs
 from churn_pipeline.project import Project
+
+RECENT_ROWS = 5000
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,14 @@ class TrainingTable:
     windows: list[Window]
     rates: tuple[float, float]  # at which stayers and churners were sampled
     generated: frozenset[str] = frozenset()  # the features that may be pruned
+
+    def recent(self) -> tuple[pd.DataFrame, np.ndarray]:
+        """The features and lots of a plain sample of the latest rows."""
+        rows = self.rows
+        is_recent = rows.cutoff.isin(sorted(rows.cutoff.unique())[-2:]) & (rows.draw < min(self.rates))
+        positions = np.flatnonzero(is_recent if is_recent.any() else rows.cutoff.notna())
+        positions = positions[:: len(positions) // RECENT_ROWS + 1]
+        return self.features.iloc[positions], rows.lot.to_numpy()[positions]
 
 
 @dataclass(frozen=True)
@@ -58,7 +69,7 @@ def hold_contest(project: Project, table: TrainingTable, judge: Judge, hides_own
     matrix = encoder.matrix(table.features)
     held_out = np.concatenate([fold.validation for fold in folds])
     chooses = choosing_half(table.rows, held_out)
-    learners = candidates.learners(project, encoder.category_counts)
+    learners = candidates.learners(project, encoder)
     fits, logits = validate(learners, matrix, churned, folds, chooses)
 
     truth, chosen_by = churned[held_out], chooses[held_out]
@@ -78,7 +89,7 @@ def hold_contest(project: Project, table: TrainingTable, judge: Judge, hides_own
     winner = judge.choose(criterion, choosers, their_risks)
 
     growth = len(matrix) / np.mean([len(fold.training) for fold in folds])
-    tuned = [learners[name].tuned(fits[name], encoder.category_counts, float(growth)) for name in teams[winner]]
+    tuned = [learners[name].tuned(fits[name], float(growth)) for name in teams[winner]]
     numbers = customer_fold(table.rows.lot.to_numpy())
     subsets = [numbers != number for number in range(CUSTOMER_FOLDS)] if hides_own_rows else [slice(None)]
     fitted = on_all_cores(
@@ -91,8 +102,9 @@ def hold_contest(project: Project, table: TrainingTable, judge: Judge, hides_own
         encoder,
         [fitted[start : start + len(tuned)] for start in range(0, len(fitted), len(tuned))],
         calibrated(table, held_out, logits[winner], is_damped[winner], refitted),
-        typical_values(table, encoder),
+        signs=[],
     )
+    model.signs = signs_of(model, table)
     return Contest(
         model,
         "rolling" if rolling else "by customer",
@@ -159,8 +171,7 @@ def validate(
     )
 
 
-def typical_values(table: TrainingTable, encoder: Encoder) -> dict[str, float]:
-    """Medians over a plain sample of the latest cutoff."""
-    is_latest = (table.rows.cutoff == table.rows.cutoff.max()) & (table.rows.draw < min(table.rates))
-    numbers = [name for name in encoder.names if name not in encoder.categories]
-    return {str(name): float(value) for name, value in table.features.loc[is_latest, numbers].median().items()}
+def signs_of(model: Model, table: TrainingTable) -> list[Signs]:
+    features, lots = table.recent()
+    risk, columns = model.risk(features, lots), model.encoder.matrix(features).T
+    return [Signs.of(values, risk, codes) for values, codes in zip(columns, model.encoder.category_counts, strict=True)]

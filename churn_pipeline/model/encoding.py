@@ -48,6 +48,11 @@ class Encoder:
         return matrix
 
 
+def slots(codes: np.ndarray, count: int) -> np.ndarray:
+    """Category codes as positions, with blanks at `count`."""
+    return np.where(np.isnan(codes), count, codes).astype(int)
+
+
 def common_values(values: pd.Series) -> list[str]:
     counts = values.astype("str").str.lower().value_counts().sort_index()
     return sorted(counts[counts >= MIN_CATEGORY_ROWS].nlargest(MAX_CATEGORIES).index)

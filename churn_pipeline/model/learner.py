@@ -25,7 +25,7 @@ class HeldOut:
 class Learner(Protocol):
     def fit(self, matrix: np.ndarray, churned: np.ndarray, held_out: HeldOut | None = None) -> Self: ...
 
-    def tuned(self, fits: list[Any], category_counts: list[int], growth: float) -> Self:
+    def tuned(self, fits: list[Any], growth: float) -> Self:
         """An unfitted learner with the settings that these fits found, for `growth` times their rows."""
 
     def logits(self, matrix: np.ndarray) -> np.ndarray: ...

@@ -13,6 +13,7 @@ from churn_pipeline.model.calibration import Calibration
 from churn_pipeline.model.encoding import Encoder
 from churn_pipeline.model.folds import customer_fold
 from churn_pipeline.model.learner import Learner
+from churn_pipeline.model.signs import Signs
 from churn_pipeline.spread import CORES, Item, Result
 
 BATCH_ROWS = 16_384  # small enough to stay in the processor's cache while every tree visits it
@@ -39,7 +40,7 @@ class Model:
     # A team's learners are averaged. With several teams, each scores the fold that it did not see.
     teams: list[list[Learner]]
     calibration: Calibration
-    typical: dict[str, float]  # the median of each numeric feature
+    signs: list[Signs]  # for each of the encoder's columns
 
     def risk(self, table: pd.DataFrame, lots: np.ndarray) -> np.ndarray:
         return self.calibration(self.averaged("logits", table, lots, ()))

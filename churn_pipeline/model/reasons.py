@@ -7,93 +7,87 @@ from churn_pipeline.features.feature import Feature
 from churn_pipeline.model.model import Model
 
 REASONS = ["reason_1", "reason_2", "reason_3"]
+NO_SIGN = "no warning sign stands out"
 MIN_EFFECT = 0.02  # in log-odds
+SHORT_SILENCE_DAYS = 6
+NEAR_TYPICAL = 0.15
 
 
 def reasons(model: Model, features: dict[str, Feature], table: pd.DataFrame, lots: np.ndarray) -> pd.DataFrame:
-    """The themes that raise each customer's risk most, each told through its strongest feature."""
+    """The themes that raise each customer's risk most, each told through its clearest warning sign."""
     used = [features[name] for name in model.encoder.names]
-    effects = model.contributions(table, lots)
+    effects, warns = model.contributions(table, lots), warning_signs(model, used, table)
     themes = list(pd.Series(range(len(used))).groupby([feature.theme for feature in used]).indices.values())
     totals = np.column_stack([effects[:, theme].sum(axis=1) for theme in themes])
-    # A blank, or a figure that takes explaining, speaks for its theme only if nothing else does.
-    clarity = np.array([feature.clarity for feature in used]) * np.where(table[model.encoder.names].isna(), 0.01, 1)
-    for position, feature in enumerate(used):
-        if feature.unit == "idle_days":  # a short silence is no reason
-            clarity[table[feature.name].to_numpy() <= max(model.typical[feature.name], 6), position] = 0.01
-    voice = effects * clarity
-    speakers = np.column_stack([theme[voice[:, theme].argmax(axis=1)] for theme in themes])
-    order = np.argsort(-totals, axis=1, kind="stable")[:, : len(REASONS)]
-    strongest = np.take_along_axis(totals, order, axis=1)
-    counts = strongest > np.array([0, MIN_EFFECT, MIN_EFFECT])[: order.shape[1]]
-    chosen = np.where(counts, np.take_along_axis(speakers, order, axis=1), -1)
+    voices = (effects.clip(0) + MIN_EFFECT) * [feature.clarity for feature in used] * np.where(warns, 1, 1e-6)
+    speakers = np.column_stack([theme[voices[:, theme].argmax(axis=1)] for theme in themes])
+
+    is_told = (totals > MIN_EFFECT) & np.take_along_axis(warns, speakers, axis=1)
+    # Where risk comes only from a combination of values, none of them is a warning alone.
+    is_told |= ~is_told.any(axis=1, keepdims=True) & (totals > MIN_EFFECT) & (totals.sum(axis=1, keepdims=True) > 0)
+    order = np.argsort(-totals * is_told, axis=1, kind="stable")[:, : len(REASONS)]
+    chosen = np.take_along_axis(np.where(is_told, speakers, -1), order, axis=1)
 
     texts = np.full((len(table), len(REASONS)), None, object)
-    for position in np.unique(chosen[counts]):
+    texts[:, 0] = NO_SIGN
+    for position in np.unique(chosen[chosen >= 0]):
         rows, places = np.nonzero(chosen == position)
-        texts[rows, places] = sentences(used[position], table, rows, model.typical.get(used[position].name, np.nan))
-    texts[~counts[:, 0], 0] = "no sign of above-average risk"
+        texts[rows, places] = sentences(used[position], table, rows, model.signs[position].typical)
     return pd.DataFrame(texts, index=table.index, columns=REASONS, dtype="str")
+
+
+def warning_signs(model: Model, used: list[Feature], table: pd.DataFrame) -> np.ndarray:
+    matrix = model.encoder.matrix(table)
+    warns = np.column_stack([signs.warn(values) for signs, values in zip(model.signs, matrix.T, strict=True)])
+    for position, feature in enumerate(used):
+        if feature.unit == "idle_days":
+            days = matrix[:, position]
+            is_overdue = days > 2 * usual_gaps(feature, table)
+            warns[:, position] = (warns[:, position] | is_overdue) & ~(days <= SHORT_SILENCE_DAYS)
+    return warns & [feature.clarity > 0 for feature in used]
+
+
+def usual_gaps(feature: Feature, table: pd.DataFrame) -> np.ndarray:
+    return table[feature.usual].to_numpy(float) if feature.usual in table else np.full(len(table), np.nan)
 
 
 def sentences(feature: Feature, table: pd.DataFrame, rows: np.ndarray, typical: float) -> list[str]:
     values = table[feature.name].iloc[rows]
     if feature.unit == "idle_days":
-        gaps = table[feature.usual].iloc[rows] if feature.usual in table else [np.nan] * len(rows)
-        return [idleness(feature, days, gap) for days, gap in zip(values, gaps, strict=True)]
+        return [
+            idleness(feature, days, gap) for days, gap in zip(values, usual_gaps(feature, table)[rows], strict=True)
+        ]
     codes, distinct = pd.factorize(values, use_na_sentinel=False)
     return list(np.array([statement(feature, value, typical) for value in distinct], object)[codes])
 
 
 def idleness(feature: Feature, days: float, usual_gap: float) -> str:
-    noun = feature.label.removeprefix("days without ")
     if np.isnan(days):
-        return f"no {noun} on record"
+        return feature.when_blank
+    noun = feature.label.removeprefix("days without ")
     if days < 1:
         return f"{noun} in the last day"
-    usually = f"; usually every {usual_gap:.0f}" if usual_gap < days else ""
+    usually = f"; usually every {usual_gap:.0f}" if usual_gap + 1 <= days else ""
     return f"no {noun} for {days:.0f} day{'' if days == 1 else 's'}{usually}"
 
 
 def statement(feature: Feature, value: object, typical: float) -> str:
     if pd.isna(value):
-        return f"{feature.label}: {'blank' if feature.column else 'too little activity to tell'}"
+        return feature.when_blank or f"{feature.label}: blank"
     if feature.unit == "category":
         return f"{feature.label}: {value}"
-    own, usual = spoken(feature, float(str(value))), None if np.isnan(typical) else spoken(feature, typical)
-    is_compared = usual not in (None, own) and feature.unit in ("number", "share")
-    return f"{feature.label}: {own}" + (f" (typical: {usual})" if is_compared else "")
+    number = float(str(value))
+    own = spoken(feature, number)
+    if feature.unit == "trend":
+        return f"{feature.label.removesuffix(', against their usual')}: {own} of their usual"
+    is_unusual = abs(number - typical) > NEAR_TYPICAL * abs(typical) and spoken(feature, typical) != own
+    comparison = f" (typical: {spoken(feature, typical)})" if is_unusual and feature.unit != "flag" else ""
+    return f"{feature.label}: {own}{comparison}"
 
 
 def spoken(feature: Feature, value: float) -> str:
     if feature.unit == "flag":
         return "yes" if value else "no"
-    if feature.unit == "share":
+    if feature.unit in ("share", "trend"):
         return f"{value:.0%}"
-    return f"{value:,.0f}" if abs(value) >= 100 else f"{float(f'{value:.3g}' if abs(value) < 1 else f'{value:.1f}'):g}"
-
-
-def importance(model: Model, features: dict[str, Feature], table: pd.DataFrame, lots: np.ndarray) -> pd.DataFrame:
-    """Each feature's share of all the movement in risk, and which way it pushes."""
-    effects = pd.DataFrame(model.contributions(table, lots), index=table.index, columns=model.encoder.names)
-    sizes = (effects - effects.mean()).abs().mean()
-    return pd.DataFrame(
-        {
-            "feature": name,
-            "label": features[name].label,
-            "importance": size / (sizes.sum() or 1),
-            "direction": direction(table[name], effects[name]),
-        }
-        for name, size in sizes.sort_values(ascending=False, kind="stable").items()
-    )
-
-
-def direction(values: pd.Series, effects: pd.Series) -> str:
-    if not pd.api.types.is_numeric_dtype(values):
-        by_value = effects.groupby(values.fillna("blank")).agg(["mean", "size"])
-        return f"riskiest: {by_value[by_value['size'] >= by_value['size'].max() / 50]['mean'].idxmax()}"
-    known = values.notna()
-    if values[known].nunique() < 2 or effects[known].nunique() < 2:
-        return "mixed"
-    trend = values[known].rank().corr(effects[known])
-    return "higher is riskier" if trend > 0.5 else "lower is riskier" if trend < -0.5 else "mixed"
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{float(f'{value:.2g}' if abs(value) < 1 else f'{value:.1f}'):g}"

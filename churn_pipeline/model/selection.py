@@ -55,10 +55,11 @@ class Judge:
             raise ChurnError(f"model.metrics.{name} must take labels and probabilities, but said: {fault!r}") from None
 
     def merit(self, criterion: str, rows: pd.DataFrame, risk: np.ndarray) -> float:
-        """Higher is better. As in scikit-learn, a name that ends in loss or error is the reverse."""
+        """Higher is better."""
         if criterion in self.own_metrics:
-            names = (criterion, getattr(self.own_metrics[criterion], "__name__", ""))
-            is_loss = any(name.endswith(("loss", "error")) for name in names)
+            # No name says for certain whether a metric is a loss, but its value for a perfect model does.
+            perfect = 0.01 + 0.98 * rows.churned.to_numpy(float)
+            is_loss = self.own_metric(criterion, rows, perfect) < self.own_metric(criterion, rows, 1 - perfect)
             return self.own_metric(criterion, rows, risk) * (-1 if is_loss else 1)
         if criterion == "profit":
             rows = self.at_full_size(rows)

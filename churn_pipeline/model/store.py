@@ -9,8 +9,8 @@ import skops.io
 
 from churn_pipeline import layout
 from churn_pipeline.files import code_version, replacing
-from churn_pipeline.model.external import user_estimators
 from churn_pipeline.model.model import Model
+from churn_pipeline.model.user_code import package_of, user_estimators
 from churn_pipeline.project import Project
 
 TRUSTED = ("churn_pipeline.model.", "sklearn.", "numpy.dtype")
@@ -40,6 +40,8 @@ def load_model(project: Project, model_id: str) -> Model | None:
     with zipfile.ZipFile(path) as archive:
         if archive.comment != written_with():
             return None
-    packages = (f"{type(each).__module__.partition('.')[0]}." for each in user_estimators(project).values())
-    allowed, types = (*TRUSTED, *packages), skops.io.get_untrusted_types(file=path)
-    return skops.io.load(path, trusted=types) if all(name.startswith(allowed) for name in types) else None
+    types = skops.io.get_untrusted_types(file=path)
+    foreign = {package_of(name) for name in types if not name.startswith(TRUSTED)}
+    if foreign and foreign - {package_of(type(each).__module__) for each in user_estimators(project).values()}:
+        return None
+    return skops.io.load(path, trusted=types)

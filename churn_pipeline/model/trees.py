@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.ensemble import HistGradientBoostingClassifier
 
+from churn_pipeline.model.encoding import slots
 from churn_pipeline.model.learner import HeldOut
 
 PATIENCE = 1.0  # the distance to go on without a gain
@@ -52,9 +53,9 @@ class Trees:
         self.distance = self.boosted.n_iter_ * rate
         return self
 
-    def tuned(self, fits: "list[Trees]", category_counts: list[int], growth: float) -> "Trees":
+    def tuned(self, fits: "list[Trees]", growth: float) -> "Trees":
         distance = float(np.mean([fit.distance for fit in fits])) * growth**0.25
-        return replace(self, category_counts=category_counts, distance=min(distance, self.distance))
+        return replace(self, distance=min(distance, self.distance))
 
     def numbers(self, matrix: np.ndarray) -> np.ndarray:
         numbers = matrix.astype("float64", order="C")
@@ -89,10 +90,6 @@ class Trees:
             (np.ones(leaves.size, "float32"), leaves.T.ravel(), starts), (len(matrix), first_node)
         )
         return reached @ np.vstack(paths)
-
-
-def slots(codes: np.ndarray, count: int) -> np.ndarray:
-    return np.where(np.isnan(codes), count, codes).astype(int)
 
 
 def smoothed_risks(codes: np.ndarray, churned: np.ndarray, count: int) -> np.ndarray:

@@ -14,7 +14,7 @@ from churn_pipeline.warehouse.read import latest_live_cutoff
 @dataclass(frozen=True)
 class Owed:
     cutoffs: list[date]
-    published: date  # the latest live cutoff, or date.min
+    published: date | None  # the latest live cutoff
     was_cut_short: bool  # a run may have ended between the warehouse and what is made from it
 
     @property
@@ -25,7 +25,7 @@ class Owed:
 def months_owed(project: Project, due: datetime) -> Owed:
     published = latest_live_cutoff(project.folder)
     was_cut_short = any(entry["status"] in ("running", "published") for entry in journal.entries(project.folder))
-    return Owed(cutoffs_due(due, project.config.timezone, published), published or date.min, was_cut_short)
+    return Owed(cutoffs_due(due, project.config.timezone, published), published, was_cut_short)
 
 
 def zone_of(project: Project, when: Schedule) -> str:

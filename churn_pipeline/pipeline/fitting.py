@@ -9,16 +9,14 @@ from churn_pipeline.campaign.policy import Policy
 from churn_pipeline.history.history import History
 from churn_pipeline.model import metrics
 from churn_pipeline.model.contest import TrainingTable, hold_contest
-from churn_pipeline.model.external import user_metrics
+from churn_pipeline.model.importance import importance
 from churn_pipeline.model.model import Model
-from churn_pipeline.model.reasons import importance
 from churn_pipeline.model.rescues import find_rescues
 from churn_pipeline.model.selection import Judge
+from churn_pipeline.model.user_code import user_metrics
 from churn_pipeline.pipeline.base import Base
 from churn_pipeline.pipeline.leaderboard import leaderboard
 from churn_pipeline.pipeline.training import Training
-
-RECENT_ROWS = 5000
 
 
 @dataclass(frozen=True)
@@ -27,7 +25,6 @@ class Trained:
     policy: Policy | None
     base: Base
     table: TrainingTable
-    recent: np.ndarray  # positions of a plain sample of the latest training rows
     tables: dict[str, pd.DataFrame]
     notes: list[str]
 
@@ -48,7 +45,6 @@ def fit(history: History, training: Training, base: Base, policy: Policy | None)
     board = leaderboard(history, training, table, judge, contest)
     deciles = metrics.deciles(rows, risk)
     deciles[["customer_count", "churner_count"]] /= rows.cutoff.nunique()
-    recent = recent_rows(table)
     facts = {
         "name": model.name,
         "selected_by": contest.criterion,
@@ -68,6 +64,8 @@ def fit(history: History, training: Training, base: Base, policy: Policy | None)
         )
     if not facts["beats_chance"]:
         notes.append(f"Warning: the model validates no better than chance (AUC {facts['auc']:.2f}). Add sources.")
+    if base.is_training_data:
+        notes.append("Every row has a label, so those who have not churned were scored, over the label's own period.")
     if contact_save_rate > 0:
         notes.append("Training allowed for past contacts, so each risk is the risk without a call.")
     tables = {
@@ -76,11 +74,9 @@ def fit(history: History, training: Training, base: Base, policy: Policy | None)
         "lift": deciles,
         "calibration": deciles,
         "roc_curve": metrics.roc(rows, risk),
-        "feature_importance": importance(
-            model, training.plan.features, table.features.iloc[recent], table.rows.lot.to_numpy()[recent]
-        ),
+        "feature_importance": importance(model, training.plan.features, *table.recent()),
     }
-    return Trained(model, policy, base, table, recent, tables, notes)
+    return Trained(model, policy, base, table, tables, notes)
 
 
 def without_rescues(history: History, training: Training, policy: Policy | None) -> tuple[TrainingTable, float]:
@@ -99,10 +95,3 @@ def without_rescues(history: History, training: Training, policy: Policy | None)
         if each.source and not each.column and each.unit != "idle_days"
     )
     return TrainingTable(rows, features, sample.windows, sample.rates, generated), save_rate
-
-
-def recent_rows(table: TrainingTable) -> np.ndarray:
-    rows = table.rows
-    is_recent = rows.cutoff.isin(sorted(rows.cutoff.unique())[-2:]) & (rows.draw < min(table.rates))
-    positions = np.flatnonzero(is_recent if is_recent.any() else rows.cutoff.notna())
-    return positions[:: len(positions) // RECENT_ROWS + 1]

@@ -35,6 +35,11 @@ def leaderboard(
             key=lambda name: (training.plan.features[name].source == history.defining.name, features[name].count()),
         )
         rules["longest idle"] = features[busiest].fillna(1e6).to_numpy() + shuffled
+    notices = features.get(f"{history.defining.key}_days_since_notice")
+    if notices is not None and notices.notna().any():
+        rules["gave notice"] = (
+            notices.notna().to_numpy() * (1 + (rows.value.fillna(0).to_numpy() if judge.policy else 0)) + shuffled
+        )
     if judge.policy:
         rules["highest value"] = rows.value.fillna(0).rank(method="dense").to_numpy() + shuffled
     entries += [

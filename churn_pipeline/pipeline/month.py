@@ -7,17 +7,17 @@ from pathlib import Path
 
 import pandas as pd
 
-from churn_pipeline import layout
 from churn_pipeline.dates import Span
 from churn_pipeline.engine import connect
 from churn_pipeline.errors import WeakModel
-from churn_pipeline.files import code_version, digest, remove, replacing
+from churn_pipeline.files import remove, replacing
 from churn_pipeline.history.history import History
-from churn_pipeline.history.snapshots import snapshots
-from churn_pipeline.model.store import save_model, written_with
+from churn_pipeline.model.store import save_model
 from churn_pipeline.pipeline.contacts import holds
 from churn_pipeline.pipeline.drift import drift
 from churn_pipeline.pipeline.fitting import Trained
+from churn_pipeline.pipeline.inputs import inputs_digest
+from churn_pipeline.pipeline.notes import list_notes
 from churn_pipeline.pipeline.run import Run
 from churn_pipeline.pipeline.scoring import score_base
 from churn_pipeline.pipeline.segments import churn_by_month, segments
@@ -37,27 +37,6 @@ class Month:
         return cls(cutoff, run.project.cache / "staged" / f"{cutoff}-{run.id if run.is_live else inputs}")
 
 
-def inputs_digest(history: History, cutoff: date) -> str:
-    """Of everything that a cutoff's model can depend on. Files that begin after it play no part."""
-    project = history.project
-    parts = [
-        history.parts_before(source.key, cutoff) if source.key in history.streams else source.parts
-        for source in history.sources.values()
-    ]
-    code = [*(project.folder / layout.USER_FEATURES).glob("*.sql"), *project.folder.glob("*.py")]
-    lists = "select run_id from lists where cutoff_date < $1 group by run_id order by run_id"
-    return digest(
-        code_version(),
-        written_with(),
-        cutoff,
-        project.config.model_dump(include={"timezone", "churn", "sources", "campaign", "model"}),
-        [[part.fingerprint for part in own] for own in parts],
-        [file.read_bytes() for file in sorted(code)],
-        [[each.path.name for each in snapshots(project, source, cutoff)] for source in history.sources.values()],
-        stored(project.folder, lists, [cutoff]),
-    )
-
-
 def stage_month(run: Run, history: History, training: Training, trained: Trained, accept_weak: bool) -> Month:
     project, cutoff = run.project, training.cutoff
     if run.is_live and not trained.beats_chance and not accept_weak:
@@ -75,8 +54,7 @@ def stage_month(run: Run, history: History, training: Training, trained: Trained
     save_model(project, model_id, trained.model)
 
     notes = [*history.notes, *training.plan.left_out.values(), *trained.notes]
-    if trained.policy and (unknown := scores.customer_value.isna().sum()):
-        notes.append(f"{unknown:,} customers have no customer_value, so they cannot be listed. Use coalesce() in it.")
+    notes += list_notes(run, cutoff, scores, trained.policy)
     facts: dict[str, object] = {"definition": project.config.churn.definition, "notes": notes, "inputs_digest": inputs}
     if not history.is_labelled:
         facts |= {"window_starts": window.starts, "window_ends": window.ends, "window_closes": window.closes}
@@ -89,7 +67,7 @@ def stage_month(run: Run, history: History, training: Training, trained: Trained
             is_carried_over=listed.customer_id.map(held.is_carried_over).eq(True),
             control_share=listed.customer_id.map(held.control_share).fillna(control_share),
         ),
-        "drift": drift(trained, sample, scores.churn_probability),
+        "drift": drift(trained, training.plan.features, sample, scores.churn_probability),
         "segments": segments(trained, training.plan.features),
         "churn_by_month": churn_by_month(training.sample),
         "source_health": source_health(history, cutoff),

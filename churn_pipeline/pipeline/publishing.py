@@ -9,6 +9,7 @@ from churn_pipeline.pipeline.month import Month
 from churn_pipeline.pipeline.outcomes import fill_outcomes
 from churn_pipeline.pipeline.run import Run
 from churn_pipeline.quoting import literal
+from churn_pipeline.report.page import write_report
 from churn_pipeline.warehouse import journal
 from churn_pipeline.warehouse.publish import Draft, next_warehouse, staged_table
 from churn_pipeline.warehouse.read import CURRENT_CUTOFF, open_warehouse
@@ -36,6 +37,7 @@ def publish_months(run: Run, history: History, months: list[Month]) -> None:
     for month in months:
         remove(month.folder)
     refresh_files(run)
+    write_report(folder)
     prune(run.project.cache, run.now.timestamp() - CACHE_GRACE_SECONDS)
 
 

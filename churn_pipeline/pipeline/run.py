@@ -25,12 +25,13 @@ from churn_pipeline.warehouse import journal
 from churn_pipeline.warehouse.read import latest_live_cutoff
 
 LIBRARIES = ("churn-pipeline", "duckdb", "numpy", "pandas", "prefect", "pyarrow", "scikit-learn", "scipy")
+Kind = Literal["score", "backfill", "measure"]
 
 
 @dataclass
 class Run:
     project: Project
-    kind: Literal["score", "backfill"]
+    kind: Kind
     now: datetime
     spread: Spread
     say: Callable[[str], None]
@@ -87,7 +88,7 @@ class Run:
 @contextmanager
 def begin(
     project: Project,
-    kind: Literal["score", "backfill"],
+    kind: Kind,
     now: datetime,
     spread: Spread = locally,
     say: Callable[[str], None] = lambda line: None,

@@ -15,7 +15,7 @@ from churn_pipeline.features.plan import FeaturePlan
 from churn_pipeline.files import replacing
 from churn_pipeline.history.shards import Shard, split_by_shard
 from churn_pipeline.model.model import Model
-from churn_pipeline.model.reasons import REASONS, reasons
+from churn_pipeline.model.reasons import NO_SIGN, REASONS, reasons
 from churn_pipeline.pipeline.contacts import cooling_down
 from churn_pipeline.pipeline.fitting import Trained
 from churn_pipeline.spread import Spread
@@ -84,4 +84,15 @@ def score_base(
     explained = scores[(scores.risk_decile == 1) | scores.action.isin(["contact", "control"])]
     jobs = split_by_shard(explained[["customer_key", "position", "lot"]], history.shards)
     scores[REASONS] = pd.concat(spread(scorer.explain, jobs))
+    if trained.policy:
+        name_value_as_reason(scores)
     return scores, sample
+
+
+def name_value_as_reason(scores: pd.DataFrame) -> None:
+    """A caller who is given a safe customer should hear why."""
+    is_safe = scores.churn_probability < scores.churn_probability.median()
+    chosen = is_safe & scores.action.isin(["contact", "control"])
+    signs = scores.loc[chosen, REASONS[:-1]].replace(NO_SIGN, None)
+    scores.loc[chosen, REASONS[1:]] = signs.to_numpy()
+    scores.loc[chosen, REASONS[0]] = "listed for their value; their risk is lower than most"

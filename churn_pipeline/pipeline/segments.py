@@ -47,7 +47,8 @@ def segment_of(feature: Feature, values: pd.Series) -> pd.Series:
     groups = values if few else np.floor(values.rank(pct=True, method="min") * SEGMENTS * 0.999)
     ends = values.groupby(groups).agg(["min", "max"]).map(lambda value: spoken(feature, value))
     names = ends["min"].where(ends["min"] == ends["max"], ends["min"] + " to " + ends["max"])
-    return groups.map(names).fillna("no value").astype(pd.CategoricalDtype([*names.unique(), "no value"]))
+    blank = feature.when_blank or "blank"
+    return groups.map(names).fillna(blank).astype(pd.CategoricalDtype([*names.unique(), blank]))
 
 
 def churn_by_month(sample: Sample) -> pd.DataFrame:

@@ -10,12 +10,13 @@ from dataclasses import dataclass, field
 from datetime import date
 from typing import TYPE_CHECKING
 
+from churn_pipeline import layout
 from churn_pipeline.dates import local_date, monthly_cutoffs
 from churn_pipeline.errors import ChurnError, TooLittleHistory
 from churn_pipeline.pipeline.preload import import_meanwhile
 from churn_pipeline.pipeline.run import Run
-from churn_pipeline.warehouse.read import open_warehouse, stored
-from churn_pipeline.warehouse.summary import Summary, describe_cutoff, where_to_look
+from churn_pipeline.warehouse.read import CURRENT_CUTOFF, open_warehouse, stored
+from churn_pipeline.warehouse.summary import Summary, describe_cutoff, describe_results, where_to_look
 
 if TYPE_CHECKING:
     from churn_pipeline.history.history import History
@@ -62,7 +63,8 @@ def choose_cutoff(run: Run, history: History, cutoff: date | None) -> date:
 
 def plan_backfill(run: Run, history: History, start: date, end: date, replace: bool = False) -> BackfillPlan:
     importlib.import_module(MODELS)
-    from churn_pipeline.pipeline.month import Month, inputs_digest
+    from churn_pipeline.pipeline.inputs import inputs_digest
+    from churn_pipeline.pipeline.month import Month
 
     if history.is_labelled:
         raise ChurnError("A labelled table has no past cutoffs to backfill. Run `churn score`.")
@@ -74,8 +76,8 @@ def plan_backfill(run: Run, history: History, start: date, end: date, replace: b
         inputs, row = inputs_digest(history, cutoff), published.get(cutoff)
         if row and not row["backfilled"] and not replace:
             plan.skipped[cutoff] = "It ran live. Pass --replace to overwrite its scores; its list stays on record."
-        elif row and row["backfilled"] and row["inputs_digest"] == inputs:
-            plan.skipped[cutoff] = "Its inputs and config are unchanged."
+        elif row and row["backfilled"] and row["inputs_digest"] == inputs and not replace:
+            plan.skipped[cutoff] = "Its inputs and config are unchanged. Pass --replace to score it anyway."
         elif (month := Month.staged_for(run, cutoff, inputs)).folder.exists():
             plan.staged.append(month)
         else:
@@ -110,7 +112,6 @@ def score(run: Run, history: History, training: Training, model: Trained, accept
 
 def publish(run: Run, history: History, months: list[Month], skipped: dict[date, str] | None = None) -> Summary:
     from churn_pipeline.pipeline.publishing import publish_months
-    from churn_pipeline.report.page import write_report
 
     folder, skipped = run.project.folder, skipped or {}
     lines = [f"Skipped {cutoff}. {reason}" for cutoff, reason in sorted(skipped.items())]
@@ -122,12 +123,30 @@ def publish(run: Run, history: History, months: list[Month], skipped: dict[date,
         raise TooLittleHistory("No month could be scored, so nothing was published.", *lines)
     with run.step("publish", "Publishing"):
         publish_months(run, history, months)
-        write_report(folder)
     if len(cutoffs) > 1:
         lines.append(f"Backfilled {len(cutoffs)} months, from {cutoffs[0]} to {cutoffs[-1]}. The last of them:")
     with open_warehouse(folder) as db:
         return Summary(
             max(standing), [*lines, *describe_cutoff(db, max(standing)), *where_to_look(folder, run.is_live)]
+        )
+
+
+def measure(run: Run, history: History) -> Summary:
+    """Brings outcomes and results up to date, and leaves every score and list as it is."""
+    from churn_pipeline.pipeline.publishing import publish_months
+
+    folder = run.project.folder
+    with open_warehouse(folder) as db:
+        [(cutoff,)] = db.execute(CURRENT_CUTOFF).fetchall()
+    with run.step("publish", "Publishing"):
+        publish_months(run, history, [])
+    with open_warehouse(folder) as db:
+        return Summary(
+            cutoff,
+            [
+                *(describe_results(db) or ["Outcomes are up to date. No list has had controls."]),
+                f"Report: {folder / layout.REPORT}",
+            ],
         )
 
 

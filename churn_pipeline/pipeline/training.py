@@ -6,8 +6,8 @@ from datetime import date
 import numpy as np
 import pandas as pd
 
-from churn_pipeline.campaign.currencies import mixed_currencies
 from churn_pipeline.campaign.rules import customer_values, mentioned
+from churn_pipeline.campaign.units import mixed_units
 from churn_pipeline.dates import months_before
 from churn_pipeline.errors import ChurnError, TooLittleHistory
 from churn_pipeline.features.plan import FeaturePlan, plan_features
@@ -65,7 +65,7 @@ def training_tables(history: History, cutoff: date, spread: Spread = locally) ->
 
     campaign = project.config.campaign
     for_value = mentioned(plan.everything, campaign and campaign.customer_value)
-    if problems := list(mixed_currencies(history, cutoff, for_value)):
+    if problems := list(mixed_units(history, cutoff, for_value)):
         raise ChurnError(*problems)
     features = plan.compute(rows, list(dict.fromkeys([*plan.features, *for_value])), spread)
     if campaign:

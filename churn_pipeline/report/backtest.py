@@ -13,8 +13,9 @@ from churn_pipeline.report.words import counted, money, number, percent, times
 
 PALE_VIOLET = "#b9aed6"
 EARLIER_MODEL = "last month's model"  # stored as a rule, and judged on fewer months than the rest
+FIRST_LIST = "Each month counts as a first list: exclusions and a cooldown would lower what later ones earn."
 OUTCOMES = ("contacted_churners", "contacted_stayers", "missed_churners", "other_stayers")
-CRITERIA = {"profit": "backtest profit", "log_loss": "how true its risks were", "auc": "AUC"}
+CRITERIA = {"profit": "backtest profit", "log_loss": "log loss", "auc": "AUC"}
 
 
 def confusion_matrix(facts: Facts) -> Iterator[Panel]:
@@ -23,7 +24,8 @@ def confusion_matrix(facts: Facts) -> Iterator[Panel]:
         return
     reached, bothered, missed, spared = (winner[name] for name in OUTCOMES)
     period = "" if facts.is_labelled else " a month"
-    footnote = "Scaled to as many customers as were scored this time."
+    footnote = "Scaled to as many customers as were scored this time"
+    footnote += ", but with the labelled table's share of leavers." if facts.is_labelled else f". {FIRST_LIST}"
     if having([winner], "profit", "gain_on_churners", "loss_on_stayers"):
         gain, loss = winner["gain_on_churners"], winner["loss_on_stayers"]
         cells = [
@@ -33,7 +35,7 @@ def confusion_matrix(facts: Facts) -> Iterator[Panel]:
             Cell("0", f"spent on {counted(spared, 'stayer')}"),
         ]
         reading = (
-            f"The list would have earned {money(gain)}{period} on leavers and spent {money(loss)} on people "
+            f"The list would have earned {money(gain)} on leavers and spent {money(loss)} on people "
             f"who were staying anyway, a backtest {'loss' if winner['profit'] < 0 else 'profit'} of "
             f"{money(abs(winner['profit']))}."
         )
@@ -66,7 +68,7 @@ def against_plain_rules(facts: Facts) -> Iterator[Panel]:
         return
     ours, rule = facts.winner[measure], max(rules, key=itemgetter(measure))
     result = (
-        f"would have earned {money(ours)}{'' if facts.is_labelled else ' a month'}"
+        f"would have earned {money(ours)} from one list"
         if by_profit
         else f"found leavers at {times(ours)} the average rate in its top tenth"
     )
@@ -96,7 +98,7 @@ def leaderboard(facts: Facts) -> Iterator[Panel]:
             times(row["top_decile_lift"]),
             number(row["auc"], 3),
             *(number(own_metrics(row).get(name), 3) for name in own_names),
-            percent(row["accuracy"], 1),
+            percent(row["accuracy"], 1) if row["kind"] == "model" else "",
         ]
         for row in facts.leaderboard
     ]
@@ -105,10 +107,8 @@ def leaderboard(facts: Facts) -> Iterator[Panel]:
     criterion = facts.model["selected_by"]
     footnote = (
         f"The model was chosen by {CRITERIA.get(criterion, criterion)}, on other customers than these, so it "
-        "need not lead here. Close contests go to the truer risks, then to the simpler model."
+        "need not lead here. In a close contest the lower log loss wins, then the simpler model."
     )
-    if any(row["candidate"] == EARLIER_MODEL for row in facts.leaderboard):
-        footnote += " Last month's model is judged on the newest month alone."
     yield Panel(
         "Leaderboard",
         accuracy_reading(winner),
@@ -136,8 +136,9 @@ def own_metrics(row: Row) -> dict[str, float | None]:
 def name_of(row: Row) -> str:
     if row["is_winner"]:
         return f"{row['candidate']} (chosen)"
-    is_plain_rule = row["kind"] == "rule" and row["candidate"] != EARLIER_MODEL
-    return f"rule: {row['candidate']}" if is_plain_rule else row["candidate"]
+    if row["candidate"] == EARLIER_MODEL:
+        return f"{EARLIER_MODEL} (on the newest month alone)"
+    return f"rule: {row['candidate']}" if row["kind"] == "rule" else row["candidate"]
 
 
 def colour_of(row: Row) -> str:

@@ -47,7 +47,7 @@ def list_size_reading(cut: Row, best: Row) -> str:
         )
     return (
         f"Your limits stop the list at {number(cut['list_size'])}, for a forecast profit of "
-        f"{money(cut['profit'])}; {counted(best['list_size'] - cut['list_size'], 'more contact')} would add "
+        f"{money(cut['profit'])}, and another {counted(best['list_size'] - cut['list_size'], 'contact')} would add "
         f"{money(best['profit'] - cut['profit'])}."
     )
 

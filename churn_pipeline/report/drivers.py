@@ -26,8 +26,8 @@ def drivers(facts: Facts) -> Iterator[Panel]:
     bars, phrases = zip(*map(driver, rows), strict=True)
     yield Panel(
         "What drives the risk",
-        f"The strongest signal is “{rows[0]['label']}”, {phrases[0]}, with "
-        f"{percent(rows[0]['importance'], 0)} of all the movement in risk.",
+        f"The strongest signal is “{rows[0]['label']}”, {phrases[0]}; it carries "
+        f"{percent(rows[0]['importance'], 0)} of the model's weight.",
         figure=figures.bars(bars),
         footnote="▲ higher is riskier, ▼ lower is riskier, ◆ mixed, ● the riskiest category. "
         "These go with leaving, but need not cause it.",

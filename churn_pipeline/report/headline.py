@@ -32,9 +32,10 @@ def outlook(facts: Facts) -> str:
     when = ""
     if cutoff["window_starts"]:
         when = f" from {days(cutoff['window_starts'], cutoff['window_ends'] - timedelta(days=1))}"
+    meaning = " The report calls them leavers, though some come back later." * (cutoff["definition"] == "inactivity")
     return (
         f"Of {counted(active, 'scored customer' if facts.is_labelled else 'active customer')}, about "
-        f"{number(leavers)} ({percent(leavers / active)}) are expected to {leave}{when} if nobody steps in."
+        f"{number(leavers)} ({percent(leavers / active)}) are expected to {leave}{when} if nobody steps in.{meaning}"
     )
 
 

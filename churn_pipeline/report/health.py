@@ -45,6 +45,8 @@ def drift(facts: Facts) -> Iterator[Panel]:
     drifted = sum(row["level"] == "drifted" for row in features)
     reading = f"{drifted or 'None'} of the model's {counted(len(features), 'signal')} "
     reading += f"{'have' if drifted > 1 else 'has'} moved far from what it learned on"
+    if drifted:
+        reading += f" ({'above all ' * (drifted > 1)}“{features[0]['label']}”)"
     if scores:
         level = scores[0]["level"]
         reading += f", and the risk scores {'have' if level == 'drifted' else 'are'} {level}"

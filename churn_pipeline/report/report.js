@@ -12,14 +12,9 @@ const look = {
   dragmode: false, // a swipe over a chart scrolls the page
 };
 
-async function drawCharts() {
-  for (const chart of document.querySelectorAll(".chart")) {
-    const { data, layout } = JSON.parse(chart.dataset.figure);
-    const config = { displayModeBar: false, responsive: true };
-    await Plotly.newPlot(chart, data, { ...layout, template: { layout: look } }, config);
-    await new Promise((resume) => setTimeout(resume)); // lets the top of the page be read meanwhile
-  }
-  document.body.classList.add("drawn");
-}
-
-drawCharts();
+const charts = [...document.querySelectorAll(".chart")].map((chart) => {
+  const { data, layout } = JSON.parse(chart.dataset.figure);
+  const config = { displayModeBar: false, responsive: true };
+  return Plotly.newPlot(chart, data, { ...layout, template: { layout: look } }, config);
+});
+Promise.all(charts).then(() => document.body.classList.add("drawn"));

@@ -37,9 +37,9 @@ def earnings_reading(facts: Facts) -> str:
         return ""
     earned, low, high = (pooled[name] for name in interval_of("net_earnings"))
     span = span_of(pooled, "net_earnings", money)
-    if low > 0:
+    if low > 0 and not pooled["is_too_small"]:
         return f"Past lists paid off, earning about {money(earned)} after costs (95% interval {span})."
-    if high < 0:
+    if high < 0 and not pooled["is_too_small"]:
         return f"Past lists lost about {money(-earned)} after costs (95% interval {span})."
     return (
         f"It is not yet clear whether past lists paid off: the estimate is {money(earned)} after costs, "
@@ -84,7 +84,8 @@ def campaign_table(facts: Facts) -> Iterator[Panel]:
         Basis.MEASURED,
         table=Table(["List", "Contacts who left", "Controls who left", "Save rate", "Measured cost"], rows),
         footnote="Everyone newly put on a list counts, reached or not, and the cost also covers repeat "
-        "contacts inside their window. Under each save rate is its 95% interval.",
+        "contacts inside their window. The save rate allows for one side being riskier by luck of the draw, "
+        "and has its 95% interval below it.",
         is_wide=True,
     )
 

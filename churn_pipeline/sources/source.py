@@ -38,6 +38,11 @@ class Column:
     uses: tuple[str, ...] = ()  # the keys and roles (`_end`) that a derived column reads
     currency_signs: tuple[str, ...] = ()  # those that its numbers were written with
 
+    @property
+    def words(self) -> str:
+        """Its name inside a sentence."""
+        return self.name if self.name.isupper() and self.name.isalpha() else self.key.replace("_", " ").strip()
+
 
 @dataclass(frozen=True)
 class Part:

@@ -11,6 +11,7 @@ from churn_pipeline.project import Project
 from churn_pipeline.quoting import csv_cell
 
 SHEET_ROWS = 1_048_575
+NUMBER_FORMATS = {"churn_probability": "0.0%", "customer_value": "#,##0", "expected_profit": "#,##0"}
 
 
 def write_parquet(table: pd.DataFrame, path: Path) -> None:
@@ -35,9 +36,12 @@ def write_xlsx(table: pd.DataFrame, path: Path) -> None:
         sheet = workbook.add_worksheet()
         sheet.add_write_handler(str, type(sheet).write_string)  # or it would look for formulas and links
         sheet.freeze_panes(1, 0)
+        sheet.autofilter(0, 0, len(table), table.shape[1] - 1)
+        sheet.set_row(0, None, workbook.add_format({"bold": True}))
         for position, name in enumerate(table):
             longest = max(len(str(value)) for value in [name, *table[name].head(200)])
-            sheet.set_column(position, position, min(longest + 2, 60))
+            shown = workbook.add_format({"num_format": NUMBER_FORMATS[name]}) if name in NUMBER_FORMATS else None
+            sheet.set_column(position, position, min(longest + 4, 60), shown)
         cells = table.astype(object).where(table.notna(), None)
         for number, row in enumerate([table.columns, *cells.itertuples(index=False, name=None)]):
             sheet.write_row(number, 0, row)

@@ -10,6 +10,11 @@ from churn_pipeline import layout
 from churn_pipeline.quoting import literal
 from churn_pipeline.warehouse.read import records
 
+NEXT_TO_CLOSE = """
+    select cutoff_date, window_closes - 1 as last_day from cutoffs anti join performance using (cutoff_date)
+    where control_count > 0 and not backfilled and window_closes is not null order by cutoff_date limit 1
+"""
+
 
 @dataclass(frozen=True)
 class Summary:
@@ -31,7 +36,7 @@ def describe_cutoff(db: DuckDBPyConnection, cutoff: date) -> list[str]:
         f"{cutoff}: {month['active_count']:,} customers are active, and about {month['expected_churners']:,.0f} "
         f"({month['expected_churners'] / month['active_count']:.1%}) are expected to leave{when}.",
         f"In validation the top 10% of the ranking reached {captures[0]:.0%} of the leavers, and the top "
-        f"30% reached {captures[-1]:.0%} ({month['name']}, AUC {month['auc']:.3f}).",
+        f"30% reached {captures[-1]:.0%} ({month['name']}, chosen by {month['selected_by']}; AUC {month['auc']:.3f}).",
     ]
     kind = "Backfilled list, for comparison only" if month["backfilled"] else "Call list"
     if month["expected_profit"] is None:
@@ -45,15 +50,20 @@ def describe_cutoff(db: DuckDBPyConnection, cutoff: date) -> list[str]:
             f"{kind}: {month['contact_count']:,} to contact{controls}. Forecast profit "
             f"{month['expected_profit']:,.0f}, at {basis} save rate of {month['save_rate']:.0%}."
         )
+    return [*lines, *describe_results(db), *month["notes"]]
+
+
+def describe_results(db: DuckDBPyConnection) -> list[str]:
+    lines = []
     for pooled in records(db, "from campaign_results where is_pooled"):
-        lines.append(f"Measured on past lists: {pooled['verdict']}")
-        if pooled["net_earnings"] is not None and not pooled["is_too_small"]:
-            lines[-1] += (
-                " Net earnings: {net_earnings:,.0f} ({net_earnings_low:,.0f} to {net_earnings_high:,.0f}).".format(
-                    **pooled
-                )
-            )
-    return [*lines, *month["notes"]]
+        earnings = " Net earnings: {net_earnings:,.0f} ({net_earnings_low:,.0f} to {net_earnings_high:,.0f})."
+        is_known = pooled["net_earnings"] is not None and not pooled["is_too_small"]
+        lines.append(f"Measured on past lists: {pooled['verdict']}{earnings.format(**pooled) if is_known else ''}")
+    for row in records(db, NEXT_TO_CLOSE):
+        lines.append(
+            "The list of {cutoff_date} can be measured with data up to {last_day}: `churn measure`.".format(**row)
+        )
+    return lines
 
 
 def where_to_look(folder: Path, is_live: bool) -> list[str]:

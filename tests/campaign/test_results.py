@@ -15,7 +15,6 @@ def month(random, size, risk=0.4, control_share=0.15, cutoff=1):
         "contact_cost": 2.0,
         "offer_paid": "if_stays",
         "contact_times": 1,
-        "unmeasured_times": 0,
         "control_share": control_share,
     }
     rows = {"action": np.where(is_contact, "contact", "control"), "churned": (would_leave & ~is_saved).astype(float)}
@@ -33,6 +32,24 @@ def test_intervals_cover_the_truth_at_their_stated_rate():
         covered.append([result[f"{name}_low"] <= truth <= result[f"{name}_high"] for name, truth in truths.items()])
     rates = np.mean(covered, axis=0)
     assert (rates >= 0.925).all() and (rates <= 0.99).all()
+
+
+def test_controls_who_are_riskier_by_luck_do_not_inflate_the_result():
+    random, covered, errors = np.random.default_rng(4), [], []
+    for _ in range(300):
+        rows, saved = month(random, 240, risk=np.where(random.random(240) < 0.2, 0.95, 0.1))
+        result = measure([rows])
+        truths = {"customers_saved": len(saved), "net_earnings": saved.sum() - result["cost"]}
+        covered.append([result[f"{name}_low"] <= truth <= result[f"{name}_high"] for name, truth in truths.items()])
+        plain = result["contact_count"] * (result["control_churn_rate"] - result["contact_churn_rate"])
+        errors.append([result["customers_saved"] - len(saved), plain - len(saved)])
+    adjusted, plain = np.std(errors, axis=0)
+    assert adjusted < 0.8 * plain and abs(np.mean(errors, axis=0)[0]) < 2 and (np.mean(covered, axis=0) >= 0.925).all()
+
+
+def test_a_dozen_controls_prove_nothing_however_they_turn_out():
+    rows = month(np.random.default_rng(1), 200, control_share=0.06)[0]
+    assert measure([rows.assign(churned=(rows.action == "control") * 1.0)])["is_too_small"]
 
 
 def test_a_small_test_says_what_size_would_do():

@@ -9,8 +9,8 @@ import pytest
 from projects import INACTIVITY, SUBSCRIPTION, edit_config, score, write_business, write_project
 
 from churn_pipeline import query, training_table
-from churn_pipeline.campaign.currencies import mixed_currencies
 from churn_pipeline.campaign.decided import already_decided
+from churn_pipeline.campaign.units import mixed_units
 from churn_pipeline.history.history import load_history
 
 MARCH = date(2024, 3, 1)
@@ -40,23 +40,42 @@ def test_a_shopper_who_has_ordered_again_needs_no_call(tmp_path):
     assert decided.to_dict() == {"A": "already active again on 2024-03-02"}
 
 
-def currency_problems(project, *used):
-    return list(mixed_currencies(load_history(project, date.max), MARCH, list(used)))
+def unit_problems(project, *used):
+    return list(mixed_units(load_history(project, date.max), MARCH, list(used)))
 
 
 def test_a_value_in_several_currencies_is_refused_with_a_fix_that_works(tmp_path):
     rows = "A,2024-01-01,,30,2,USD\nB,2024-01-01,,30,2,usd\nC,2024-01-01,,3000,2,jpy\nD,2024-04-01,,9,1,eur\n"
     files = {"subs.csv": f"customer,start,end,Amount,Seats,Currency\n{rows}"}
     project = write_project(tmp_path, SUBSCRIPTION, files, sources={"subs": {"static": ["Amount", "Seats"]}})
-    assert currency_problems(project, "subs_seats") == []
-    [problem] = currency_problems(project, "subs_amount_sum_live")
+    assert unit_problems(project, "subs_seats") == []
+    [problem] = unit_problems(project, "subs_amount_sum_live")
     fix = tomllib.loads(re.search(r"derive.*'''", problem)[0].replace("RATE", "0.01"))
     project = edit_config(tmp_path, sources={"subs": fix | {"static": ["converted"]}})
-    assert "eur" not in problem and currency_problems(project, "subs_converted_sum_live") == []
+    assert "eur" not in problem and unit_problems(project, "subs_converted_sum_live") == []
     assert training_table(MARCH, tmp_path).subs_converted.tolist() == pytest.approx([30, 30, 30])
+
+
+def test_so_is_one_that_is_for_a_month_here_and_a_year_there(tmp_path):
+    rows = "customer,start,end,price,interval\nA,2024-01-01,,30,month\nB,2024-01-01,,{},Year\n"
+    for yearly, problems in ((25, 0), (300, 1)):
+        project = write_project(tmp_path, SUBSCRIPTION, {"subs.csv": rows.format(yearly)})
+        found = unit_problems(project, "subs_price")
+        assert len(found) == problems
+    assert "when 'year' then 12" in found[0]
+
+
+def test_one_opt_out_among_an_accounts_contacts_is_enough(tmp_path):
+    crm = write_business(tmp_path, 900, seed=0).crm
+    first_contacts = crm[::2].assign(do_not_contact=True)
+    pd.concat([first_contacts, crm]).to_csv(tmp_path / "data/crm.csv", index=False)
+    score(tmp_path)
+    scores = query("from latest_risk_scores", tmp_path)
+    opted_out = scores.customer_id.isin([*first_contacts.customer_id, *crm.customer_id[crm.do_not_contact]])
+    assert ((scores.action == "excluded") == opted_out).all()
 
 
 def test_so_is_one_with_several_currency_signs(tmp_path):
     files = {"orders.csv": "customer,time,paid\nA,2024-01-01,$30\nB,2024-01-01,¥3000\n"}
-    [problem] = currency_problems(write_project(tmp_path, INACTIVITY, files), "orders_paid_sum_all")
+    [problem] = unit_problems(write_project(tmp_path, INACTIVITY, files), "orders_paid_sum_all")
     assert "mixes $ and ¥" in problem

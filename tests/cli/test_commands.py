@@ -50,10 +50,20 @@ def test_an_export_has_names_and_no_controls(live_copy, tmp_path):
     assert list(exported.contact_rank) == list(range(1, 126)) and set(actions[exported.customer_id]) == {"contact"}
     assert (exported.name == "Account " + exported.customer_id.str[1:].str.lstrip("0")).all()
     assert (call_list(Project.open(live_copy), ["Started At"])["Started At"] < "2025-07-01").all()
+    assert call_list(Project.open(live_copy), ["topic"]).topic.isin(["billing", "bug", "how-to"]).any()
     with pytest.raises(ChurnError, match="crm_region"):
         call_list(Project.open(live_copy), ["fax"])
     with pytest.raises(ChurnError, match="source `crm`"):
         writer_for(Project.open(live_copy), live_copy / "data/crm.csv")
+
+
+def test_measure_adds_a_closed_window_and_changes_no_list(live_copy):
+    lists = query("from lists", live_copy)
+    assert "list of 2025-06-01 can be measured with data up to 2025-07-07" in churn("status", "--project", live_copy)
+    edit_config(live_copy, sources={"subscriptions": {"complete_through": date(2025, 7, 7)}})
+    assert "Measured on past lists" in churn("measure", "--project", live_copy)
+    assert query("from campaign_results", live_copy).cutoff_date.max() == pd.Timestamp("2025-06-01")
+    pd.testing.assert_frame_equal(query("from lists", live_copy), lists)
 
 
 def test_text_stays_text_in_spreadsheets(live_project, tmp_path):

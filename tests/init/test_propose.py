@@ -85,7 +85,7 @@ def test_a_folder_of_tables(tmp_path, rng, subs, orders):
     assert (sources["calls"]["kind"], sources["seats"]["valid_from"]) == ("contacts", "valid_from")
     assert "Left out products" in said
     assert "campaign" not in config
-    assert "# control_share = 0.1" in text
+    assert "# control_share = 0.2" in text
 
 
 def test_a_placeholder_end_and_endings_that_may_not_be_churn(tmp_path, rng, subs):
@@ -129,7 +129,20 @@ def test_stripe(tmp_path, subs):
         "end_known_at": "Canceled At (UTC)",
         "id": "id",
         "static": ["Plan", "Amount"],
+        "ignore": ["Customer Email"],
     }
+    assert config["export"]["columns"] == ["Customer Email", "Canceled At (UTC)", "Ended At (UTC)"]
+
+
+def test_the_example_value_puts_yearly_plans_on_a_monthly_footing(tmp_path, subs):
+    is_yearly = subs.index % 3 == 0
+    rows = subs[["customer_id", "started_at", "ended_at"]]
+    init(
+        tmp_path,
+        {"subs.csv": rows.assign(Amount=np.where(is_yearly, 240, 20), Interval=np.where(is_yearly, "year", "month"))},
+    )
+    assert '# customer_value = "12 * subs_monthly_amount_sum_live"' in (tmp_path / "churn.toml").read_text()
+    assert set(training_table(subs.started_at.median().date(), tmp_path).subs_monthly_amount_sum_live) == {20}
 
 
 def test_the_items_of_a_subscription_all_count_in_any_order(tmp_path, subs):

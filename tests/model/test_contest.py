@@ -16,6 +16,7 @@ from churn_pipeline.model.additive import Additive
 from churn_pipeline.model.folds import customer_fold, rolling_folds, slice_of
 from churn_pipeline.model.selection import Judge
 from churn_pipeline.model.trees import Trees
+from churn_pipeline.model.user_code import user_metrics
 
 
 def numbers(size, seed=0):
@@ -119,6 +120,30 @@ def test_an_estimator_that_cannot_be_used_is_named(tmp_path):
             contest(
                 project_with(tmp_path, estimators={"mine": path}), training_table(features, random.random(300) < 0.5)
             )
+
+
+def test_an_own_metric_needs_no_telling_name_and_an_edit_takes_effect(tmp_path):
+    features, random = numbers(600)
+    table = training_table(features, random.random(600) < expit(2 * features.a))
+    coin = {"coin": "sklearn.dummy.DummyClassifier"}
+    for sign in "+-":
+        (tmp_path / "own.py").write_text(f"def gap(truth, risk):\n    return {sign}((truth - risk) ** 2).mean()\n")
+        project = project_with(tmp_path, estimators=coin, metrics={"gap": "own.gap"}, select_by="gap")
+        assert contest(project, table).model.name != "coin"
+        assert user_metrics(project)["gap"](np.ones(1), np.zeros(1)) == int(f"{sign}1")
+
+
+def test_an_own_estimator_can_pick_columns_by_name(tmp_path):
+    features, random = numbers(600)
+    features["plan"] = random.choice(["Pro (EU)", "basic"], 600)
+    (tmp_path / "picky.py").write_text(
+        "from sklearn import compose, linear_model, pipeline\n"
+        "columns = compose.make_column_transformer(('passthrough', ['a', 'plan_pro_eu']))\n"
+        "model = pipeline.make_pipeline(columns, linear_model.LogisticRegression())\n"
+    )
+    churned = random.random(600) < expit(features.a + 3 * (features.plan == "basic") - 2)
+    result = contest(project_with(tmp_path, estimators={"picky": "picky.model"}), training_table(features, churned))
+    assert roc_auc_score(churned[result.reporting], result.risks["picky"]) > 0.8
 
 
 def test_a_metric_that_fails_is_named(tmp_path):

@@ -127,9 +127,9 @@ def test_a_draft_without_controls_binds_nobody(tmp_path):
 
 
 def test_the_measured_save_rate_is_used_once_the_test_is_large_enough(live_copy):
-    # Every control who stayed is dropped, which makes the effect plain.
-    alter(live_copy, "delete from lists where action = 'control' and (cutoff_date, customer_id) in "
-          "(select (cutoff_date, customer_id) from outcomes where churned = 0)")  # fmt: skip
+    # Most contacts who left become controls, which makes the effect plain.
+    alter(live_copy, "update lists set action = 'control' where (cutoff_date, customer_id) in "
+          "(select (cutoff_date, customer_id) from outcomes where churned = 1 and customer_id > 'C003')")  # fmt: skip
     edit_config(live_copy, campaign={"save_rate": "measured"})
     assert "the measured save rate" in str(score(live_copy))
     pooled = query("from campaign_results where is_pooled", live_copy).save_rate[0]

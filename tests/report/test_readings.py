@@ -51,8 +51,8 @@ def test_a_large_base_is_summed_up_in_a_few_points(edited):
 @pytest.mark.parametrize(
     ("listed", "reading"),
     [
-        (0, "stop the list at 0, for a forecast profit of 0; 2 more contacts would add 130."),
-        (1, "stop the list at 1, for a forecast profit of 100; 1 more contact would add 30."),
+        (0, "stop the list at 0, for a forecast profit of 0, and another 2 contacts would add 130."),
+        (1, "stop the list at 1, for a forecast profit of 100, and another 1 contact would add 30."),
         (2, "peaks at 130 with this list of 2"),
     ],
 )
@@ -81,7 +81,7 @@ def test_a_model_no_better_than_chance_is_flagged_at_the_top(facts):
 def test_a_plain_rule_that_wins_is_named(facts):
     board = [row | {"profit": 900 if row["candidate"] == "longest idle" else 500} for row in facts.leaderboard]
     [panel] = backtest.against_plain_rules(replace(facts, leaderboard=board))
-    assert "500 a month, no better than the 900 of the best plain rule, “longest idle”" in panel.reading
+    assert "500 from one list, no better than the 900 of the best plain rule, “longest idle”" in panel.reading
 
 
 def test_accuracy_stands_beside_nobody_churns(facts):
@@ -99,6 +99,7 @@ def test_accuracy_stands_beside_nobody_churns(facts):
 )
 def test_earnings_are_claimed_only_when_the_interval_allows(facts, estimate, low, high, reading):
     facts = changed(facts, "campaigns", net_earnings=estimate, net_earnings_low=low, net_earnings_high=high)
+    facts = changed(facts, "campaigns", is_too_small=False)
     [panel] = results.net_earnings(facts)
     bars = panel.figure["data"][0]["error_x"]
     assert reading in panel.reading and reading in results.so_far(facts)

@@ -1,0 +1,38 @@
+"""Which values of a feature are warning signs on their own.
+
+Features that overlap can offset each other inside a model, so one may add to a customer's risk with a
+value that is harmless. Told as a reason, that would read as nonsense.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+BANDS = np.linspace(0.1, 0.9, 9)
+STANDS_OUT = 1.03  # a band's mean risk, over everyone's
+
+
+@dataclass
+class Signs:
+    typical: float  # the median, unless most are blank
+    edges: np.ndarray  # the top of each band of values; blanks come after the last band
+    is_warning: np.ndarray
+
+    @classmethod
+    def of(cls, values: np.ndarray, risk: np.ndarray, codes: int) -> "Signs":
+        known = values[~np.isnan(values)]
+        if not len(known):
+            return cls(np.nan, known, np.zeros(2, bool))
+        edges = np.arange(codes) if codes else np.unique(np.quantile(known, BANDS, method="lower"))
+        bands = band_of(values, edges)
+        sizes, risks = (np.bincount(bands, weights, len(edges) + 2) for weights in (None, risk))
+        typical = float(np.median(known)) if len(known) >= len(values) / 2 else np.nan
+        # A band that nobody was in is unusual, which is sign enough.
+        return cls(typical, edges, risks >= STANDS_OUT * risk.mean() * sizes)
+
+    def warn(self, values: np.ndarray) -> np.ndarray:
+        return self.is_warning[band_of(values, self.edges)]
+
+
+def band_of(values: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    return np.where(np.isnan(values), len(edges) + 1, np.searchsorted(edges, values))
