@@ -1,5 +1,6 @@
-"""DuckDB connections, quoting, and the SQL files in `sql/`."""
+"""DuckDB connections, and the SQL files in `sql/`."""
 
+import threading
 import uuid
 from collections.abc import Mapping
 from functools import cache
@@ -20,11 +21,36 @@ if TYPE_CHECKING:
 Connection = duckdb.DuckDBPyConnection
 
 
-def connect(project: Project) -> Connection:
-    """A private in-memory database in the project's time zone, which spills into its cache."""
-    spill = project.cache / "spill"
-    spill.mkdir(parents=True, exist_ok=True)
-    db = duckdb.connect(config={"autoinstall_known_extensions": False, "temp_directory": str(spill / uuid.uuid4().hex)})
+class Kept(threading.local):
+    """Opening a database takes longer than most queries of a small run, so each thread keeps its latest."""
+
+    settings: object = None
+    db: Connection
+
+
+kept = Kept()
+
+
+def connect(project: Project, keeps_order: bool = True) -> Connection:
+    """A connection in the project's time zone. Whatever it creates must be `temp`, which no other one sees."""
+    settings = (project.cache, project.config.timezone, project.config.run.memory_limit, sharing.jobs)
+    # Once it has spilled, a database needs its folder, and the cache may be deleted between runs.
+    if kept.settings != settings or not (project.cache / "spill").exists():
+        kept.db, kept.settings = new_database(project), settings
+    db = kept.db.cursor()
+    db.execute(f"set session preserve_insertion_order = {keeps_order}")
+    return db
+
+
+def close_kept_database() -> None:
+    vars(kept).clear()
+
+
+def new_database(project: Project) -> Connection:
+    """In memory, and spilling into the cache. It removes its own folder there when it closes."""
+    spill = project.cache / "spill" / uuid.uuid4().hex
+    spill.parent.mkdir(parents=True, exist_ok=True)
+    db = duckdb.connect(config={"autoinstall_known_extensions": False, "temp_directory": str(spill)})
     db.execute(f"set global TimeZone = {literal(project.config.timezone)}")
     if sharing.jobs > 1:
         db.execute(f"set threads = {CORES // sharing.jobs}")

@@ -1,3 +1,4 @@
+import pytest
 from hypothesis import HealthCheck, settings
 
 pytest_plugins = ["live", "postgres", "prefect_server"]
@@ -6,3 +7,11 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """One worker takes the flows, whose servers and projects are slow to set up, and begins with them."""
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group("flows" if item.path.parent.name == "flows" else item.path.stem))
+    items.sort(key=lambda item: item.path.parent.name != "flows")

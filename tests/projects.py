@@ -1,15 +1,17 @@
 """Small projects for tests."""
 
-import os
-import subprocess
+import io
 import sys
 import tomllib
+from contextlib import redirect_stderr, redirect_stdout
 from datetime import UTC, date, datetime
-from pathlib import Path
+from unittest import mock
 
+import pytest
 import tomli_w
 
 from churn_pipeline import training_table
+from churn_pipeline.cli import main
 from churn_pipeline.dates import as_date
 from churn_pipeline.demo.business import business_until
 from churn_pipeline.pipeline import steps
@@ -60,8 +62,8 @@ def write_project(folder, base, files=None, **changes):
     return Project.open(folder)
 
 
-def write_business(folder, customers, seed):
-    business = business_until(date(2025, 7, 1), customers, seed)
+def write_business(folder, customers, seed, months=7):
+    business = business_until(date(2025, 7, 1), customers, seed, months)
     business.write(folder)
     return business
 
@@ -102,10 +104,15 @@ def labels(table):
     return table.churned.astype(object).where(table.churned.notna(), None).to_dict()
 
 
-def churn(*arguments, exits=0, **environment):
-    """Runs the installed command, and returns all that it printed."""
-    command = [Path(sys.executable).with_name("churn"), *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | environment, check=False)
-    said = done.stdout + done.stderr
-    assert done.returncode == exits and "Traceback" not in said, said
-    return said
+def churn(*arguments, exits=0):
+    """Runs the command in this process, which saves importing everything again. Returns all that it printed."""
+    said = io.StringIO()
+    with (
+        mock.patch.multiple(sys, argv=["churn", *map(str, arguments)], unraisablehook=sys.unraisablehook),
+        redirect_stdout(said),
+        redirect_stderr(said),
+        pytest.raises(SystemExit) as ended,
+    ):
+        main()
+    assert ended.value.code == exits, said.getvalue()
+    return said.getvalue()

@@ -41,7 +41,7 @@ class CustomFamily:
     def results(self, db: Connection, cutoff: object, shard: Shard) -> Iterator[Connection]:
         """A sealed database with the query's answer in `_results`."""
         name, words = layout.USER_FEATURES / self.file.name, set(re.findall(r"\w+", self.query.lower()))
-        db.execute("create or replace table moment as from cohort where cutoff = $1", [cutoff])
+        db.execute("create or replace temp table moment as from cohort where cutoff = $1", [cutoff])
         views = {"cohort": "select customer_id, cutoff from moment"} | {
             source.key: public_view(self.history.project, source, shard)
             for source in self.history.sources.values()
@@ -66,7 +66,7 @@ def custom_families(history: History, cutoff: date) -> Iterator[CustomFamily]:
         family = CustomFamily((), history, file, file.read_text("utf-8-sig"))
         with connect(history.project) as db:
             db.execute(
-                "create table cohort as select 0 as row_id, 0::ubigint as customer_key, '' as customer_id, "
+                "create temp table cohort as select 0 as row_id, 0::ubigint as customer_key, '' as customer_id, "
                 "$1 as cutoff limit 0",
                 [midnight(cutoff)],
             )

@@ -49,10 +49,9 @@ class FeaturePlan:
         shard, rows = job
         cohort = rows[["customer_key", "customer_id", "cutoff"]].assign(row_id=np.arange(len(rows), dtype="int32"))
         columns: dict[str, pd.Series] = {}
-        with connect(self.history.project) as db:
-            db.execute("set preserve_insertion_order = false")
+        with connect(self.history.project, keeps_order=False) as db:
             db.register("given", pa.Table.from_pandas(cohort, preserve_index=False))
-            db.execute(f"create table cohort as {render('features/cohort')}", [days_into_month(self.cutoff)])
+            db.execute(f"create temp table cohort as {render('features/cohort')}", [days_into_month(self.cutoff)])
             for family in self.families:
                 if wanted := [feature for feature in family.features if feature.name in names]:
                     columns |= in_row_order(family.compute(db, wanted, shard), len(rows))

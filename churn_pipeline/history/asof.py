@@ -40,8 +40,7 @@ def versions_sql(project: Project, source: Source, shard: Shard) -> str:
         sql = render(
             "history/versions", subscriptions=source.sql, config=source.config, has_counts=has_counts, columns=keys
         )
-        with connect(project) as db:
-            db.execute("set preserve_insertion_order = false")
+        with connect(project, keeps_order=False) as db:
             db.execute(f"copy ({sql}) to {literal(target)} (format parquet, dictionary_size_limit 1000)")
 
     inputs = ([part.fingerprint for part in source.parts], source.config, has_counts, keys)

@@ -78,7 +78,8 @@ class Cohorts:
         """Creates `windows`, `everyone` and `members` (customer_key, window_id, churned)."""
         history = self.history
         windows = self.window_rows()
-        db.from_arrow(pa.Table.from_pylist(windows)).create("windows")
+        db.register("given_windows", pa.Table.from_pylist(windows))
+        db.execute("create temp table windows as from given_windows")
         if self.has_versions:
             everyone = versions_sql(history.project, history.defining, shard)
         elif self.activity:
@@ -86,18 +87,18 @@ class Cohorts:
         else:
             keyed = "select hash(_customer) as customer_key, _customer as customer_id, _label"
             everyone = f"({keyed} from ({history.defining.sql}) where {shard.holds()})"
-        db.execute(f"create view everyone as from {everyone}")
+        db.execute(f"create temp view everyone as from {everyone}")
 
         def write(target: Path) -> None:
-            db.execute("set preserve_insertion_order = false")
+            db.execute("set session preserve_insertion_order = false")
             sql, values = self.members_query()
             db.execute(f"copy ({sql}) to {literal(target)} (format parquet, dictionary_size_limit 100)", values)
-            db.execute("reset preserve_insertion_order")
+            db.execute("set session preserve_insertion_order = true")
 
         fingerprints = [part.fingerprint for part in history.defining.parts]
         inputs = (history.project.config.churn, history.defining.config, fingerprints, windows, self.horizon, shard)
         members = cached(history.project.cache / "cohorts", inputs, ".parquet", write)
-        db.execute(f"create view members as from {parquet([members])}")
+        db.execute(f"create temp view members as from {parquet([members])}")
 
     def members_query(self) -> tuple[str, dict[str, object]]:
         churn, offset = self.history.project.config.churn, days_into_month(self.windows[0].cutoff)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
 
-from churn_pipeline.dates import DAY, month_start
+from churn_pipeline.dates import DAY, month_start, months_before
 from churn_pipeline.engine import connect
 from churn_pipeline.errors import ChurnError, PassingError, TooLittleHistory
 from churn_pipeline.history.asof import versions_sql
@@ -90,7 +90,10 @@ class History:
             return month_start(self.today)
         reach = max(self.coverage[source.name].complete_until() for source in [self.defining, *self.of_kind("events")])
         declared = [source.config.complete_through for source in self.sources.values()]
-        return month_start(min(self.today, reach, *(min(day, self.today) + DAY for day in declared if day)))
+        latest = month_start(min(self.today, reach, *(min(day, self.today) + DAY for day in declared if day)))
+        # A thin source may just have had no rows in the month's last days, which a scheduled run would accept too.
+        is_current = latest == months_before(month_start(self.today), 1) and not self.short_of(month_start(self.today))
+        return month_start(self.today) if is_current else latest
 
 
 def load_history(project: Project, today: date, spread: Spread = locally) -> History:

@@ -51,8 +51,7 @@ def roll_up_part(project: Project, stream: Stream, recipe: Recipe, part: Part) -
     def write(folder: Path) -> None:
         sql = render("history/rollup", events=part.sql, arrives_late=stream.arrives_late, **vars(recipe))
         values = {"offset_days": recipe.offset_days}
-        with connect(project) as db:
-            db.execute("set preserve_insertion_order = false")
+        with connect(project, keeps_order=False) as db:
             try:
                 db.execute(f"copy ({sql}) to {literal(folder)} (format parquet, partition_by shard)", values)
             except (duckdb.ConversionException, duckdb.OutOfRangeException) as fault:

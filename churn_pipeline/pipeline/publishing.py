@@ -3,6 +3,7 @@
 import pandas as pd
 
 from churn_pipeline import layout
+from churn_pipeline.engine import close_kept_database
 from churn_pipeline.files import prune, remove, replacing
 from churn_pipeline.history.history import History
 from churn_pipeline.pipeline.month import Month
@@ -38,6 +39,7 @@ def publish_months(run: Run, history: History, months: list[Month]) -> None:
         remove(month.folder)
     refresh_files(run)
     write_report(folder)
+    close_kept_database()  # or it would outlive the folder that it spills into
     prune(run.project.cache, run.now.timestamp() - CACHE_GRACE_SECONDS)
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pandas as pd
 
 from churn_pipeline import layout
-from churn_pipeline.engine import Connection, connect
+from churn_pipeline.engine import Connection, new_database
 from churn_pipeline.files import flush_to_disk, replacing
 from churn_pipeline.project import Project
 from churn_pipeline.quoting import literal, parquet
@@ -55,7 +55,7 @@ class Draft:
 def next_warehouse(project: Project) -> Iterator[Draft]:
     target = project.folder / layout.WAREHOUSE
     with replacing(target) as path:
-        with connect(project) as db, ExitStack() as cleanup:
+        with new_database(project) as db, ExitStack() as cleanup:
             if is_published(project.folder):
                 cleanup.enter_context(attached(db, project.folder))
             held = db.execute("select table_name from duckdb_tables() where database_name = 'published'").fetchall()

@@ -2,29 +2,23 @@
 
 import os
 import re
-import shlex
-import subprocess
-import sys
+import shutil
 import tomllib
+from datetime import date
 from pathlib import Path
 
 import pytest
-from projects import INACTIVITY, churn, edit_config, overlay, score
+import sqlalchemy
+from manual import ROOT, blocks, commands, run
+from postgres import PASSWORD
+from projects import INACTIVITY, edit_config, overlay, score
 
-from churn_pipeline import query, training_table
+from churn_pipeline import query, training_table, urls
 from churn_pipeline.config import Config, Section
+from churn_pipeline.demo.business import business_until
 from churn_pipeline.warehouse.schema import VIEWS, tables
 
-ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text("utf-8"), re.MULTILINE | re.DOTALL)
-
-
-def run_commands(block):
-    return "".join(churn(*shlex.split(line)[1:]) for line in block.splitlines())
 
 
 @pytest.fixture
@@ -33,24 +27,49 @@ def in_demo(live_copy, monkeypatch):
     return live_copy
 
 
-def test_the_readme_goes_from_exports_to_a_list(in_demo, prefect_url, monkeypatch):
-    monkeypatch.setenv("PREFECT_API_URL", prefect_url)
+def test_the_readme_goes_from_exports_to_a_list(in_demo, capsys):
     (in_demo / "churn.toml").unlink()
-    (in_demo / "warehouse").rename(in_demo / "earlier")
-    assert "contact_rank" in run_commands(blocks("README.md", "sh")[2]) and (in_demo / "calls.xlsx").exists()
-    script = blocks("README.md", "python")[0] + "print(len(scores), 'scores')"
-    said = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
-    assert "customers are active" in said and f"{len(query('from latest_risk_scores'))} scores" in said
+    shutil.rmtree(in_demo / "warehouse")
+    assert "contact_rank" in run(commands("README.md", "churn")) and (in_demo / "calls.xlsx").exists()
+    names = {}
+    exec(*blocks("README.md", "python"), names)
+    assert "customers are active" in capsys.readouterr().out and len(names["scores"]) == 1485
 
 
 def test_the_commands_page(in_demo):
-    assert "No leak" in run_commands(*blocks("docs/commands.md", "sh"))
+    assert "No leak" in run(commands("docs/commands.md", "churn"))
     assert "region" in (in_demo / "calls.csv").read_text().splitlines()[0]
     names = {}
     exec(*blocks("docs/commands.md", "python"), names)
     exec(*blocks("docs/tables.md", "python"), names)
     assert len(names["table"]) == len(query("from latest_risk_scores")) and len(names["calls"]) == 125
     assert len(query(*blocks("docs/tables.md", "sql"))) == len(tables()["campaign_results"].columns)
+
+
+def test_init_from_files_and_from_a_database(tmp_path, postgres_url, monkeypatch):
+    from_files, from_database = commands("docs/sources.md", "churn init")
+    business = business_until(date(2025, 7, 1), 300, seed=0, months=5)
+    monkeypatch.chdir(tmp_path)
+    business.subscriptions().to_csv("subscriptions.csv", index=False)
+    for folder in ("usage", "tickets"):
+        Path(folder).mkdir()
+    for (month, logins), tickets in zip(business.logins.items(), business.tickets, strict=True):
+        logins.to_csv(f"usage/{month}.csv", index=False)
+        tickets.to_parquet(f"tickets/{month}.parquet")
+    run([from_files])
+    assert {"usage_count_all", "tickets_count_all"} < set(training_table())
+
+    server = sqlalchemy.create_engine(urls.resolve(postgres_url, tmp_path, "url"), poolclass=sqlalchemy.NullPool)
+    with server.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
+        connection.exec_driver_sql(f"create user analyst password '{PASSWORD}'")
+        connection.exec_driver_sql("create database shop owner analyst")
+    shop = sqlalchemy.create_engine(server.url.set(username="analyst", database="shop"), poolclass=sqlalchemy.NullPool)
+    business.subscriptions().to_sql("subscriptions", shop, index=False)
+    Path("churn.toml").unlink()
+    monkeypatch.setenv("DB_PASSWORD", PASSWORD)
+    run([from_database.replace("db.example.com", f"127.0.0.1:{server.url.port}")])
+    assert len(training_table(business.today)) == len(business.true_risk())
+    assert PASSWORD not in Path("churn.toml").read_text()
 
 
 def test_the_example_config_with_own_features_and_models(in_demo):

@@ -7,6 +7,7 @@ from datetime import date
 
 import pytest
 from distributed import Client
+from manual import commands
 from prefect import flow
 from prefect.client.schemas.filters import FlowRunFilter
 from processes import Process, eventually, scores
@@ -27,13 +28,16 @@ def dask(tmp_path_factory):
     """A client of a real scheduler, and its two worker processes by name."""
     with ExitStack() as stack:
 
-        def start(program, *options):
-            command = [sys.executable, "-m", f"distributed.cli.dask_{program}", *options, *ON_LOOPBACK]
-            return stack.enter_context(closing(Process(*command)))
+        def start(program, *options, scheduler=""):
+            [documented] = commands("docs/operations.md", f"dask {program}")
+            words = documented.replace("tcp://10.0.0.1:8786", scheduler).replace("10.0.0.1", "127.0.0.1").split()
+            return stack.enter_context(closing(Process(sys.executable, "-m", *words, *options, *ON_LOOPBACK)))
 
         address = start("scheduler", "--port", 0).until("Scheduler at:").split()[-1]
-        options = [address, "--no-nanny", "--nthreads", 1, "--local-directory", tmp_path_factory.mktemp("dask")]
-        workers = {name: start("worker", *options, "--name", name) for name in ("doomed", "survivor")}
+        options = ["--no-nanny", "--local-directory", tmp_path_factory.mktemp("dask")]
+        workers = {
+            name: start("worker", *options, "--name", name, scheduler=address) for name in ("doomed", "survivor")
+        }
         with Client(address, set_as_default=False) as client:
             client.wait_for_workers(2)
             yield client, workers

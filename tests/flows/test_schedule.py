@@ -10,6 +10,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
+import manual
 import pytest
 import yaml
 from prefect.blocks.notifications import CustomWebhookNotificationBlock
@@ -156,3 +157,6 @@ def test_churn_schedule_starts_a_server_that_fires_the_right_month(tmp_path, chu
     schedule.send(signal.SIGTERM)
     assert schedule.finish() == 0
     assert len(schedule.family) > 1 and " | " not in schedule.said
+
+    [cron_line] = manual.blocks("docs/operations.md", "cron")
+    assert "already published" in manual.run([cron_line.split(maxsplit=5)[5].replace("/srv/churn", str(tmp_path))])

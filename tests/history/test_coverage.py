@@ -4,10 +4,11 @@ from datetime import date
 import numpy as np
 import pandas as pd
 import pytest
-from projects import SUBSCRIPTION, table_of
+from projects import SUBSCRIPTION, table_of, write_project
 
 from churn_pipeline.errors import ChurnError
 from churn_pipeline.history.coverage import Coverage
+from churn_pipeline.history.history import load_history
 
 
 def feed(days, rows=100, extra=()):
@@ -60,6 +61,16 @@ def test_the_refusal_names_the_source_and_the_key(tmp_path):
         table_of(tmp_path, SUBSCRIPTION, files, sources={"usage": source})
     table = table_of(tmp_path, SUBSCRIPTION, files, sources={"usage": source | {"complete_through": "2024-02-29"}})
     assert table.usage_days_since_last["A"] == 20
+
+
+def test_a_thin_source_that_ends_just_short_of_this_month_still_covers_it(tmp_path):
+    def latest_cutoff(last_start):
+        rows = pd.DataFrame({"start": pd.date_range("2023-10-01", last_start), "end": None}).rename_axis("customer")
+        undeclared = {"subs": {"complete_through": None}}
+        project = write_project(tmp_path, SUBSCRIPTION, {"subs.csv": rows.to_csv()}, sources=undeclared)
+        return load_history(project, date(2024, 3, 2)).latest_cutoff()
+
+    assert (latest_cutoff("2024-02-27"), latest_cutoff("2024-02-20")) == (date(2024, 3, 1), date(2024, 2, 1))
 
 
 def test_a_low_season_is_no_stall_but_a_lone_row_hides_none():

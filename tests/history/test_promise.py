@@ -1,11 +1,14 @@
 """The future, row order, file layout, shards, the cache and the host's zone change nothing."""
 
+import os
 import shutil
+import subprocess
 
 import histories
 import pandas as pd
 import pytest
-from projects import INACTIVITY, SUBSCRIPTION, churn, edit_config, score, table_of, write_project
+from processes import CHURN
+from projects import INACTIVITY, SUBSCRIPTION, edit_config, score, table_of, write_project
 
 from churn_pipeline import query, training_table
 from churn_pipeline.demo.business import business_until
@@ -75,7 +78,8 @@ def test_the_hosts_time_zone_changes_nothing(tmp_path):
     orders = histories.orders(3)[["customer", "time"]]
     orders["time"] = orders.time.dt.strftime("%Y-%m-%dT%H:%M:%SZ")
     write_project(tmp_path, INACTIVITY, {"orders.csv": orders.to_csv(index=False)}, timezone="America/Chicago")
-    churn("training-table", "--cutoff", CUTOFF, "--out", tmp_path / "t.parquet", "--project", tmp_path, TZ="Asia/Tokyo")
+    command = [*CHURN, "training-table", "--cutoff", CUTOFF, "--out", "t.parquet"]
+    subprocess.run(command, cwd=tmp_path, env=os.environ | {"TZ": "Asia/Tokyo"}, check=True)
     shutil.rmtree(tmp_path / "warehouse")
     pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "t.parquet"), training_table(CUTOFF, tmp_path))
 

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import sqlalchemy
+from manual import commands, run
 from projects import SUBSCRIPTION, backfill, edit_config, score, write_business, write_project
 
 from churn_pipeline import query
@@ -82,7 +83,7 @@ def test_every_call_is_costed_and_measured_even_in_the_grace(live_project):
 
 
 def test_repeat_calls_inside_a_window_add_to_its_cost(tmp_path):
-    write_business(tmp_path, 900, seed=0)
+    write_business(tmp_path, 900, seed=0, months=9)
     edit_config(tmp_path, churn={"window": "2 months"})
     for month in (3, 4):
         score(tmp_path, date(2025, month, 1))
@@ -138,7 +139,8 @@ def test_the_measured_save_rate_is_used_once_the_test_is_large_enough(live_copy)
 
 def test_a_backfill_never_becomes_the_list_or_a_campaign(live_copy):
     current, lists = query("from call_list", live_copy), query("from lists", live_copy)
-    assert "Skipped 2025-04-01. It ran live" in str(backfill(live_copy, "2025-03-01", "2025-04-01"))
+    [documented] = commands("docs/operations.md", "churn backfill")
+    assert "Skipped 2025-04-01. It ran live" in run([f"{documented} --project {live_copy}"])
     assert "unchanged" in str(backfill(live_copy, "2025-03-01", "2025-03-01"))
     backfill(live_copy, "2025-04-01", "2025-04-01", replace=True)
     pd.testing.assert_frame_equal(query("from call_list", live_copy), current)
@@ -156,7 +158,7 @@ def test_replacing_the_live_month_leaves_no_list_to_call_and_no_stale_outcomes(l
 
 
 def test_a_young_feed_and_starts_booked_ahead(tmp_path):
-    business = write_business(tmp_path, 1200, seed=0)
+    business = write_business(tmp_path, 1200, seed=0, months=14)
     booked = pd.DataFrame({"started_at": pd.date_range("2025-07-01", "2025-10-01", freq="12h")})
     rows = pd.concat([business.subscriptions(), booked.assign(customer_id=booked.index, plan="team", price=79)])
     rows.to_csv(tmp_path / "data/subscriptions.csv", index=False)
@@ -196,7 +198,7 @@ def test_a_model_no_better_than_chance_does_not_replace_a_good_list(live_copy):
 
 
 def test_too_little_history_says_how_much_is_needed(tmp_path):
-    write_business(tmp_path, 300, seed=0)
+    write_business(tmp_path, 300, seed=0, months=14)
     with pytest.raises(TooLittleHistory, match=r"starts on 2024-05-01, 31 days.*which is 62 days"):
         score(tmp_path, "2024-06-01")
     rows = "customer,start,end\n" + "".join(f"{number},2023-06-01,\n" for number in range(50))
