@@ -45,6 +45,7 @@ OF_EVENTS = {
     "trend_3m": ("trend", "{} in the last 3 months, against their usual"),
 }
 OF_COMPLETIONS = ("days_since_last", "count_all", "count_3m")
+LINE_ITEM = re.compile(r"^(sku|stock_code|product_(id|code)|unit_price)$|^line_?item")
 RATE = re.compile(r"unit_?(price|cost)|(^|_)(rate|rating|score|pct|percent)($|_)")
 OF_NUMBERS = {
     "sum_all": "total {column} of {noun}",
@@ -84,11 +85,7 @@ def event_family(db: Connection, history: History, stream: Stream, cutoff: date,
     numbers = [column for column in stream.numbers if column.key in filled_keys]
     common = db.execute(render("features/categories", tallies=tallies), {"cutoff": cutoff}).fetchall()
 
-    features = [
-        Feature(f"{stream.key}_{name}", name, label.format(stream.noun), f"{stream.key}_{theme}", stream.source)
-        for name, (theme, label) in OF_EVENTS.items()
-        if not stream.follows or name in OF_COMPLETIONS
-    ]
+    features = event_features(history, stream)
     for position, column in enumerate(numbers, 1):
         features += number_features(stream, column, position)
     names = {column.key: column.words for column in stream.categories}
@@ -111,6 +108,19 @@ def event_family(db: Connection, history: History, stream: Stream, cutoff: date,
         repeats_months=stream.arrives_late or share_months,
         season_ages=(13 - lead - window, 12 - lead),
     )
+
+
+def event_features(history: History, stream: Stream) -> list[Feature]:
+    # An invoice of eight lines is not eight orders.
+    has_lines = any(LINE_ITEM.search(column.key) for column in history.sources[stream.source].columns)
+    features = []
+    for name, (theme, label) in OF_EVENTS.items():
+        if not stream.follows or name in OF_COMPLETIONS:
+            noun = f"lines of {stream.noun}" if has_lines and name.startswith("count") else stream.noun
+            features.append(
+                Feature(f"{stream.key}_{name}", name, label.format(noun), f"{stream.key}_{theme}", stream.source)
+            )
+    return features
 
 
 def adjusted(feature: Feature, history: History, stream: Stream) -> Feature:

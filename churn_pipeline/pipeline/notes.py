@@ -36,5 +36,5 @@ def list_notes(run: Run, cutoff: date, scores: pd.DataFrame, policy: Policy | No
         if (lists := math.ceil(needed / len(controls))) > PATIENCE_LISTS:
             yield (
                 f"With {len(controls):,} controls a list, it takes about {lists:,} lists to show a "
-                f"{policy.save_rate:.0%} save rate. A larger control_share shows it sooner, and adds no calls."
+                f"{policy.save_rate:.0%} save rate. A larger control_share shows it sooner."
             )
