@@ -24,7 +24,7 @@ def already_decided(history: History, cutoff: date) -> pd.Series | None:
         return None
     if churn.definition == "subscription":
         sql = render("campaign/already_left", versions=versions_sql(project, source, Shard()))
-        values = {"cutoff": cutoff, "day": last_day, "day_less_grace": churn.grace.before(last_day)}
+        values = {"cutoff": cutoff, "day": last_day + DAY, "day_less_grace": churn.grace.before(last_day)}
     else:
         parts = counted_events(source, bool(churn.counts_when)).parts
         sql = render("campaign/already_back", events=[part.sql for part in parts])

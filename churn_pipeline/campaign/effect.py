@@ -58,7 +58,10 @@ def estimate_effect(contact: Side, control: Side) -> Effect:
     churners = rates * sizes + 0.5
     ratio = np.divide(*(churners / (sizes + 0.5))) / scale
     spread = math.exp(Z_95 * math.sqrt((1 / churners - 1 / (sizes + 0.5)).sum()))
-    save_rate = np.array([1 - called / uncalled if uncalled else np.nan, 1 - ratio * spread, 1 - ratio / spread])
+    saved_share = 1 - called / uncalled if uncalled else np.nan
+    save_rate = np.array(
+        [saved_share, np.fmin(saved_share, 1 - ratio * spread), np.fmax(saved_share, 1 - ratio / spread)]
+    )
     return Effect(saved, save_rate, value_saved(contact, control, saved))
 
 

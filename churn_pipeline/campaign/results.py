@@ -53,6 +53,8 @@ def measure(months: list[pd.DataFrame]) -> dict[str, object]:
         **counts,
         "contact_churn_rate": called.mean("churned"),
         "control_churn_rate": held.mean("churned"),
+        "contact_predicted_rate": called.mean("churn_probability"),
+        "control_predicted_rate": held.mean("churn_probability"),
         **with_interval("customers_saved", saved),
         **with_interval("save_rate", effect.save_rate),
         **with_interval("net_earnings", effect.value_saved - cost),

@@ -1,16 +1,17 @@
 """Values must share a unit, or the list would rank 3,000 yen above 500 dollars, and a year's fee above a month's."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import date
 
 from churn_pipeline.engine import connect
 from churn_pipeline.history.history import History
 from churn_pipeline.quoting import identifier, literal
+from churn_pipeline.sources.names import snake_case
 from churn_pipeline.sources.source import Column, Source
 
-MONEY = re.compile(r"(^|_)(amount|price|(sub)?total|mrr|arr|revenue|sales|spend|fee|premium|value)($|_)")
+MONEY = re.compile(r"(^|_)((amount|price|mrr|arr|revenue|sales|spen[dt]|fee|premium|value)($|_)|(sub)?total$)")
 MONTHS_BY_PERIOD = {"month": 1, "monthly": 1, "quarter": 3, "quarterly": 3, "year": 12, "yearly": 12, "annual": 12}
 
 
@@ -19,6 +20,9 @@ class Unit:
     column: re.Pattern[str]  # names a column that gives each row's unit
     settled: re.Pattern[str]  # names an amount that is in one unit already
     least_ratio: float  # between the typical amounts, for them to be in different units
+
+    def is_mixed(self, typical: dict[str, float]) -> bool:
+        return len(typical) > 1 and max(typical.values()) >= self.least_ratio * min(typical.values())
 
 
 CURRENCY = Unit(
@@ -36,29 +40,36 @@ PERIOD = Unit(
 def mixed_units(history: History, cutoff: date, used: list[str]) -> Iterator[str]:
     """`used` names the features in `customer_value`."""
     for source in history.sources.values():
-        named = [column for column in source.columns if is_used(source, column, used)]
-        inputs = [each for each in source.columns if any(each == own or each.key in own.uses for own in named)]
-        for column in inputs:
-            if len(column.currency_signs) > 1:
-                yield (
-                    f'campaign.customer_value uses "{column.name}" of `{source.name}`, which mixes '
-                    f"{' and '.join(column.currency_signs)}. Export it in one currency, or as plain numbers beside "
-                    "a currency column."
-                )
-        amounts = [each for each in inputs if each.kind == "number" and MONEY.search(each.key)]
-        # A derived amount is judged as it comes out.
-        if not (amount := next((each for each in amounts if each in named), next(iter(amounts), None))):
-            continue
-        factors = {}
-        for unit in (CURRENCY, PERIOD) if source.config.kind != "events" else (CURRENCY,):
-            stated = next((each for each in source.columns if unit.column.search(each.key)), None)
-            if not stated or stated in inputs or any(unit.settled.search(each.key) for each in inputs):
-                continue
+        for column in source.columns:
+            if is_used(source, column, used) and column.kind == "number" and not column.is_trusted:
+                yield from unit_problems(history, source, column, cutoff)
+
+
+def unit_problems(history: History, source: Source, amount: Column, cutoff: date) -> Iterator[str]:
+    inputs = [amount, *(each for each in source.columns if each.key in amount.uses)]
+    found = f'campaign.customer_value uses "{amount.name}" of `{source.name}`'
+    way_out = f'If it is in one unit already, list "{amount.name}" under `trust`.'
+    signs = sorted({sign for each in inputs for sign in each.currency_signs})
+    if len(signs) > 1 and not stating(source, CURRENCY):
+        fix = "Export it in one currency, or with a currency column."
+        yield f"{found}, which mixes {' and '.join(signs)}. {fix} {way_out}"
+    factors = {}
+    for unit in (CURRENCY,) if source.config.kind == "events" else (CURRENCY, PERIOD):
+        stated = stating(source, unit)
+        is_open = any(MONEY.search(each.key) for each in inputs) and not any(
+            unit.settled.search(each.key) for each in inputs
+        )
+        if stated and stated not in inputs and is_open:
             typical = typical_amounts(history, source, amount, stated, cutoff)
-            if len(typical) > 1 and max(typical.values()) >= unit.least_ratio * min(typical.values()):
-                factors[stated.name] = (currency_factor if unit is CURRENCY else period_factor)(stated.name, [*typical])
-        if factors:
-            yield how_to_convert(source, amount, factors)
+            if unit.is_mixed(typical):
+                factors[stated.name] = factor(unit, stated.name, list(typical), [each.name for each in source.columns])
+    if factors:
+        varies = " and ".join(f'"{name}"' for name in factors)
+        yield f"{found}, whose unit varies with {varies}. {how_to_convert(source, amount, factors.values())} {way_out}"
+
+
+def stating(source: Source, unit: Unit) -> Column | None:
+    return next((column for column in source.columns if unit.column.search(column.key)), None)
 
 
 def is_used(source: Source, column: Column, features: list[str]) -> bool:
@@ -76,25 +87,24 @@ def typical_amounts(history: History, source: Source, amount: Column, unit: Colu
         return dict(db.execute(sql, cutoffs).fetchall())
 
 
-def currency_factor(column: str, codes: list[str]) -> str:
-    rates = " ".join(f"when {literal(code)} then {'RATE' if place else 1}" for place, code in enumerate(codes))
-    return f"* case lower({identifier(column)}) {rates} end"
+def factor(unit: Unit, column: str, values: list[str], others: list[str]) -> str:
+    """SQL that converts an amount to the first of the values' currency, or to a month. A blank counts as that value."""
+    if unit is CURRENCY:
+        operator, numbers = "*", ["1", *["RATE"] * len(values[1:])]
+    else:
+        operator, numbers = "/", [str(MONTHS_BY_PERIOD.get(value, "MONTHS")) for value in values]
+    cases = " ".join(f"when {literal(value)} then {number}" for value, number in zip(values, numbers, strict=True))
+    stated, unknown = f"coalesce(lower({identifier(column)}), {literal(values[0])})", literal(f"a new {column}")
+    counts = [name for name in others if unit is PERIOD and snake_case(name).endswith("interval_count")]
+    divisors = "".join(f" / coalesce({identifier(name)}, 1)" for name in counts[:1])
+    return f"{operator} case {stated} {cases} else error({unknown}) end{divisors}"
 
 
-def period_factor(column: str, periods: list[str]) -> str:
-    months = " ".join(f"when {literal(each)} then {MONTHS_BY_PERIOD.get(each, 'MONTHS')}" for each in periods)
-    return f"/ case lower({identifier(column)}) {months} end"
-
-
-def how_to_convert(source: Source, amount: Column, factors: dict[str, str]) -> str:
-    found = f'campaign.customer_value uses "{amount.name}" of `{source.name}`, whose unit varies with '
-    found += " and ".join(f'"{name}"' for name in factors)
-    section, conversion = f"Under [sources.{source.name}]", " ".join(factors.values())
-    figures = " Put your own figures in place of the capitals." * ("RATE" in conversion or "MONTHS" in conversion)
-    if amount.uses:
-        return f"{found}. {section}, end derive.{amount.name} with: {conversion}{figures}"
-    static = "" if source.config.kind == "events" else ', add "converted" to `static`'
-    return (
-        f"{found}. {section}, add derive.converted = '''{identifier(amount.name)} {conversion}'''{static}, and write "
-        f"{source.key}_converted for {source.key}_{amount.key} in customer_value.{figures}"
-    )
+def how_to_convert(source: Source, amount: Column, factors: Iterable[str]) -> str:
+    derived = source.config.derive.get(amount.name)
+    sql = " ".join([f"({derived})" if derived else identifier(amount.name), *factors])
+    fix = f"Under [sources.{source.name}], set derive.{amount.name if derived else 'converted'} = '''{sql}'''"
+    if not derived:
+        static = "" if source.config.kind == "events" else ', add "converted" to `static`'
+        fix += f"{static}, and write {source.key}_converted for {source.key}_{amount.key} in customer_value"
+    return f"{fix}.{' Put your own figures in place of the capitals.' * bool(re.search('then [A-Z]', sql))}"

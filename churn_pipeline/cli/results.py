@@ -62,7 +62,7 @@ def export(
     table = call_list(opened, opened.config.export.columns if columns is None else columns.split(","))
     write(table)
     say(f"Wrote {len(table):,} customers to {out}.")
-    blanks = table.loc[:, "customer_id":"churn_probability"].isna().sum()
+    blanks = table.loc[:, "customer_id":"churn_probability"].select_dtypes(exclude="datetime").isna().sum()
     say(*(f"{count:,} of them have no {column}." for column, count in blanks.items() if count))
 
 
@@ -104,7 +104,9 @@ def status(project: ProjectOption = Path()) -> None:
     else:
         say("Nothing is published here yet. Run `churn score`, or pass --project.")
     by_id = {run["run_id"]: run for run in [*runs, *journal.entries(project)]}
-    columns = ["started_at", "kind", "cutoff_date", "status", "seconds", "error"]
+    columns = ["started_at", "kind", "cutoff_date", "status", "seconds"]
     if latest := sorted(by_id, reverse=True)[:RECENT_RUNS]:
         say("")
         show_table(["started (UTC)", *columns[1:]], [[by_id[run][column] for column in columns] for run in latest])
+        if error := by_id[latest[0]]["error"]:
+            say("", f"The latest run ended with: {error}")

@@ -48,8 +48,11 @@ def measure(project: ProjectOption = Path()) -> None:
     from churn_pipeline.pipeline import steps
     from churn_pipeline.pipeline.run import begin
     from churn_pipeline.project import Project
+    from churn_pipeline.warehouse.read import require_published
 
-    with progress() as show, begin(Project.open(project), "measure", datetime.now(UTC), say=show) as run:
+    opened = Project.open(project)
+    require_published(opened.folder)
+    with progress() as show, begin(opened, "measure", datetime.now(UTC), say=show) as run:
         summary = steps.measure(run, steps.load(run))
         steps.mirror(run)
     say(*summary.lines)

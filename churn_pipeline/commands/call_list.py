@@ -8,9 +8,9 @@ import pandas as pd
 
 from churn_pipeline.engine import fetch
 from churn_pipeline.errors import ChurnError
+from churn_pipeline.history.overlaps import load_without_overlaps
 from churn_pipeline.history.today import current_names, current_rows, describing_sources
 from churn_pipeline.project import Project
-from churn_pipeline.sources.load import load_source
 from churn_pipeline.sources.names import snake_case
 from churn_pipeline.sources.source import Column, Source
 from churn_pipeline.warehouse.read import open_warehouse, records
@@ -30,7 +30,7 @@ def call_list(project: Project, columns: list[str]) -> pd.DataFrame:
                 "exclusions. Run `churn score` for a list to call."
             )
         table = fetch(db, f"select {COLUMNS} from call_list")
-    load = cache(partial(load_source, project))
+    load = cache(partial(load_without_overlaps, project))
     for position, column in enumerate(filter(None, map(str.strip, columns)), 2):
         name, found = find_column(project, column, load)
         values = current_rows(project, table.customer_id, {name: found}, one_each=True)[name]

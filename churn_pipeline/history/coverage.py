@@ -29,6 +29,12 @@ class Coverage:
     def first_day(self) -> date:
         return next(iter(self.rows_by_day), date.max)
 
+    @property
+    def is_thin(self) -> bool:
+        """Whether a working day with no rows is nothing unusual."""
+        days = list(self.rows_by_day)
+        return usual_gaps(days, working_week(days))[1] > 1
+
     def live_days(self, before: date) -> list[date]:
         """The days with rows, less any strays that follow the end of the real flow."""
         days = [day for day in self.rows_by_day if day < before]

@@ -11,12 +11,11 @@ from churn_pipeline.errors import ChurnError, PassingError, TooLittleHistory
 from churn_pipeline.history.asof import versions_sql
 from churn_pipeline.history.coverage import Coverage
 from churn_pipeline.history.faults import find_faults
-from churn_pipeline.history.overlaps import without_overlaps
+from churn_pipeline.history.overlaps import load_without_overlaps
 from churn_pipeline.history.shards import Shard
 from churn_pipeline.history.streams import Stream, day_spans, streams_of, with_tallies
 from churn_pipeline.project import Project
 from churn_pipeline.quoting import parquet
-from churn_pipeline.sources.load import load_source
 from churn_pipeline.sources.source import Part, Source
 from churn_pipeline.spread import Spread, locally
 
@@ -79,7 +78,7 @@ class History:
             elif last and (is_judged or source is self.defining):
                 problems.append(
                     f"Source `{name}` goes quiet after {last}, far longer before the cutoff {cutoff} than "
-                    "its history makes plausible. Load newer data or use an earlier cutoff. If nothing is "
+                    f"its history makes plausible. {newer_data(source)}, or use an earlier cutoff. Only if nothing is "
                     f"missing, set complete_through = {cutoff - DAY} under [sources.{name}]."
                 )
         return problems
@@ -88,12 +87,20 @@ class History:
         """The latest 1st of a month that the data cover. A source that stalled before it does not move it."""
         if self.is_labelled:
             return month_start(self.today)
-        reach = max(self.coverage[source.name].complete_until() for source in [self.defining, *self.of_kind("events")])
+        dated = [self.coverage[source.name] for source in [self.defining, *self.of_kind("events")]]
+        reach = max(each.complete_until() for each in dated)
         declared = [source.config.complete_through for source in self.sources.values()]
         latest = month_start(min(self.today, reach, *(min(day, self.today) + DAY for day in declared if day)))
-        # A thin source may just have had no rows in the month's last days, which a scheduled run would accept too.
-        is_current = latest == months_before(month_start(self.today), 1) and not self.short_of(month_start(self.today))
-        return month_start(self.today) if is_current else latest
+        # Thin sources may just have had no rows in the month's last days.
+        current = month_start(self.today)
+        may_be_current = latest == months_before(current, 1) and all(each.is_thin for each in dated)
+        return current if may_be_current and not self.short_of(current) else latest
+
+
+def newer_data(source: Source) -> str:
+    if path := source.config.path:
+        return f'It reads "{path}". Put newer data there, make `path` a glob that finds them'
+    return "Load newer data"
 
 
 def load_history(project: Project, today: date, spread: Spread = locally) -> History:
@@ -113,7 +120,7 @@ def load_sources(project: Project, spread: Spread = locally) -> tuple[dict[str, 
     problems: list[str] = []
     for name in project.config.sources:
         try:
-            sources[name] = without_overlaps(project, load_source(project, name, spread), spread)
+            sources[name] = load_without_overlaps(project, name, spread)
         except PassingError:
             raise
         except ChurnError as fault:

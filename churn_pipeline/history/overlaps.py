@@ -1,10 +1,10 @@
 """Exports that repeat each other, as when each month's holds the last 90 days, or every subscription so far."""
 
 import json
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import replace
 from functools import partial
-from itertools import combinations, pairwise
+from itertools import accumulate, combinations, pairwise
 from pathlib import Path
 
 from churn_pipeline.engine import connect, render
@@ -12,67 +12,84 @@ from churn_pipeline.files import cached, digest
 from churn_pipeline.history.streams import day_spans, streams_of, with_tallies
 from churn_pipeline.project import Project
 from churn_pipeline.quoting import literal
+from churn_pipeline.sources.load import load_source
 from churn_pipeline.sources.source import Part, Source
-from churn_pipeline.spread import Spread
+from churn_pipeline.spread import Spread, locally
 
 Days = dict[str, tuple[int, int]]  # each day's number of rows, and their checksum
-REEXPORTED_SHARE = 0.8  # with fewer repeats, the files may hold different items of the same subscriptions
+REEXPORTED_SHARE = 0.1  # of rows that are the same in two files; different items of a subscription never are
 
 
-def without_overlaps(project: Project, source: Source, spread: Spread) -> Source:
+def load_without_overlaps(project: Project, name: str, spread: Spread = locally) -> Source:
+    source = load_source(project, name, spread)
     config = source.config
     if len(source.parts) < 2 or config.kind == "attributes":
         return source
     if config.kind != "subscriptions":
         parts = each_day_once(project, source, spread)
     else:
-        parts = source.parts if config.id or config.known_at else newest_exports(project, source)
+        parts = source.parts if config.known_at else newest_exports(project, source)
     trimmed = replace(source, parts=parts)
-    if repeats := source.rows - trimmed.rows:
-        note = f"{source.name}: {repeats:,} row(s) are in several files, and count once."
-        return replace(trimmed, notes=(*source.notes, note))
-    return source
+    repeats = source.rows - trimmed.rows
+    note = f"{source.name}: {repeats:,} row(s) are in several files, and count once."
+    return replace(trimmed, notes=(*source.notes, note)) if repeats else trimmed
 
 
 def newest_exports(project: Project, source: Source) -> tuple[Part, ...]:
     """An old export still shows as live the subscriptions that have ended since."""
-    sql = render("history/newest_exports", files=[part.sql for part in source.parts])
-    fingerprint = digest([part.fingerprint for part in source.parts])
-    [(rows,)] = answer(project, fingerprint, f"select count(*) from ({sql})")
-    earlier_rows = source.rows - source.parts[-1].rows
-    if not earlier_rows or source.rows - rows < REEXPORTED_SHARE * earlier_rows:
+    files, fingerprint = [part.sql for part in source.parts], digest([part.fingerprint for part in source.parts])
+    evidence = render("history/reexported", files=files, columns=compared_columns(source))
+    [(share,)] = answer(project, (fingerprint, compared_columns(source)), evidence)
+    if share < REEXPORTED_SHARE:
         return source.parts
+    sql = render("history/newest_exports", files=files, has_ids=source.config.id)
+    [(rows,)] = answer(project, fingerprint, f"select count(*) from ({sql})")
     return (Part(str(source.config.path), fingerprint, sql, rows),)
 
 
 def each_day_once(project: Project, source: Source, spread: Spread) -> tuple[Part, ...]:
-    """Of files that repeat each other, each day comes from the one that has most of it, or else the latest."""
+    """Of files that repeat each other, each day comes from the one that has most of it."""
+    arrives_late = bool(source.config.known_at)
     spans = sorted(day_spans(project, with_tallies(project, streams_of(source)[0], spread)))
-    if all(earlier[1] < later[0] for earlier, later in pairwise(spans)):
+    if not arrives_late and all(earlier[1] < later[0] for earlier, later in pairwise(spans)):
         return source.parts
     days = spread(partial(days_of, project, source), source.parts)
     dropped: dict[int, set[str]] = defaultdict(set)
-    for (earlier, later), same_days in identical_days(days).items():
-        shared = days[earlier].keys() & days[later].keys()
-        # Equal rows may be real repeats, but whole days of them are not.
-        for day in shared if same_days >= len(shared) / 3 else ():
-            dropped[later if days[later][day][0] < days[earlier][day][0] else earlier].add(day)
+    for pair in files_with_a_day_alike(days):
+        # A tie goes to the later file, which has any corrections, unless that would make rows known later.
+        first_to_go = pair[::-1] if arrives_late else pair
+        for day in repeated_days(*(days[place] for place in pair)):
+            dropped[min(first_to_go, key=lambda place: days[place][day][0])].add(day)
     return tuple(without_days(part, days[place], dropped[place]) for place, part in enumerate(source.parts))
 
 
+def repeated_days(one: Days, other: Days) -> list[str]:
+    """Equal rows may be real repeats, but whole days of them are not. Later days have no say about a day, except
+    the second about the first, which an export may hold only part of."""
+    shared = sorted(one.keys() & other.keys())
+    alike_so_far = list(accumulate(one[day] == other[day] for day in shared))
+    alike_so_far[0] = max(alike_so_far[:2])
+    return [day for count, (day, alike) in enumerate(zip(shared, alike_so_far, strict=True), 1) if alike >= count / 3]
+
+
+def compared_columns(source: Source) -> list[str]:
+    """Other times, and ignored columns, are often filled in later."""
+    return [column.key for column in source.columns if not column.is_ignored and column.kind != "time"]
+
+
 def days_of(project: Project, source: Source, part: Part) -> Days:
-    settled = [column.key for column in source.columns if not column.is_ignored and column.kind != "time"]
+    settled = compared_columns(source)
     sql = render("history/day_checksums", events=part.sql, columns=settled)
     return {day: (rows, checksum) for day, rows, checksum in answer(project, (part.fingerprint, settled), sql)}
 
 
-def identical_days(days: list[Days]) -> Counter[tuple[int, int]]:
-    """How many each pair of files has, by their places."""
+def files_with_a_day_alike(days: list[Days]) -> set[tuple[int, int]]:
+    """Pairs of their places."""
     holders = defaultdict(list)
     for place, own in enumerate(days):
         for content in own.items():
             holders[content].append(place)
-    return Counter(pair for places in holders.values() for pair in combinations(places, 2))
+    return {pair for places in holders.values() for pair in combinations(places, 2)}
 
 
 def without_days(part: Part, days: Days, dropped: set[str]) -> Part:

@@ -58,13 +58,19 @@ def current_rows(
     frame = pd.DataFrame(index=customer_ids.index)
     with connect(project) as db:
         db.register("wanted", pa.table({"_customer": pa.array(customer_ids, pa.string()), "_index": frame.index}))
-        for source in {source.name: source for source, _ in wanted.values()}.values():
-            columns = {name: column for name, (own, column) in wanted.items() if own is source}
-            rows = f"from ({source.sql}) semi join wanted using (_customer)"
-            roles = source.config
+        for source, columns in column_groups(wanted):
+            rows, roles = f"from ({source.sql}) semi join wanted using (_customer)", source.config
             if one_each or roles.kind != "attributes" or roles.valid_from or roles.known_at:
                 rows = todays_values(source, list(dict.fromkeys(columns.values())), rows)
             values = ", ".join(f"{identifier(column.key)} as {identifier(name)}" for name, column in columns.items())
             own = fetch(db, f"select _index, {values} from wanted join ({rows}) using (_customer)")
             frame = frame.join(own.set_index("_index").convert_dtypes())
     return frame
+
+
+def column_groups(wanted: dict[str, tuple[Source, Column]]) -> Iterable[tuple[Source, dict[str, Column]]]:
+    """Columns that come from one row. Each column of events has its own latest value."""
+    groups: dict[str, tuple[Source, dict[str, Column]]] = {}
+    for name, (source, column) in wanted.items():
+        groups.setdefault(name if source.config.kind == "events" else source.name, (source, {}))[1][name] = column
+    return groups.values()

@@ -1,6 +1,6 @@
 """Proposals for the list: what a customer may be worth, and what callers need beside each id."""
 
-from churn_pipeline.campaign.units import CURRENCY, MONEY, MONTHS_BY_PERIOD, PERIOD, period_factor
+from churn_pipeline.campaign.units import CURRENCY, MONEY, MONTHS_BY_PERIOD, PERIOD, factor
 from churn_pipeline.init.draft import Proposal
 from churn_pipeline.init.naming import best_named, matching
 from churn_pipeline.init.profile import Profile
@@ -26,9 +26,10 @@ def propose_monthly_amount(profile: Profile) -> None:
     amount, period = amount_of(profile), best_named(profile.others(), [PERIOD.column.pattern])
     if not amount or not period or PERIOD.settled.search(snake_case(amount)):
         return
-    typical = profile.sample[amount].groupby(profile.sample[period].astype("str").str.lower()).median()
-    if set(typical.index) <= set(MONTHS_BY_PERIOD) and typical.max() >= PERIOD.least_ratio * typical.min():
-        monthly = f"{identifier(amount)} {period_factor(period, list(typical.index))}"
+    periods = profile.sample[period].astype("str").str.lower()
+    typical = profile.sample[amount].groupby(periods).median()[periods.value_counts().index].to_dict()
+    if set(typical) <= set(MONTHS_BY_PERIOD) and PERIOD.is_mixed(typical):
+        monthly = f"{identifier(amount)} {factor(PERIOD, period, list(typical), profile.others())}"
         profile.section.set("derive", {MONTHLY: monthly}, f"{amount} is for a whole {period}, so this is a month's.")
 
 
@@ -59,7 +60,10 @@ def propose_export(proposal: Proposal, profiles: list[Profile]) -> None:
     names = [snake_case(name) for each in used for name in each.names]
 
     def shortest(profile: Profile, name: str) -> str:
-        return name if names.count(snake_case(name)) == 1 else f"{profile.table.name}_{snake_case(name)}"
+        # A scored table answers to the labelled one's name.
+        churn = proposal.churn.values
+        table = churn["source"] if profile.table.name == churn.get("score") else profile.table.name
+        return name if names.count(snake_case(name)) == 1 else f"{table}_{snake_case(name)}"
 
     columns = []
     for pattern in FOR_CALLERS:

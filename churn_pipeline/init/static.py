@@ -20,7 +20,7 @@ CHANGING = "status|cancel|churn|reason|terminat|refund|renew|delinq|lifetime|upd
 STATES = r"(?i)(in)?active|cancell?ed|churned|closed|expired|terminated|lapsed|paused|suspended|past.due|lost"
 # Numbers and yes/no columns are mostly counters and switches, so only these are taken as fixed.
 FIXED = "sign_?up|initial|original|birth|" + words(
-    *("price", "amount", "premium", "fee", "age", "seats", "quantity", "term", "discount", "size"),
+    *("price", "amount", "premium", "fee", "age", "seats", "quantity", "term", "interval", "discount", "size"),
     *("employees", "first", "joined", "gender", "sex", "trial", "referred"),
 )
 PERSONAL = (
@@ -50,10 +50,9 @@ def propose_static(profile: Profile, subscriptions: Source | None) -> None:
         by_customer = profile.sample.groupby(profile.section.values["customer"])
         static = [name for name in static if by_customer[name].nunique(dropna=False).max() == 1]
 
+    changing = set(others) - set(static)
     derived = profile.section.values.get("derive", {})
-    static += [
-        name for name, sql in derived.items() if not any(identifier(each) in sql for each in set(others) - set(static))
-    ]
+    static += [name for name, sql in derived.items() if not any(identifier(each) in sql for each in changing)]
 
     why = "Taken to be set once and never overwritten; remove any that is edited later."
     if rest := [name for name in others if name not in static and name not in leaks]:

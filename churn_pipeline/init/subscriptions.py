@@ -16,6 +16,10 @@ NEVER_PAID = ("incomplete", "incomplete_expired")
 # A placeholder is the last end date, with at least this share of all rows.
 PLACEHOLDER_SHARE = 0.1
 MAX_REASONS = 30
+WHY_WINDOW = {
+    1: "A short window shows soonest what a list earned.",
+    3: "One month holds few leavers to learn from, though what a list earned would show sooner.",
+}
 MANY_ENDINGS = 100  # a month; enough to learn from one month at a time
 
 
@@ -89,9 +93,9 @@ def define_subscription_churn(churn: Section, profile: Profile, source: Source |
         return
     pace = profile.query(render("init/pace", subscriptions=source.sql)).iloc[0]
     months, rate = (pace.history_days / DAYS_PER_MONTH, pace.endings / max(pace.days_served / DAYS_PER_MONTH, 1))
-    window = Span(months=3 if months >= 15 and rate < 0.03 and pace.endings < MANY_ENDINGS * months else 1)
+    window = Span(months=3 if months >= 15 and rate < 0.03 and rate * pace.active < MANY_ENDINGS else 1)
     why = f"About {rate:.1%} of customers leave in a month, and there are {months:.0f} months of history."
-    churn.set("window", str(window), f"{why} What a list earned shows only after its window.")
+    churn.set("window", str(window), f"{why} {WHY_WINDOW[window.months]}")
     churn.offer("lead", "7 days", "The time that your team needs to act on a list.")
     ask_about_reasons(churn, profile, source)
 

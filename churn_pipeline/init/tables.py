@@ -16,6 +16,8 @@ from churn_pipeline.sources.names import snake_case
 DATA_FILES = (".csv", ".tsv", *PARQUET, *WORKBOOKS, *JSON_LINES)
 DIALECT_BY_SUFFIX = {".db": "sqlite", ".sqlite": "sqlite", ".sqlite3": "sqlite", ".duckdb": "duckdb"}
 NUMBERING = re.compile(r"\d[\d_-]*\d|\d")
+DATED = re.compile(r"(?<!\d)20\d\d([-_]?[01]\d)([-_]?[0-3]\d)?(?!\d)")
+LAYER = re.compile(r"^(raw|stg|fct|fact|dim)_|_(daily|raw)$")  # says nothing in a feature's name
 PASSWORD_VARIABLE = "CHURN_DB_PASSWORD"
 
 
@@ -57,13 +59,16 @@ def data_files(directory: Path) -> list[Path]:
 
 
 def join_series(files: list[Path]) -> Iterator[Path]:
-    """Files whose paths differ only in their numbers become one glob, which also finds next month's."""
+    """Files whose paths differ only in their numbers, or a dated one, become a glob that also finds next month's."""
     series: dict[str, list[Path]] = {}
     for file in files:
         series.setdefault(NUMBERING.sub("0", str(file)), []).append(file)
     for members in series.values():
         pattern = Path(*map(common_pattern, zip(*(member.parts for member in members), strict=True)))
-        if len(members) > 1 and set(find_files(Path.cwd(), str(pattern))) == set(members):
+        pattern = pattern.with_name(DATED.sub("[0-9]*", pattern.name))
+        if (len(members) > 1 or DATED.search(members[0].name)) and set(find_files(Path.cwd(), str(pattern))) == set(
+            members
+        ):
             yield pattern
         else:
             yield from members
@@ -92,7 +97,7 @@ def whole_folder(folder: Path, tables: list[Table]) -> Table | None:
 
 
 def source_name(words: str) -> str:
-    return re.sub(r"^[^a-z]+|[^a-z0-9_]", "", snake_case(words)) or "data"
+    return re.sub(r"^[^a-z]+|[^a-z0-9_]", "", LAYER.sub("", snake_case(words))) or "data"
 
 
 def relative(path: Path, folder: Path) -> str:
@@ -101,8 +106,9 @@ def relative(path: Path, folder: Path) -> str:
 
 
 def sheet_tables(table: Table, path: Path) -> list[Table]:
-    if suffix_of(path) not in WORKBOOKS or not path.is_file():
+    if suffix_of(path) not in WORKBOOKS:
         return [table]
+    path = find_files(Path.cwd(), str(path))[-1]
     from churn_pipeline.sources.workbook import open_workbook, sheet_names
 
     with open_workbook(path, path.name) as book:

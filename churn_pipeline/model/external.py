@@ -45,10 +45,13 @@ class External:
 
     def frame(self, matrix: np.ndarray) -> pd.DataFrame:
         frame = pd.DataFrame(matrix, columns=self.encoder.names)
+        taken = list(self.encoder.names)
         for name, known in self.encoder.categories.items():
-            # Some libraries refuse punctuation in a column's name.
-            values = numbered([*(snake_case(each) for each in known), "other", "blank"], "{}_{}")
-            frame[name] = np.array(values, object)[slots(frame[name].to_numpy(), len(values) - 1)]
+            # Some libraries refuse punctuation in a column's name, and all refuse a name twice.
+            columns = [f"{name}_{snake_case(each)}" for each in [*known, "other", "blank"]]
+            taken = numbered([*taken, *columns], "{}_{}")
+            values = np.array([column.removeprefix(f"{name}_") for column in taken[-len(columns) :]], object)
+            frame[name] = values[slots(frame[name].to_numpy(), len(values) - 1)]
         return frame
 
     def tuned(self, fits: "list[External]", growth: float) -> "External":

@@ -44,6 +44,8 @@ def warning_signs(model: Model, used: list[Feature], table: pd.DataFrame) -> np.
             days = matrix[:, position]
             is_overdue = days > 2 * usual_gaps(feature, table)
             warns[:, position] = (warns[:, position] | is_overdue) & ~(days <= SHORT_SILENCE_DAYS)
+        elif feature.unit == "trend":
+            warns[:, position] &= ~(np.abs(matrix[:, position] - 1) <= NEAR_TYPICAL)
     return warns & [feature.clarity > 0 for feature in used]
 
 

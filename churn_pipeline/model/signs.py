@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 BANDS = np.linspace(0.1, 0.9, 9)
+FEW_VALUES = 20  # then each is a band of its own
 STANDS_OUT = 1.03  # a band's mean risk, over everyone's
 
 
@@ -23,7 +24,9 @@ class Signs:
         known = values[~np.isnan(values)]
         if not len(known):
             return cls(np.nan, known, np.zeros(2, bool))
-        edges = np.arange(codes) if codes else np.unique(np.quantile(known, BANDS, method="lower"))
+        edges = np.arange(codes) if codes else np.unique(known)
+        if not codes and len(edges) > FEW_VALUES:
+            edges = np.unique(np.quantile(known, [0.02, *BANDS, 0.98], method="lower"))
         bands = band_of(values, edges)
         sizes, risks = (np.bincount(bands, weights, len(edges) + 2) for weights in (None, risk))
         typical = float(np.median(known)) if len(known) >= len(values) / 2 else np.nan

@@ -17,15 +17,13 @@ from churn_pipeline.errors import ChurnError
 from churn_pipeline.files import digest
 from churn_pipeline.project import Project
 
-imported_from: dict[str, bytes] = {}  # the text of each of a project's modules, as it was last run
+imported_from: dict[str, str] = {}  # a digest of each of a project's own packages, as it was last run
 
 
 def imported(project: Project, path: str, key: str) -> Any:
     """Modules in the project's folder can be named too."""
-    if str(project.folder) not in sys.path:
-        sys.path.append(str(project.folder))
     try:
-        refresh(project, path)
+        refresh(project, package_of(path))
         return pkgutil.resolve_name(path)
     except Exception as fault:
         advice = " Only the notebook that defines it can use it. Move it to a module in the project's folder."
@@ -37,14 +35,27 @@ def package_of(path: str) -> str:
     return re.split(r"[.:]", path)[0]
 
 
-def refresh(project: Project, path: str) -> None:
-    """Python imports a module once, so a notebook would go on running its text from before an edit."""
-    name = package_of(path)
-    file = project.folder / f"{name}.py"
-    if file.is_file() and imported_from.setdefault(name, file.read_bytes()) != file.read_bytes():
-        sys.modules.pop(name, None)
+def files_of(project: Project, package: str) -> list[Path]:
+    return sorted([*project.folder.glob(f"{package}.py"), *project.folder.glob(f"{package}/**/*.py")])
+
+
+def refresh(project: Project, package: str) -> None:
+    """Python imports a module once, so a notebook would go on running it after an edit, or in another project."""
+    files = files_of(project, package)
+    version = digest([(file, file.read_bytes()) for file in files])
+    if not files or imported_from.get(package) == version:
+        return
+    for name in [name for name in sys.modules if package_of(name) == package and package in imported_from]:
+        del sys.modules[name]
+    for file in files:
         Path(importlib.util.cache_from_source(str(file))).unlink(missing_ok=True)  # it is dated to the second
-        imported_from[name] = file.read_bytes()
+    sys.path.insert(0, str(project.folder))
+    try:
+        importlib.invalidate_caches()
+        importlib.import_module(package)
+        imported_from[package] = version
+    finally:
+        sys.path.append(sys.path.pop(0))  # for what it imports later, behind everything installed
 
 
 def paths_of(project: Project) -> list[str]:
@@ -59,7 +70,8 @@ def user_code_version(project: Project) -> str:
     """What a notebook defines has no file to compare, so it always counts as changed."""
     if any(package_of(path) == "__main__" for path in paths_of(project)):
         return secrets.token_hex(8)
-    return digest([file.read_bytes() for file in sorted(project.folder.glob("*.py"))])
+    named = [file for path in paths_of(project) for file in files_of(project, package_of(path))]
+    return digest([file.read_bytes() for file in [*sorted(project.folder.glob("*.py")), *named]])
 
 
 def user_metrics(project: Project) -> dict[str, Callable[[np.ndarray, np.ndarray], float]]:

@@ -44,7 +44,8 @@ def stage_month(run: Run, history: History, training: Training, trained: Trained
     inputs = inputs_digest(history, cutoff)
     month, model_id = Month.staged_for(run, cutoff, inputs), f"{cutoff}-{inputs[:8]}"
     window = project.config.churn.window_at(cutoff)
-    held_until = Span(months=1).after(cutoff) if history.is_labelled else window.closes
+    # Whoever is active once a window has ended is past its outcome, so the grace need hold nobody.
+    held_until = Span(months=1).after(cutoff) if history.is_labelled else window.ends
     held = holds(project, cutoff, held_until).iloc[: None if run.is_live else 0]
 
     month.folder.parent.mkdir(parents=True, exist_ok=True)

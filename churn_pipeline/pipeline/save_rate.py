@@ -46,7 +46,7 @@ def measured_save_rate(history: History, cutoff: date, spread: Spread) -> float 
                 db, f"from ({render('campaign/assigned')}) where cutoff_date = $1 order by customer_id", [day]
             )
             months[day] = assigned.merge(observed, on="customer_id")
-    closed = [month[month.held_until <= cutoff] for month in months.values()]
+    closed = [month[month.window_closes <= cutoff] for month in months.values()]
     results = campaign_results(pd.concat(closed)) if closed else pd.DataFrame()
     if results.empty or not results.is_pooled[0] or results.is_too_small[0] or pd.isna(results.save_rate[0]):
         return None

@@ -92,8 +92,8 @@ def score_base(
 def name_value_as_reason(scores: pd.DataFrame) -> None:
     """A caller who is given a safe customer should hear why."""
     risk = scores.churn_probability
-    is_safe = risk < risk.median() * np.where(scores[REASONS[0]] == NO_SIGN, 1, 0.5)
+    is_safe = risk < risk.mean() * np.where(scores[REASONS[0]] == NO_SIGN, 1, 0.75)
     chosen = is_safe & scores.action.isin(["contact", "control"])
     signs = scores.loc[chosen, REASONS[:-1]].replace(NO_SIGN, None)
     scores.loc[chosen, REASONS[1:]] = signs.to_numpy()
-    scores.loc[chosen, REASONS[0]] = "listed for their value; their risk is lower than most"
+    scores.loc[chosen, REASONS[0]] = "listed for their value; their risk is below average"

@@ -65,8 +65,8 @@ def campaign_table(facts: Facts) -> Iterator[Panel]:
     rows: list[list[str | Cell]] = [
         [
             Cell(list_name(row), "too small to tell" if row["is_too_small"] and row["control_count"] else ""),
-            Cell(percent(row["contact_churn_rate"], 1), f"of {number(row['contact_count'])}"),
-            Cell(percent(row["control_churn_rate"], 1), f"of {number(row['control_count'])}"),
+            who_left(row, "contact"),
+            who_left(row, "control"),
             Cell(percent(row["save_rate"], 0), span_of(row, "save_rate", lambda share: percent(share, 0))),
             money(row["cost"]),
         ]
@@ -84,10 +84,16 @@ def campaign_table(facts: Facts) -> Iterator[Panel]:
         Basis.MEASURED,
         table=Table(["List", "Contacts who left", "Controls who left", "Save rate", "Measured cost"], rows),
         footnote="Everyone newly put on a list counts, reached or not, and the cost also covers repeat "
-        "contacts inside their window. The save rate allows for one side being riskier by luck of the draw, "
+        "contacts inside their window. The save rate compares each side with its own prediction, "
         "and has its 95% interval below it.",
         is_wide=True,
     )
+
+
+def who_left(row: Row, side: str) -> Cell:
+    predicted = row.get(f"{side}_predicted_rate")
+    detail = f"of {number(row[f'{side}_count'])}" + (f"; {percent(predicted, 0)} predicted" if predicted else "")
+    return Cell(percent(row[f"{side}_churn_rate"], 1), detail)
 
 
 def shown_lists(facts: Facts) -> list[Row]:

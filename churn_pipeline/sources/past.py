@@ -9,7 +9,7 @@ from churn_pipeline.engine import render
 from churn_pipeline.project import Project
 from churn_pipeline.quoting import identifier, literal
 from churn_pipeline.sources.inputs import read_inputs
-from churn_pipeline.sources.names import fold, says_utc
+from churn_pipeline.sources.names import fold
 from churn_pipeline.sources.reader import Reader
 from churn_pipeline.sources.schema import Schema, find_schema
 from churn_pipeline.sources.spec import Spec
@@ -52,7 +52,7 @@ def cast_of(schema: Schema, column: str) -> str:
     if column in schema.empty:
         return "::varchar"
     # These are local by now, and must not be converted twice.
-    return "::timestamptz" if schema.readings[column].kind == "time" and says_utc(column) else ""
+    return "::timestamptz" if schema.readings[column].is_utc else ""
 
 
 def hidden_until(spec: Spec, schema: Schema) -> dict[str, str]:

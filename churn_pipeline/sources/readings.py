@@ -137,8 +137,7 @@ class Judge:
         is_end = self.spec.expectations.get(names.fold(column.name)) == "end"
         text = "unless_no_end({})" if is_end else "{}"
         is_utc = names.says_utc(column.name) and self.spec.project.config.timezone != "UTC"
-        text = f"marked_utc({text})" if is_utc else text
-        return Reading("time", f"read_time({text}, {order == 'day_first'})", is_utc=is_utc)
+        return Reading("time", f"read_time{'_in_utc' * is_utc}({text}, {order == 'day_first'})", is_utc=is_utc)
 
     def date_order(self, column: Evidence) -> str:
         orders = ("day_first", "month_first")

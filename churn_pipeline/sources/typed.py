@@ -97,7 +97,9 @@ def named_value(spec: Spec, schema: Schema, name: str, value: str | None) -> str
     if value is None:
         return f"null::{SQL_TYPES[schema.readings[name].kind]}"
     if spec.expectations.get(fold(name)) == "end":
-        return render("sources/real_end", value=value, placeholders=spec.no_end_dates)
+        return render(
+            "sources/real_end", value=value, placeholders=spec.no_end_dates, is_utc=schema.readings[name].is_utc
+        )
     if spec.config.lowercase_ids and name == schema.roles.get("_customer"):
         return f"lower({value})"
     return value

@@ -22,12 +22,16 @@ def is_published(folder: Path) -> bool:
     return (folder / layout.WAREHOUSE).exists()
 
 
+def require_published(folder: Path) -> None:
+    if not is_published(folder):
+        raise ChurnError(f"There is no {folder / layout.WAREHOUSE} yet. Run `churn score` first, or pass --project.")
+
+
 @contextmanager
 def attached(db: duckdb.DuckDBPyConnection, folder: Path) -> Iterator[None]:
     """Attaches the warehouse read-only, as `published`."""
+    require_published(folder)
     path = folder / layout.WAREHOUSE
-    if not path.exists():
-        raise ChurnError(f"There is no {path} yet. Run `churn score` first, or pass --project.")
     with ExitStack() as cleanup:
         try:
             try:

@@ -1,7 +1,7 @@
 -- One row per new assignment. Later lists that contact the customer again inside its window add to
 -- its cost, since their effect shows in its outcome.
 with first_assignments as (
-    select assignments.*, window_ends
+    select assignments.*, window_ends, window_closes
     from assignments
     join cutoffs using (cutoff_date)
     where not is_carried_over

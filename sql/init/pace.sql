@@ -12,5 +12,6 @@ history as (
 select
     coalesce(max(date_diff('day', first_at, last_at)), 0) as history_days,
     count(*) filter (left_at <= last_at) as endings,
+    count(*) filter (left_at > last_at) as active,
     coalesce(sum(date_diff('day', joined_at, least(left_at, last_at))), 0)::double as days_served
 from customers, history

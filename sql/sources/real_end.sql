@@ -4,6 +4,9 @@ case
     when ({{ value }}) between '1969-12-31' and '1970-01-01 23:59:59' then null
 {% for day in placeholders %}
     when ({{ value }})::date = {{ day | literal }} then null
+    {% if is_utc %}
+    when timezone('UTC', ({{ value }})::timestamptz)::date = {{ day | literal }} then null
+    {% endif %}
 {% endfor %}
     else {{ value }}
 end

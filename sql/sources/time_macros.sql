@@ -21,16 +21,9 @@ create or replace temp macro counted_time(digits) as case
     {% endfor %}
 end;
 
--- For a column whose header says UTC. A bare date is no instant, and stays as it is.
-create or replace temp macro marked_utc(tidied) as
-    regexp_replace(tidied, '(?i)([ T]\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[AP]M)?)$', '\1Z');
-
 create or replace temp macro formatted_time(tidied) as
     {% if date_format %}
-    list_filter([
-        try_strptime(tidied, {{ date_format | literal }})::timestamp,
-        local_time(try_strptime(tidied, {{ (date_format ~ "Z") | literal }})::timestamp)
-    ], lambda time: year(time) >= 1000)[1];
+    list_filter([try_strptime(tidied, {{ date_format | literal }})::timestamp], lambda time: year(time) >= 1000)[1];
     {% else %}
     null::timestamp;
     {% endif %}
@@ -54,3 +47,14 @@ create or replace temp macro read_time(tidied, day_first) as case
     when regexp_full_match(tidied, '\d+([.,]\d+)?') then counted_time(tidied)
     else list_transform([time_parts(tidied)], lambda p: from_parts(p, day_first))[1]
 end;
+
+-- For a column whose header says UTC. Offsets and epoch numbers are converted already, and a bare date is no instant.
+create or replace temp macro read_time_in_utc(tidied, day_first) as list_transform(
+    [read_time(tidied, day_first)],
+    lambda time: case
+        when regexp_matches(tidied, '(?i)\d(z| ?(utc|gmt))|:\d\d([.,]\d+)?( ?[ap]m)? ?[+-]\d') then time
+        when regexp_full_match(tidied, '\d{9,13}(\.\d+)?|\d{15,}(\.0)?') then time
+        when time = date_trunc('day', time) and not contains(tidied, ':') then time
+        else local_time(time)
+    end
+)[1];

@@ -11,6 +11,7 @@ from projects import INACTIVITY, SUBSCRIPTION, edit_config, score, write_busines
 from churn_pipeline import query, training_table
 from churn_pipeline.campaign.decided import already_decided
 from churn_pipeline.campaign.units import mixed_units
+from churn_pipeline.errors import ChurnError
 from churn_pipeline.history.history import load_history
 
 MARCH = date(2024, 3, 1)
@@ -22,13 +23,14 @@ def test_a_late_run_lists_nobody_who_has_left_and_keeps_its_scores(tmp_path):
     replay = query("from latest_risk_scores", tmp_path)
     score(tmp_path, "2025-06-01", now=datetime(2025, 6, 20, tzinfo=UTC))
     late = query("from latest_risk_scores", tmp_path)
-    has_left = ends[late.customer_id].to_numpy() < pd.Timestamp("2025-06-19")
+    has_left = ends[late.customer_id].to_numpy() < pd.Timestamp("2025-06-20")
     assert (replay.action[has_left] == "contact").any() and set(late.action[has_left]) == {"excluded"}
     assert (late.action == "contact").sum() == 45 and late.churn_probability.equals(replay.churn_probability)
 
 
 def test_a_prepaid_renewal_may_be_late(tmp_path):
     rows = "customer,start,end\nA,2024-02-02,2024-03-02\nB,2024-02-08,2024-03-08\nC,2024-03-12,2024-04-12\n"
+    rows += "staff,2023-01-01,\n"
     history = load_history(write_project(tmp_path, SUBSCRIPTION, {"subs.csv": rows}), date(2024, 3, 20))
     assert already_decided(history, MARCH).to_dict() == {"A": "already left on 2024-03-02"}
 
@@ -45,15 +47,18 @@ def unit_problems(project, *used):
 
 
 def test_a_value_in_several_currencies_is_refused_with_a_fix_that_works(tmp_path):
-    rows = "A,2024-01-01,,30,2,USD\nB,2024-01-01,,30,2,usd\nC,2024-01-01,,3000,2,jpy\nD,2024-04-01,,9,1,eur\n"
+    rows = "A,2024-01-01,,30,2,USD\nB,2024-01-01,,30,2,usd\nC,2024-01-01,,3000,2,jpy\nD,2024-01-01,,30,1,\n"
     files = {"subs.csv": f"customer,start,end,Amount,Seats,Currency\n{rows}"}
     project = write_project(tmp_path, SUBSCRIPTION, files, sources={"subs": {"static": ["Amount", "Seats"]}})
     assert unit_problems(project, "subs_seats") == []
     [problem] = unit_problems(project, "subs_amount_sum_live")
     fix = tomllib.loads(re.search(r"derive.*'''", problem)[0].replace("RATE", "0.01"))
     project = edit_config(tmp_path, sources={"subs": fix | {"static": ["converted"]}})
-    assert "eur" not in problem and unit_problems(project, "subs_converted_sum_live") == []
-    assert training_table(MARCH, tmp_path).subs_converted.tolist() == pytest.approx([30, 30, 30])
+    assert unit_problems(project, "subs_converted_sum_live") == []
+    assert training_table(MARCH, tmp_path).subs_converted.tolist() == pytest.approx([30] * 4)
+    (tmp_path / "subs.csv").write_text(files["subs.csv"] + "E,2024-01-01,,9,1,eur\n")
+    with pytest.raises(ChurnError, match="a new Currency"):
+        training_table(MARCH, tmp_path)
 
 
 def test_so_is_one_that_is_for_a_month_here_and_a_year_there(tmp_path):

@@ -33,7 +33,8 @@ def test_the_readme_goes_from_exports_to_a_list(in_demo, capsys):
     assert "contact_rank" in run(commands("README.md", "churn")) and (in_demo / "calls.xlsx").exists()
     names = {}
     exec(*blocks("README.md", "python"), names)
-    assert "customers are active" in capsys.readouterr().out and len(names["scores"]) == 1485
+    assert "customers are active" in capsys.readouterr().out and len(names["scores"]) > 1000
+    assert names["scores"].equals(query("from latest_risk_scores"))
 
 
 def test_the_commands_page(in_demo):

@@ -64,13 +64,15 @@ def test_the_refusal_names_the_source_and_the_key(tmp_path):
 
 
 def test_a_thin_source_that_ends_just_short_of_this_month_still_covers_it(tmp_path):
-    def latest_cutoff(last_start):
-        rows = pd.DataFrame({"start": pd.date_range("2023-10-01", last_start), "end": None}).rename_axis("customer")
+    def latest_cutoff(last_start, every="2D"):
+        starts = pd.date_range(end=last_start, periods=80, freq=every)
+        rows = pd.DataFrame({"start": starts, "end": None}).rename_axis("customer")
         undeclared = {"subs": {"complete_through": None}}
         project = write_project(tmp_path, SUBSCRIPTION, {"subs.csv": rows.to_csv()}, sources=undeclared)
         return load_history(project, date(2024, 3, 2)).latest_cutoff()
 
     assert (latest_cutoff("2024-02-27"), latest_cutoff("2024-02-20")) == (date(2024, 3, 1), date(2024, 2, 1))
+    assert latest_cutoff("2024-02-27", every="D") == date(2024, 2, 1)
 
 
 def test_a_low_season_is_no_stall_but_a_lone_row_hides_none():

@@ -134,6 +134,11 @@ def test_stripe(tmp_path, subs):
     assert config["export"]["columns"] == ["Customer Email", "Canceled At (UTC)", "Ended At (UTC)"]
 
 
+def test_a_dated_export_becomes_a_glob_that_finds_next_months(tmp_path, subs):
+    config, _, _ = init(tmp_path, {"billing_2024-06-02.csv": subs})
+    assert config["sources"]["billing"]["path"] == "billing_[0-9]*.csv"
+
+
 def test_the_example_value_puts_yearly_plans_on_a_monthly_footing(tmp_path, subs):
     is_yearly = subs.index % 3 == 0
     rows = subs[["customer_id", "started_at", "ended_at"]]

@@ -126,9 +126,10 @@ def test_an_own_metric_needs_no_telling_name_and_an_edit_takes_effect(tmp_path):
     features, random = numbers(600)
     table = training_table(features, random.random(600) < expit(2 * features.a))
     coin = {"coin": "sklearn.dummy.DummyClassifier"}
-    for sign in "+-":
-        (tmp_path / "own.py").write_text(f"def gap(truth, risk):\n    return {sign}((truth - risk) ** 2).mean()\n")
-        project = project_with(tmp_path, estimators=coin, metrics={"gap": "own.gap"}, select_by="gap")
+    for folder, sign in ((tmp_path, "+"), (tmp_path, "-"), (tmp_path / "other", "+")):
+        folder.mkdir(exist_ok=True)
+        (folder / "own.py").write_text(f"def gap(truth, risk):\n    return {sign}((truth - risk) ** 2).mean()\n")
+        project = project_with(folder, estimators=coin, metrics={"gap": "own.gap"}, select_by="gap")
         assert contest(project, table).model.name != "coin"
         assert user_metrics(project)["gap"](np.ones(1), np.zeros(1)) == int(f"{sign}1")
 
@@ -136,6 +137,7 @@ def test_an_own_metric_needs_no_telling_name_and_an_edit_takes_effect(tmp_path):
 def test_an_own_estimator_can_pick_columns_by_name(tmp_path):
     features, random = numbers(600)
     features["plan"] = random.choice(["Pro (EU)", "basic"], 600)
+    features["plan_basic"] = features.pop("c")
     (tmp_path / "picky.py").write_text(
         "from sklearn import compose, linear_model, pipeline\n"
         "columns = compose.make_column_transformer(('passthrough', ['a', 'plan_pro_eu']))\n"

@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 import stat
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 
 import duckdb
 import numpy as np
@@ -67,26 +67,18 @@ def test_closed_windows_are_joined_to_what_happened(live_project):
     assert query("from campaign_results", live_project).is_pooled.tolist() == [True, False, False]
 
 
-def test_nobody_changes_side_while_their_window_is_open(live_project):
-    pairs = query(
-        "select first.action as was, later.action as now from lists as first "
-        "join lists as later using (customer_id) where not first.is_carried_over "
-        "and later.cutoff_date > first.cutoff_date and later.cutoff_date < first.held_until",
-        live_project,
-    )
-    assert set(pairs.was) == {"contact", "control"} and (pairs.was == pairs.now).all()
-
-
 def test_every_call_is_costed_and_measured_even_in_the_grace(live_project):
     results = query("from campaign_results where not is_pooled", live_project)
     assert results.contact_count.tolist() == [125, 125] and results.cost.tolist() == [125 * 30] * 2
 
 
-def test_repeat_calls_inside_a_window_add_to_its_cost(tmp_path):
+def test_inside_a_window_nobody_changes_side_and_repeat_calls_add_to_its_cost(tmp_path):
     write_business(tmp_path, 900, seed=0, months=9)
     edit_config(tmp_path, churn={"window": "2 months"})
     for month in (3, 4):
         score(tmp_path, date(2025, month, 1))
+    sides = query("from lists", tmp_path).pivot(index="customer_id", columns="cutoff_date", values="action").dropna()
+    assert set(sides.itertuples(index=False, name=None)) == {("contact", "contact"), ("control", "control")}
     lists = query("from lists where action = 'contact'", tmp_path)
     results = query("from campaign_results where is_pooled", tmp_path)
     assert lists.is_carried_over.sum() > 3
@@ -98,9 +90,10 @@ def test_a_rerun_replaces_scores_and_keeps_every_list(live_copy):
     edit_config(live_copy, campaign={"control_share": 0.6, "cooldown": "2 months", "save_rate": "measured"})
     umask = os.umask(0o077)
     try:
-        score(live_copy)
+        said = str(score(live_copy, now=datetime.now(UTC) + timedelta(days=2)))
     finally:
         os.umask(umask)
+    assert "replaces one that may have been called" in said and "The cooldown holds back" in said
     after = query("from latest_risk_scores", live_copy)
     pd.testing.assert_series_equal(after.churn_probability, before.churn_probability)
     pd.testing.assert_frame_equal(query("from lists", live_copy)[: len(lists)], lists)
@@ -122,7 +115,8 @@ def test_a_draft_without_controls_binds_nobody(tmp_path):
     edit_config(tmp_path, campaign={"control_share": 0, "max_contacts": 60})
     score(tmp_path)
     edit_config(tmp_path, campaign={"control_share": 0.5, "max_contacts": 10})
-    score(tmp_path)
+    said = str(score(tmp_path))
+    assert "lists to show a 30% save rate" in said and "replaces" not in said
     sides = query("from assignments", tmp_path).action.value_counts()
     assert sides["contact"] == 10 and sides["control"] >= 3 and len(query("from lists", tmp_path)) > 30
 
