@@ -41,7 +41,7 @@ SCREENED_CUSTOMERS = 30_000
 
 
 def propose_static(profile: Profile, subscriptions: Source | None) -> None:
-    personal = [name for name in matching(profile.others(), PERSONAL) if is_mostly_distinct(profile, name)]
+    personal = [name for name in matching(profile.others(), PERSONAL) if has_many_values(profile, name)]
     others = [name for name in profile.others() if name not in profile.unreadable and name not in personal]
     unchanging = [name for name in others if not matching([name], CHANGING) and not is_identifier(name)]
     leaks = find_leaks(profile, unchanging, subscriptions) if subscriptions and unchanging else {}
@@ -65,9 +65,9 @@ def propose_static(profile: Profile, subscriptions: Source | None) -> None:
     )
 
 
-def is_mostly_distinct(profile: Profile, name: str) -> bool:
+def has_many_values(profile: Profile, name: str) -> bool:
     """Unlike a flag such as `phone_service`."""
-    return profile.sample[name].nunique() > min(MAX_CATEGORIES, profile.sample[name].count() / 4)
+    return profile.sample[name].nunique() > min(10, profile.sample[name].count() / 4)
 
 
 def looks_fixed(profile: Profile, name: str) -> bool:

@@ -16,16 +16,17 @@ NEAR_TYPICAL = 0.15
 def reasons(model: Model, features: dict[str, Feature], table: pd.DataFrame, lots: np.ndarray) -> pd.DataFrame:
     """The themes that raise each customer's risk most, each told through its clearest warning sign."""
     used = [features[name] for name in model.encoder.names]
-    effects, warns = model.contributions(table, lots), warning_signs(model, used, table)
+    effects, signs = model.contributions(table, lots), warning_signs(model, used, table)
     themes = list(pd.Series(range(len(used))).groupby([feature.theme for feature in used]).indices.values())
     totals = np.column_stack([effects[:, theme].sum(axis=1) for theme in themes])
-    voices = (effects.clip(0) + MIN_EFFECT) * [feature.clarity for feature in used] * np.where(warns, 1, 1e-6)
+    voices = (effects.clip(0) + MIN_EFFECT) * [feature.clarity for feature in used] * signs.clip(1e-6)
     speakers = np.column_stack([theme[voices[:, theme].argmax(axis=1)] for theme in themes])
 
-    is_told = (totals > MIN_EFFECT) & np.take_along_axis(warns, speakers, axis=1)
+    strengths = np.take_along_axis(signs, speakers, axis=1)
+    is_told = (totals > MIN_EFFECT) & (strengths > 0)
     # Where risk comes only from a combination of values, none of them is a warning alone.
     is_told |= ~is_told.any(axis=1, keepdims=True) & (totals > MIN_EFFECT) & (totals.sum(axis=1, keepdims=True) > 0)
-    order = np.argsort(-totals * is_told, axis=1, kind="stable")[:, : len(REASONS)]
+    order = np.argsort(-totals * is_told * strengths.clip(1e-6), axis=1, kind="stable")[:, : len(REASONS)]
     chosen = np.take_along_axis(np.where(is_told, speakers, -1), order, axis=1)
 
     texts = np.full((len(table), len(REASONS)), None, object)
@@ -37,16 +38,17 @@ def reasons(model: Model, features: dict[str, Feature], table: pd.DataFrame, lot
 
 
 def warning_signs(model: Model, used: list[Feature], table: pd.DataFrame) -> np.ndarray:
+    """For each row and feature, from 0 to 1."""
     matrix = model.encoder.matrix(table)
-    warns = np.column_stack([signs.warn(values) for signs, values in zip(model.signs, matrix.T, strict=True)])
+    signs = np.column_stack([own.strength(values) for own, values in zip(model.signs, matrix.T, strict=True)])
     for position, feature in enumerate(used):
         if feature.unit == "idle_days":
             days = matrix[:, position]
             is_overdue = days > 2 * usual_gaps(feature, table)
-            warns[:, position] = (warns[:, position] | is_overdue) & ~(days <= SHORT_SILENCE_DAYS)
+            signs[:, position] = np.maximum(signs[:, position], is_overdue) * ~(days <= SHORT_SILENCE_DAYS)
         elif feature.unit == "trend":
-            warns[:, position] &= ~(np.abs(matrix[:, position] - 1) <= NEAR_TYPICAL)
-    return warns & [feature.clarity > 0 for feature in used]
+            signs[:, position] *= ~(np.abs(matrix[:, position] - 1) <= NEAR_TYPICAL)
+    return signs * [feature.clarity > 0 for feature in used]
 
 
 def usual_gaps(feature: Feature, table: pd.DataFrame) -> np.ndarray:

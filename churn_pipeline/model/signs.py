@@ -18,12 +18,13 @@ class Signs:
     typical: float  # the median, unless most are blank
     edges: np.ndarray  # the top of each band of values; blanks come after the last band
     is_warning: np.ndarray
+    is_usual: np.ndarray  # most customers are in the band
 
     @classmethod
     def of(cls, values: np.ndarray, risk: np.ndarray, codes: int) -> "Signs":
         known = values[~np.isnan(values)]
         if not len(known):
-            return cls(np.nan, known, np.zeros(2, bool))
+            return cls(np.nan, known, np.zeros(2, bool), np.ones(2, bool))
         edges = np.arange(codes) if codes else np.unique(known)
         if not codes and len(edges) > FEW_VALUES:
             edges = np.unique(np.quantile(known, [0.02, *BANDS, 0.98], method="lower"))
@@ -31,10 +32,11 @@ class Signs:
         sizes, risks = (np.bincount(bands, weights, len(edges) + 2) for weights in (None, risk))
         typical = float(np.median(known)) if len(known) >= len(values) / 2 else np.nan
         # A band that nobody was in is unusual, which is sign enough.
-        return cls(typical, edges, risks >= STANDS_OUT * risk.mean() * sizes)
+        return cls(typical, edges, risks >= STANDS_OUT * risk.mean() * sizes, sizes > len(values) / 2)
 
-    def warn(self, values: np.ndarray) -> np.ndarray:
-        return self.is_warning[band_of(values, self.edges)]
+    def strength(self, values: np.ndarray) -> np.ndarray:
+        """0 for no warning. One that most customers share tells a caller little."""
+        return (self.is_warning * np.where(self.is_usual, 0.1, 1))[band_of(values, self.edges)]
 
 
 def band_of(values: np.ndarray, edges: np.ndarray) -> np.ndarray:

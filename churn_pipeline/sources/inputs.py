@@ -12,12 +12,13 @@ from pydantic import TypeAdapter
 
 from churn_pipeline.errors import ChurnError, first_line
 from churn_pipeline.files import cached
-from churn_pipeline.sources.delimited import is_gzipped, stage_delimited
+from churn_pipeline.sources.delimited import stage_delimited
 from churn_pipeline.sources.json_lines import stage_json_lines
 from churn_pipeline.sources.locate import content_hash, find_files, label_of
 from churn_pipeline.sources.reader import Reader
 from churn_pipeline.sources.spec import Spec
 from churn_pipeline.sources.survey import Survey, survey_file
+from churn_pipeline.sources.text import is_gzipped
 from churn_pipeline.spread import Item, Result, Spread
 
 PARQUET = (".parquet", ".pq", ".parq")

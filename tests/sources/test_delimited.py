@@ -5,7 +5,6 @@ from datetime import datetime
 import pytest
 from loading import events, refusal
 
-from churn_pipeline.sources import delimited
 from churn_pipeline.sources.limits import MAX_COLUMNS, MAX_LINE_LENGTH
 
 HEADER = "customer,time,amount,note\n"
@@ -62,7 +61,7 @@ def test_a_skipped_footer_is_noted_but_a_customer_called_total_is_kept(tmp_path)
 
 
 def test_the_encoding_is_judged_deep_in_the_file(tmp_path, monkeypatch):
-    monkeypatch.setattr(delimited, "BLOCK_BYTES", 1000)
+    monkeypatch.setattr("churn_pipeline.sources.text.BLOCK_BYTES", 1000)
     filler = "B,2024-02-15,3,\n" * 5000
     assert events(tmp_path, (HEADER + filler + BODY).encode("cp1252"))["_customer"][-2] == "Zoë"
     mixed = (CLEAN + filler).encode() + BODY.encode("cp1252")
