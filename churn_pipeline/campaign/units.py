@@ -42,10 +42,10 @@ def mixed_units(history: History, cutoff: date, used: list[str]) -> Iterator[str
     for source in history.sources.values():
         for column in source.columns:
             if is_used(source, column, used) and column.kind == "number" and not column.is_trusted:
-                yield from unit_problems(history, source, column, cutoff)
+                yield from unit_problems(history, source, column, cutoff, used)
 
 
-def unit_problems(history: History, source: Source, amount: Column, cutoff: date) -> Iterator[str]:
+def unit_problems(history: History, source: Source, amount: Column, cutoff: date, used: list[str]) -> Iterator[str]:
     inputs = [amount, *(each for each in source.columns if each.key in amount.uses)]
     found = f'campaign.customer_value uses "{amount.name}" of `{source.name}`'
     way_out = f'If it is in one unit already, list "{amount.name}" under `trust`.'
@@ -56,10 +56,10 @@ def unit_problems(history: History, source: Source, amount: Column, cutoff: date
     factors = {}
     for unit in (CURRENCY,) if source.config.kind == "events" else (CURRENCY, PERIOD):
         stated = stating(source, unit)
-        is_open = any(MONEY.search(each.key) for each in inputs) and not any(
-            unit.settled.search(each.key) for each in inputs
-        )
-        if stated and stated not in inputs and is_open:
+        if not stated or stated in inputs or is_used(source, stated, used):
+            continue
+        keys = [each.key for each in inputs]
+        if any(map(MONEY.search, keys)) and not any(map(unit.settled.search, keys)):
             typical = typical_amounts(history, source, amount, stated, cutoff)
             if unit.is_mixed(typical):
                 factors[stated.name] = factor(unit, stated.name, list(typical), [each.name for each in source.columns])
@@ -73,7 +73,7 @@ def stating(source: Source, unit: Unit) -> Column | None:
 
 
 def is_used(source: Source, column: Column, features: list[str]) -> bool:
-    made_from_it = re.compile(rf"{source.key}_{column.key}(_(sum|mean)_[^_]+|_.+_share)?")
+    made_from_it = re.compile(rf"{source.key}_{column.key}(_(sum|mean)_[^_]+)?")
     return any(map(made_from_it.fullmatch, features))
 
 
@@ -83,7 +83,7 @@ def typical_amounts(history: History, source: Source, amount: Column, unit: Colu
     cutoffs = [cutoff] if source.name in history.coverage else []
     rows = f"from ({source.sql}) where {name} is not null and {value} > 0{' and _time < $1' * len(cutoffs)}"
     with connect(history.project) as db:
-        sql = f"select {name}, median({value}) {rows} group by 1 order by count(*) desc, 1 limit 8"
+        sql = f"select {name}, median({value}) {rows} group by 1 order by count(*) desc, 1"
         return dict(db.execute(sql, cutoffs).fetchall())
 
 

@@ -22,6 +22,7 @@ from churn_pipeline.history.shards import Shard
 from churn_pipeline.history.snapshots import undated_columns
 from churn_pipeline.pipeline.training import require_enough, screened_plan
 from churn_pipeline.project import Project
+from churn_pipeline.sources.source import Source
 from churn_pipeline.warehouse.read import records
 
 SHOWN_MONTHS = 36
@@ -39,16 +40,7 @@ class Findings:
 def check_project(project: Project, today: date) -> Findings:
     sources, problems = load_sources(project)
     faults = find_faults(project, sources)
-    findings = Findings(problems + faults.problems)
-    for column in project.config.export.columns if len(sources) == len(project.config.sources) else []:
-        with collecting(findings.problems):
-            find_column(project, column, sources.__getitem__)
-    if project.config.model.estimators or project.config.model.metrics:
-        from churn_pipeline.model.user_code import user_estimators, user_metrics
-
-        for find in (user_estimators, user_metrics):
-            with collecting(findings.problems):
-                find(project)
+    findings = Findings(problems + faults.problems + unknown_names(project, sources))
     history = tally_history(project, sources, faults.notes, today)
     findings.notes += history.notes
     if project.config.churn.source not in sources or not history.defining.rows:
@@ -78,6 +70,21 @@ def check_project(project: Project, today: date) -> Findings:
         )
         findings.table = movements(history, cutoff)
     return findings
+
+
+def unknown_names(project: Project, sources: dict[str, Source]) -> list[str]:
+    """Of columns to export, estimators and metrics, which a run would meet late or not at all."""
+    problems: list[str] = []
+    for column in project.config.export.columns if len(sources) == len(project.config.sources) else []:
+        with collecting(problems):
+            find_column(project, column, sources.__getitem__)
+    if project.config.model.estimators or project.config.model.metrics:
+        from churn_pipeline.model.user_code import user_estimators, user_metrics
+
+        for find in (user_estimators, user_metrics):
+            with collecting(problems):
+                find(project)
+    return problems
 
 
 def legend(churn: Churn) -> str:

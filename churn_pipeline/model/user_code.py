@@ -43,9 +43,9 @@ def refresh(project: Project, package: str) -> None:
     """Python imports a module once, so a notebook would go on running it after an edit, or in another project."""
     files = files_of(project, package)
     version = digest([(file, file.read_bytes()) for file in files])
-    if not files or imported_from.get(package) == version:
+    if not files or package == "__main__" or imported_from.get(package) == version:
         return
-    for name in [name for name in sys.modules if package_of(name) == package and package in imported_from]:
+    for name in [name for name in sys.modules if package_of(name) == package]:
         del sys.modules[name]
     for file in files:
         Path(importlib.util.cache_from_source(str(file))).unlink(missing_ok=True)  # it is dated to the second

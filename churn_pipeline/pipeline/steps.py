@@ -133,21 +133,16 @@ def publish(run: Run, history: History, months: list[Month], skipped: dict[date,
 
 def measure(run: Run, history: History) -> Summary:
     """Brings outcomes and results up to date, and leaves every score and list as it is."""
+    importlib.import_module(MODELS)
     from churn_pipeline.pipeline.publishing import publish_months
 
     folder = run.project.folder
-    with open_warehouse(folder) as db:
-        [(cutoff,)] = db.execute(CURRENT_CUTOFF).fetchall()
     with run.step("publish", "Publishing"):
         publish_months(run, history, [])
     with open_warehouse(folder) as db:
-        return Summary(
-            cutoff,
-            [
-                *(describe_results(db) or ["Outcomes are up to date. No list has had controls."]),
-                f"Report: {folder / layout.REPORT}",
-            ],
-        )
+        [(cutoff,)] = db.execute(CURRENT_CUTOFF).fetchall()
+        lines = describe_results(db) or ["Outcomes are up to date. No list has had controls."]
+    return Summary(cutoff, [*lines, f"Report: {folder / layout.REPORT}"])
 
 
 def mirror(run: Run) -> None:

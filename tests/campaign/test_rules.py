@@ -50,7 +50,7 @@ def test_a_value_in_several_currencies_is_refused_with_a_fix_that_works(tmp_path
     rows = "A,2024-01-01,,30,2,USD\nB,2024-01-01,,30,2,usd\nC,2024-01-01,,3000,2,jpy\nD,2024-01-01,,30,1,\n"
     files = {"subs.csv": f"customer,start,end,Amount,Seats,Currency\n{rows}"}
     project = write_project(tmp_path, SUBSCRIPTION, files, sources={"subs": {"static": ["Amount", "Seats"]}})
-    assert unit_problems(project, "subs_seats") == []
+    assert unit_problems(project, "subs_seats") == unit_problems(project, "subs_amount", "subs_currency") == []
     [problem] = unit_problems(project, "subs_amount_sum_live")
     fix = tomllib.loads(re.search(r"derive.*'''", problem)[0].replace("RATE", "0.01"))
     project = edit_config(tmp_path, sources={"subs": fix | {"static": ["converted"]}})

@@ -115,9 +115,13 @@ def test_check_lists_every_problem_at_once(tmp_path):
         assert words in said
 
 
-def test_check_tries_the_campaigns_sql(live_copy):
-    project = edit_config(live_copy, campaign={"customer_value": "12 * price", "exclude_when": "opted_out"})
-    value, rule = check_project(project, date(2025, 7, 2)).problems
+def test_check_tries_all_that_the_config_names(live_copy):
+    rules = {"customer_value": "12 * price", "exclude_when": "opted_out"}
+    project = edit_config(
+        live_copy, campaign=rules, export={"columns": ["fax"]}, model={"metrics": {"m": "__main__.m"}}
+    )
+    column, metric, value, rule = check_project(project, date(2025, 7, 2)).problems
+    assert "`fax`" in column and "Only the notebook" in metric
     assert "customer_value" in value and "subscriptions_price" in value and "crm_do_not_contact" in rule
 
 
