@@ -120,6 +120,11 @@ class SourceConfig(Section):
     encoding: str | None = None
     sheet: str | None = None
 
+    @property
+    def is_history_table(self) -> bool:
+        """Attributes whose rows are dated, so that the latest past one applies."""
+        return self.kind == "attributes" and bool(self.valid_from or self.known_at)
+
     @model_validator(mode="after")
     def keys_fit_kind(self) -> Self:
         self.check_keys(KEYS_BY_KIND, self.kind)

@@ -27,7 +27,8 @@ def already_decided(history: History, cutoff: date) -> pd.Series | None:
         values = {"cutoff": cutoff, "day": last_day + DAY, "day_less_grace": churn.grace.before(last_day)}
     else:
         parts = counted_events(source, bool(churn.counts_when)).parts
-        sql = render("campaign/already_back", events=[part.sql for part in parts])
+        recent = [part.sql for part in parts if history.days_of_part[source.key, part.fingerprint][1] >= cutoff]
+        sql = render("campaign/already_back", events=recent)
         values = {"window_starts": window.starts, "tomorrow": tomorrow}
     with connect(project) as db:
         return fetch(db, sql, values).set_index("customer_id").reason

@@ -55,9 +55,9 @@ def is_excluded(plan: FeaturePlan, rule: str, rows: pd.DataFrame, features: pd.D
     history = plan.history
     known = current_names(history.project.config, history.sources.values())
     wanted = {name: known[name] for name in mentioned(known, rule) if is_live or name not in features}
-    today = current_rows(history.project, rows.customer_id, wanted)
+    today = current_rows(history.project, rows.customer_id if is_live else rows.customer_id[:0], wanted)
     table = features[[name for name in mentioned(features, rule) if name not in wanted]]
-    table = table.assign(customer_id=rows.customer_id).join(today if is_live else today[:0])
+    table = table.assign(customer_id=rows.customer_id).join(today)
     answers = evaluate("exclude_when", rule, "boolean", table, dict.fromkeys([*known, *plan.everything])).eq(True)
     # An account may have several contacts, and one opt-out is enough.
     return rows.index.isin(table.index[answers.to_numpy(bool)])

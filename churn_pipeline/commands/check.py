@@ -12,7 +12,7 @@ from churn_pipeline.commands.call_list import find_column
 from churn_pipeline.config import Churn
 from churn_pipeline.dates import month_start, monthly_cutoffs, months_before
 from churn_pipeline.engine import connect, render
-from churn_pipeline.errors import ChurnError, collecting
+from churn_pipeline.errors import collecting
 from churn_pipeline.features.plan import FeaturePlan
 from churn_pipeline.history.cohort import ALL_DATA, Cohorts
 from churn_pipeline.history.faults import find_faults
@@ -50,13 +50,11 @@ def check_project(project: Project, today: date) -> Findings:
     findings.notes += source_notes(history)
 
     sample = choose_rows(history, cutoff)
-    try:
+    with collecting(findings.problems):
         require_enough(history, cutoff, sample)
         plan = screened_plan(history, cutoff, sample)
         findings.notes += plan.left_out.values()
         findings.problems += rule_problems(plan, sample.rows.head(TRIED_ROWS))
-    except ChurnError as fault:
-        findings.problems += fault.problems
     if history.is_labelled:
         findings.title = "Labelled customers"
         rate = total(sample.counts, 1) / max(total(sample.counts, 0) + total(sample.counts, 1), 1)

@@ -20,7 +20,7 @@ def dated_columns(config: Config, source: Source) -> list[Column]:
     usable = [column for column in source.columns if not column.is_ignored]
     if config.churn.definition == "labelled":
         return [column for column in usable if "_label" not in column.uses]
-    if source.config.valid_from or (source.config.kind == "attributes" and source.config.known_at):
+    if source.config.is_history_table:
         return usable
     fixed = {"_customer", "_time", "_id", *(column.key for column in source.columns if column.is_static)}
     return [

@@ -64,7 +64,7 @@ def check_subscriptions(db: Connection, project: Project, source: Source, faults
 
 def check_attributes(db: Connection, project: Project, source: Source, faults: Faults) -> None:
     churn = project.config.churn
-    if source.config.valid_from or source.config.known_at:
+    if source.config.is_history_table:
         return
     is_labelled = churn.definition == "labelled"
     compared = {

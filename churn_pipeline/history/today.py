@@ -60,7 +60,7 @@ def current_rows(
         db.register("wanted", pa.table({"_customer": pa.array(customer_ids, pa.string()), "_index": frame.index}))
         for source, columns in column_groups(wanted):
             rows, roles = f"from ({source.sql}) semi join wanted using (_customer)", source.config
-            if one_each or roles.kind != "attributes" or roles.valid_from or roles.known_at:
+            if one_each or roles.kind != "attributes" or roles.is_history_table:
                 rows = todays_values(source, list(dict.fromkeys(columns.values())), rows)
             values = ", ".join(f"{identifier(column.key)} as {identifier(name)}" for name, column in columns.items())
             own = fetch(db, f"select _index, {values} from wanted join ({rows}) using (_customer)")

@@ -17,8 +17,7 @@ MONTHLY = "monthly_amount"
 
 
 def amount_of(profile: Profile) -> str | None:
-    numbers = [name for name in profile.others() if profile.is_number(name)]
-    return best_named(numbers, ["^mrr$", "^(amount|total)$", MONEY.pattern])
+    return best_named(profile.numbers(), ["^mrr$", "^(amount|total)$", MONEY.pattern])
 
 
 def propose_monthly_amount(profile: Profile) -> None:

@@ -61,13 +61,9 @@ def describe_events(profile: Profile, time: str) -> None:
     set_ignored(profile, groups)
 
 
-def numbers(profile: Profile) -> list[str]:
-    return [name for name in profile.others() if profile.is_number(name)]
-
-
 def propose_amount(profile: Profile) -> None:
-    quantity = best_named(numbers(profile), [QUANTITY])
-    price = best_named(numbers(profile), ["^(unit_?)?price$"])
+    quantity = best_named(profile.numbers(), [QUANTITY])
+    price = best_named(profile.numbers(), ["^(unit_?)?price$"])
     if quantity and price and not matching(profile.names, AMOUNT):
         amount = f"{identifier(quantity)} * {identifier(price)}"
         profile.section.set("derive", {"amount": amount}, "What each row was worth.")
@@ -94,7 +90,7 @@ def define_inactivity(churn: Section, profile: Profile, source: Source | None) -
     churn.set("window", str(Span(months=window)), why)
     within = max(window, min(2 * window, round(months / 3)))
     churn.set("active_within", str(Span(months=within)), "Customers who were silent for longer are not scored.")
-    signed = best_named(numbers(profile), [QUANTITY, AMOUNT])
+    signed = best_named(profile.numbers(), [QUANTITY, AMOUNT])
     if signed and 0 < (profile.sample[signed] < 0).mean() < 0.25:
         condition = f"coalesce({identifier(signed)}, 0) >= 0"
         churn.set("counts_when", condition, "Negative rows look like refunds, which are no sign of activity.")

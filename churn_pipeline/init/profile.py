@@ -97,6 +97,9 @@ class Profile:
         taken = [value for key, value in self.section.values.items() if key != "kind" and key not in self.table.written]
         return [name for name in self.names if name not in taken]
 
+    def numbers(self) -> list[str]:
+        return [name for name in self.others() if self.is_number(name)]
+
 
 def profile_table(table: Table, folder: Path, scratch: Path) -> Profile:
     profile = Profile(table, folder, scratch, Section(f"sources.{table.name}"))

@@ -66,9 +66,8 @@ def join_series(files: list[Path]) -> Iterator[Path]:
     for members in series.values():
         pattern = Path(*map(common_pattern, zip(*(member.parts for member in members), strict=True)))
         pattern = pattern.with_name(DATED.sub("[0-9]*", pattern.name))
-        if (len(members) > 1 or DATED.search(members[0].name)) and set(find_files(Path.cwd(), str(pattern))) == set(
-            members
-        ):
+        is_series = len(members) > 1 or DATED.search(members[0].name)
+        if is_series and set(find_files(Path.cwd(), str(pattern))) == set(members):
             yield pattern
         else:
             yield from members

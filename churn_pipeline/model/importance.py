@@ -10,13 +10,13 @@ from churn_pipeline.model.model import Model
 def importance(model: Model, features: dict[str, Feature], table: pd.DataFrame, lots: np.ndarray) -> pd.DataFrame:
     """Each feature's share of all the movement in risk, and which way it pushes."""
     effects = pd.DataFrame(model.contributions(table, lots), index=table.index, columns=model.encoder.names)
-    sizes = (effects - effects.mean()).abs().mean()
+    sizes, total = (effects - effects.mean()).abs().mean(), effects.sum(axis=1)
     return pd.DataFrame(
         {
             "feature": name,
             "label": features[name].label,
             "importance": size / (sizes.sum() or 1),
-            "direction": direction(table[name], effects[name], effects.sum(axis=1)),
+            "direction": direction(table[name], effects[name], total),
         }
         for name, size in sizes.sort_values(ascending=False, kind="stable").items()
     )
