@@ -23,25 +23,16 @@ FIXED = "sign_?up|initial|original|birth|" + words(
     *("price", "amount", "premium", "fee", "age", "seats", "quantity", "term", "interval", "discount", "size"),
     *("employees", "first", "joined", "gender", "sex", "trial", "referred"),
 )
-PERSONAL = (
-    words(
-        "e_?mail",
-        "phone",
-        "mobile",
-        "address\\d?",
-        "street",
-        "(first|last|full|customer|contact)_name",
-        "notes?",
-        "comments?",
-    )
-    + "|^name$"
+PERSONAL = words(
+    "e_?mail", "phone", "address\\d?", "street", "(first|last|full|customer|contact)_name", "notes?", "comments?"
 )
+PERSONAL_OF_CUSTOMERS = f"{PERSONAL}|{words('mobile')}|^name$"  # an event's `name` or `is_mobile` describes the event
 MAX_CATEGORIES = 100
 SCREENED_CUSTOMERS = 30_000
 
 
 def propose_static(profile: Profile, subscriptions: Source | None) -> None:
-    personal = [name for name in matching(profile.others(), PERSONAL) if has_many_values(profile, name)]
+    personal = [name for name in matching(profile.others(), PERSONAL_OF_CUSTOMERS) if has_many_values(profile, name)]
     others = [name for name in profile.others() if name not in profile.unreadable and name not in personal]
     unchanging = [name for name in others if not matching([name], CHANGING) and not is_identifier(name)]
     leaks = find_leaks(profile, unchanging, subscriptions) if subscriptions and unchanging else {}

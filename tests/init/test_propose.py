@@ -160,6 +160,12 @@ def test_the_items_of_a_subscription_all_count_in_any_order(tmp_path, subs):
     ]
 
 
+def test_an_events_name_and_device_are_no_personal_details(tmp_path, orders):
+    kinds = {"name": np.resize(["search", "checkout"], len(orders)), "is_mobile": orders.index % 3 == 0}
+    config, _, _ = init(tmp_path, {"events.csv": orders[["user", "created_at"]].assign(**kinds)})
+    assert "ignore" not in config["sources"]["events"]
+
+
 def test_shopify(tmp_path, orders):
     export = {
         "Name": [f"#{number}" for number in orders.index],
