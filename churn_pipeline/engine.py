@@ -11,9 +11,9 @@ import duckdb
 import jinja2
 
 import churn_pipeline.sql
+from churn_pipeline.parallel import CORES, sharing
 from churn_pipeline.project import Project
 from churn_pipeline.quoting import identifier, literal
-from churn_pipeline.spread import CORES, sharing
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -15,7 +15,7 @@ class ChurnError(Exception):
         return "\n".join(self.problems)
 
 
-class PassingError(ChurnError):
+class TransientError(ChurnError):
     """A fault that may clear by itself, such as a database that is briefly down."""
 
 

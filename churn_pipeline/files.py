@@ -18,12 +18,12 @@ from churn_pipeline.layout import PARTIAL
 def replacing(target: Path) -> Iterator[Path]:
     """Yields a path to write a file or folder at, which becomes `target` if the block succeeds."""
     target.parent.mkdir(parents=True, exist_ok=True)
-    draft = target.with_name(f"{PARTIAL}{uuid.uuid4().hex[:8]}-{target.name}")
+    unfinished = target.with_name(f"{PARTIAL}{uuid.uuid4().hex[:8]}-{target.name}")
     try:
-        yield draft
-        draft.replace(target)
+        yield unfinished
+        unfinished.replace(target)
     finally:
-        remove(draft)
+        remove(unfinished)
 
 
 def remove(path: Path) -> None:
@@ -57,8 +57,8 @@ def cached(folder: Path, inputs: object, suffix: str, write: Callable[[Path], ob
     if path.exists():
         path.touch()  # tells `prune` that it is in use
     else:
-        with replacing(path) as draft:
-            write(draft)
+        with replacing(path) as unfinished:
+            write(unfinished)
     return path
 
 

@@ -10,7 +10,7 @@ from urllib.parse import quote
 import sqlalchemy
 from sqlalchemy.exc import ArgumentError, NoSuchModuleError
 
-from churn_pipeline.errors import ChurnError, PassingError
+from churn_pipeline.errors import ChurnError, TransientError
 
 VARIABLE = re.compile(r"\$\{(\w+)\}")
 SECRET_OPTION = re.compile("pass|pwd|secret|token|key|odbc_connect", re.IGNORECASE)
@@ -60,4 +60,4 @@ def transaction(url: sqlalchemy.URL, key: str) -> Iterator[sqlalchemy.Connection
     options = [value for name, value in url.query.items() if SECRET_OPTION.search(name)]
     for secret in filter(None, [url.password, *options]):
         said = said.replace(str(secret), "***")
-    raise (PassingError if PASSING.search(said) else ChurnError)(f"{key}: the database said: {said}")
+    raise (TransientError if PASSING.search(said) else ChurnError)(f"{key}: the database said: {said}")

@@ -10,10 +10,10 @@ from urllib.parse import urlsplit
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 
-from churn_pipeline.errors import ChurnError, PassingError
+from churn_pipeline.errors import ChurnError, TransientError
 from churn_pipeline.flows.connection import is_temporary, named_server
+from churn_pipeline.parallel import Executor, Item, Result, locally
 from churn_pipeline.project import Project
-from churn_pipeline.spread import Item, Result, Spread, locally
 
 if TYPE_CHECKING:
     from distributed import Future
@@ -24,7 +24,7 @@ WORKER_SECONDS = 60
 
 
 @contextmanager
-def spread_for(project: Project) -> Iterator[Spread]:
+def executor_for(project: Project) -> Iterator[Executor]:
     address = project.config.run.dask_scheduler
     with ExitStack() as stack:
         yield Cluster(address, stack) if address else locally
@@ -55,13 +55,13 @@ class Cluster:
         try:
             client = self.runner.client
         except OSError:
-            raise PassingError(f"{where} does not answer. Start `dask scheduler`, or remove the key.") from None
+            raise TransientError(f"{where} does not answer. Start `dask scheduler`, or remove the key.") from None
         except ValueError:
             raise ChurnError(f'{where} is not an address of the form "tcp://host:8786".') from None
         try:
             client.wait_for_workers(1, timeout=WORKER_SECONDS)
         except TimeoutError:
-            raise PassingError(f"{where} has no workers. Start `dask worker {self.address}`.") from None
+            raise TransientError(f"{where} has no workers. Start `dask worker {self.address}`.") from None
         return client
 
     def __call__(self, job: Callable[[Item], Result], items: Sequence[Item], /) -> list[Result]:
@@ -77,7 +77,7 @@ class Cluster:
                 "Raise run.shards, or set run.memory_limit below a worker's memory."
             ) from None
         except FutureCancelledError:
-            raise PassingError(f"The Dask scheduler at {self.address} went away.") from None
+            raise TransientError(f"The Dask scheduler at {self.address} went away.") from None
 
     def submit(self, call: Callable[[], Result]) -> "Future[Result]":
         if self.workers_reach_prefect():

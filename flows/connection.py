@@ -14,7 +14,7 @@ from prefect.events.clients import NullEventsClient
 from prefect.events.worker import EventsWorker
 from prefect.logging.configuration import ensure_logging_setup
 
-from churn_pipeline.errors import PassingError
+from churn_pipeline.errors import TransientError
 from churn_pipeline.flows.local_server import temporary_server
 
 is_temporary = ContextVar("is_temporary", default=False)
@@ -31,7 +31,7 @@ def naming_server_faults() -> Iterator[None]:
     except httpx.HTTPError as fault:
         url = httpx.URL(str(named_server())).copy_with(userinfo=b"")
         cause = f"HTTP {fault.response.status_code}" if isinstance(fault, httpx.HTTPStatusError) else fault
-        raise PassingError(
+        raise TransientError(
             f"The Prefect server at {url} does not answer ({cause}). Check it and your credentials, or unset "
             "PREFECT_API_URL (in the environment or in your Prefect profile) to run without one."
         ) from None

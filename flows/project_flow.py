@@ -16,9 +16,9 @@ from churn_pipeline.flows.connection import (
     quiet_console,
 )
 from churn_pipeline.flows.local_server import stop_unused_temporary_server, temporary_server
+from churn_pipeline.parallel import Result
 from churn_pipeline.pipeline.preload import warm_up
 from churn_pipeline.project import Project
-from churn_pipeline.spread import Result
 
 Parameters = ParamSpec("Parameters")
 

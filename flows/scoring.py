@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any
 from churn_pipeline.dates import as_date
 from churn_pipeline.errors import TooLittleHistory
 from churn_pipeline.flows import tasks
-from churn_pipeline.flows.cluster import spread_for
+from churn_pipeline.flows.cluster import executor_for
 from churn_pipeline.flows.project_flow import Parameters, ProjectFlow
 from churn_pipeline.flows.summary import show_in_prefect
 from churn_pipeline.flows.unattended import current_run, is_unattended, report_failure, scheduled_time
+from churn_pipeline.parallel import Result
 from churn_pipeline.pipeline.due import months_owed
 from churn_pipeline.pipeline.run import Kind, Run, begin
 from churn_pipeline.project import Project
-from churn_pipeline.spread import Result
 from churn_pipeline.warehouse.summary import Summary
 
 if TYPE_CHECKING:
@@ -113,7 +113,7 @@ def finish_publishing(project: Project) -> None:
 
 @contextmanager
 def journalled(project: Project, kind: Kind) -> Iterator[Run]:
-    with spread_for(project) as spread, begin(project, kind, datetime.now(UTC), spread, tasks.say) as run:
+    with executor_for(project) as executor, begin(project, kind, datetime.now(UTC), executor, tasks.say) as run:
         yield run
 
 

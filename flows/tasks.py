@@ -9,12 +9,12 @@ from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import State, TaskRun
 from prefect.utilities.annotations import opaque
 
-from churn_pipeline.errors import PassingError
+from churn_pipeline.errors import TransientError
 from churn_pipeline.flows.progress import listener
 from churn_pipeline.flows.project_flow import Parameters
 from churn_pipeline.flows.unattended import current_run, is_unattended
+from churn_pipeline.parallel import Result
 from churn_pipeline.pipeline import steps
-from churn_pipeline.spread import Result
 
 # Seconds between tries. Someone at a terminal would rather hear of the fault than wait.
 ATTENDED_DELAYS: list[float] = [1, 4]
@@ -28,9 +28,9 @@ def say(line: str) -> None:
 
 def is_worth_retrying(_task: Task[..., Any], _run: TaskRun, state: State) -> bool:
     fault = state.result(raise_on_failure=False)
-    if isinstance(fault, PassingError):
+    if isinstance(fault, TransientError):
         say(f"This may pass, so it is tried again: {fault}")
-    return isinstance(fault, PassingError)
+    return isinstance(fault, TransientError)
 
 
 def as_task(step: Callable[Parameters, Result]) -> Callable[Parameters, Result]:

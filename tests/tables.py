@@ -8,9 +8,9 @@ from projects import SUBSCRIPTION, overlay
 
 from churn_pipeline.config import Config
 from churn_pipeline.dates import months_before
-from churn_pipeline.model.contest import TrainingTable, hold_contest
-from churn_pipeline.model.selection import Judge
+from churn_pipeline.model.selection import TrainingTable, select_model
 from churn_pipeline.model.user_code import user_metrics
+from churn_pipeline.model.validation import Evaluator
 from churn_pipeline.project import Project
 
 
@@ -24,9 +24,9 @@ def training_table(features, churned, months=1):
     windows = [churn.window_at(months_before(date(2025, 1, 1), back)) for back in range(months)]
     cutoffs = pd.to_datetime([window.cutoff for window in windows[::-1]])[np.arange(size) * months // size]
     rows = {"customer_key": range(size), "cutoff": cutoffs, "churned": np.asarray(churned, int), "weight": 1.0}
-    rows |= {"lot": random.random(size), "draw": random.random(size)}
+    rows |= {"bucket": random.random(size), "sample_key": random.random(size)}
     return TrainingTable(pd.DataFrame(rows), features, windows, (1.0, 1.0))
 
 
 def contest(project, table, **options):
-    return hold_contest(project, table, Judge(None, len(table.rows), user_metrics(project), 1.0), **options)
+    return select_model(project, table, Evaluator(None, len(table.rows), user_metrics(project), 1.0), **options)

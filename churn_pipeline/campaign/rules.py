@@ -13,7 +13,7 @@ from churn_pipeline.config import Campaign
 from churn_pipeline.engine import fetch, sealed
 from churn_pipeline.errors import ChurnError, first_line
 from churn_pipeline.features.plan import FeaturePlan
-from churn_pipeline.history.today import current_names, current_rows
+from churn_pipeline.history.asof import current_names, current_rows
 from churn_pipeline.sources.names import snake_case
 
 

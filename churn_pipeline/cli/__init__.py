@@ -7,7 +7,7 @@ import threading
 
 import typer
 
-from churn_pipeline.cli import data, demo, results, runs
+from churn_pipeline.cli import data, results, runs
 from churn_pipeline.cli.common import error_console
 from churn_pipeline.errors import ChurnError
 
@@ -19,7 +19,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (
-    demo.demo,
+    runs.demo,
     data.init,
     data.check,
     runs.score,

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from churn_pipeline.dates import DAY
+from churn_pipeline.history.cohort import closed_windows
 from churn_pipeline.history.history import History, load_history
-from churn_pipeline.history.sample import closed_windows
 from churn_pipeline.pipeline.training import table_at
 from churn_pipeline.sources.past import write_past
 

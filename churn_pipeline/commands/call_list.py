@@ -8,8 +8,8 @@ import pandas as pd
 
 from churn_pipeline.engine import fetch
 from churn_pipeline.errors import ChurnError
+from churn_pipeline.history.asof import current_names, current_rows, describing_sources
 from churn_pipeline.history.overlaps import load_without_overlaps
-from churn_pipeline.history.today import current_names, current_rows, describing_sources
 from churn_pipeline.project import Project
 from churn_pipeline.sources.names import snake_case
 from churn_pipeline.sources.source import Column, Source

@@ -14,10 +14,9 @@ from churn_pipeline.dates import month_start, monthly_cutoffs, months_before
 from churn_pipeline.engine import connect, render
 from churn_pipeline.errors import collecting
 from churn_pipeline.features.plan import FeaturePlan
-from churn_pipeline.history.cohort import ALL_DATA, Cohorts
+from churn_pipeline.history.cohort import ALL_DATA, Cohorts, choose_rows, total
 from churn_pipeline.history.faults import find_faults
 from churn_pipeline.history.history import History, load_sources, tally_history
-from churn_pipeline.history.sample import choose_rows, total
 from churn_pipeline.history.shards import Shard
 from churn_pipeline.history.snapshots import undated_columns
 from churn_pipeline.pipeline.training import require_enough, screened_plan

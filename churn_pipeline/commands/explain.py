@@ -7,8 +7,8 @@ from typing import Any
 from churn_pipeline.engine import connect, render
 from churn_pipeline.errors import ChurnError
 from churn_pipeline.features.plan import plan_features
+from churn_pipeline.history.cohort import closed_windows
 from churn_pipeline.history.history import History, load_history
-from churn_pipeline.history.sample import closed_windows
 from churn_pipeline.project import Project
 from churn_pipeline.warehouse.read import open_warehouse, records
 
@@ -71,7 +71,7 @@ def fresh_reasons(history: History, cutoff: date, model_id: str, customer_id: st
     if not model or not set(model.encoder.names) <= set(plan.everything):
         model = fit(history, training_tables(history, cutoff), base, policy_at(history, cutoff)).model
     plan, names = scoring_plan(plan, model)
-    return reasons(model, plan.everything, plan.compute(rows, names), rows.lot.to_numpy()).iloc[0].dropna().tolist()
+    return reasons(model, plan.everything, plan.compute(rows, names), rows.bucket.to_numpy()).iloc[0].dropna().tolist()
 
 
 def timeline(history: History, customer_id: str) -> list[dict[str, Any]]:

@@ -11,13 +11,12 @@ from churn_pipeline.dates import days_into_month, month_number
 from churn_pipeline.engine import Connection, render
 from churn_pipeline.features.feature import Feature, select
 from churn_pipeline.history.history import History
-from churn_pipeline.history.rollup import Category, Recipe, Rollup, roll_up
 from churn_pipeline.history.shards import Shard
-from churn_pipeline.history.streams import WAIT, Stream
+from churn_pipeline.history.streams import WAIT, Category, Recipe, Rollup, Stream, roll_up
+from churn_pipeline.parallel import Executor
 from churn_pipeline.quoting import parquet
 from churn_pipeline.sources.names import snake_case
 from churn_pipeline.sources.source import Column
-from churn_pipeline.spread import Spread
 
 # The columns of sql/features/events.sql, each with its theme and label.
 OF_EVENTS = {
@@ -77,7 +76,7 @@ class EventFamily:
         return db.sql(select(features, rows), params=values).to_arrow_table()
 
 
-def event_family(db: Connection, history: History, stream: Stream, cutoff: date, spread: Spread) -> EventFamily:
+def event_family(db: Connection, history: History, stream: Stream, cutoff: date, executor: Executor) -> EventFamily:
     churn, offset = history.project.config.churn, days_into_month(cutoff)
     tallies = parquet(stream.tallies)
     filled = db.execute(f"select distinct column_key from {tallies} where day < $1 and row_count > 0", [cutoff])
@@ -103,7 +102,7 @@ def event_family(db: Connection, history: History, stream: Stream, cutoff: date,
     lead, window = round(churn.lead.in_months), max(1, round(churn.window.in_months))
     return EventFamily(
         tuple(adjusted(feature, history, stream) for feature in features),
-        roll_up(history.project, stream, parts, recipe, spread),
+        roll_up(history.project, stream, parts, recipe, executor),
         recipe,
         repeats_months=stream.arrives_late or share_months,
         season_ages=(13 - lead - window, 12 - lead),

@@ -18,8 +18,8 @@ from churn_pipeline.features.feature import Family, Feature
 from churn_pipeline.features.subscriptions import subscription_family
 from churn_pipeline.history.history import History
 from churn_pipeline.history.shards import Shard, split_by_shard
+from churn_pipeline.parallel import Executor, locally
 from churn_pipeline.sources.names import numbered
-from churn_pipeline.spread import Spread, locally
 
 RESERVED = ("row_id", "cutoff", "cutoff_date", "customer_id", "churned")
 
@@ -40,9 +40,9 @@ class FeaturePlan:
         """Those that passed the leak screen."""
         return {name: each for name, each in self.everything.items() if each.theme not in self.left_out}
 
-    def compute(self, rows: pd.DataFrame, names: Collection[str], spread: Spread = locally) -> pd.DataFrame:
+    def compute(self, rows: pd.DataFrame, names: Collection[str], executor: Executor = locally) -> pd.DataFrame:
         """The named features of each row's customer at its cutoff, under the rows' own index."""
-        frames = spread(partial(self.compute_shard, names), split_by_shard(rows, self.history.shards))
+        frames = executor(partial(self.compute_shard, names), split_by_shard(rows, self.history.shards))
         return frames[0] if len(frames) == 1 else pd.concat(frames).loc[rows.index]
 
     def compute_shard(self, names: Collection[str], job: tuple[Shard, pd.DataFrame]) -> pd.DataFrame:
@@ -76,9 +76,9 @@ def in_row_order(table: pa.Table, row_count: int) -> dict[str, pd.Series]:
     return dict(zip(names, locally(lambda name: table[name].take(order).to_pandas(), names), strict=True))
 
 
-def plan_features(history: History, cutoff: date, closed: list[date], spread: Spread = locally) -> FeaturePlan:
+def plan_features(history: History, cutoff: date, closed: list[date], executor: Executor = locally) -> FeaturePlan:
     """`closed` holds the training cutoffs, newest first."""
-    families = [family for family in all_families(history, cutoff, closed, spread) if family.features]
+    families = [family for family in all_families(history, cutoff, closed, executor) if family.features]
     wanted = [feature.name for family in families for feature in family.features]
     names = iter(numbered([*RESERVED, *wanted], "{}_{}")[len(RESERVED) :])
     renamed = [
@@ -88,7 +88,7 @@ def plan_features(history: History, cutoff: date, closed: list[date], spread: Sp
     return FeaturePlan(history, cutoff, tuple(renamed))
 
 
-def all_families(history: History, cutoff: date, closed: list[date], spread: Spread) -> Iterator[Family]:
+def all_families(history: History, cutoff: date, closed: list[date], executor: Executor) -> Iterator[Family]:
     project = history.project
     with connect(project) as db:
         for source in history.of_kind("subscriptions"):
@@ -97,7 +97,7 @@ def all_families(history: History, cutoff: date, closed: list[date], spread: Spr
             if history.sources[stream.source].config.kind == "events" and (
                 not stream.follows or history.parts_before(stream.key, cutoff)
             ):
-                yield event_family(db, history, stream, cutoff, spread)
+                yield event_family(db, history, stream, cutoff, executor)
     for source in history.of_kind("attributes"):
         if source.name != project.config.churn.score:
             yield attribute_family(project, source)

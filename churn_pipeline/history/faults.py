@@ -4,10 +4,11 @@ import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+from churn_pipeline.config import Churn
 from churn_pipeline.engine import Connection, connect, render
 from churn_pipeline.files import cached
-from churn_pipeline.history.labels import label_problems
 from churn_pipeline.project import Project
+from churn_pipeline.quoting import literal
 from churn_pipeline.sources.source import Source
 
 TOLERATED_REVERSED_SHARE = 0.01  # a few are cancellations before the start; more are swapped columns
@@ -81,3 +82,32 @@ def check_attributes(db: Connection, project: Project, source: Source, faults: F
             f"{title(source)}: {count:,} ids in `{source.config.customer}` have duplicate rows that "
             f"disagree, such as {example} in {names}. Keep one row per customer{fix}."
         )
+
+
+YES = ("1", "true", "yes", "y", "t", "churn", "churned")
+NO = ("0", "false", "no", "n", "f")
+MEANING = "lower(rtrim(_label, '.'))"
+
+
+def churned_spellings(churn: Churn) -> tuple[str, ...]:
+    value = "true" if churn.churned is None else str(churn.churned).strip().lower().rstrip(".")
+    return next((spellings for spellings in (YES, NO) if value in spellings), (value,))
+
+
+def churned_sql(churn: Churn) -> str:
+    return f"({MEANING} in ({', '.join(map(literal, churned_spellings(churn)))}))::tinyint"
+
+
+def label_problems(db: Connection, churn: Churn, source: Source) -> list[str]:
+    counts = db.execute(
+        f"select {MEANING}, min(_label), count(*) from ({source.sql}) where _label is not null "
+        "group by 1 order by 3 desc, 1"
+    ).fetchall()
+    listed = ", ".join(f'"{written}" ({count:,} rows)' for _, written, count in counts[:6])
+    found = f"Column `{churn.label}` of source `{source.name}` holds {listed or 'no values'}"
+    others = {meaning for meaning, _, _ in counts} - set(churned_spellings(churn))
+    if len(others) == len(counts) > 1:
+        return [f"{found}. Set `churned` under [churn] to the value that means churn."]
+    if len(others) > 1 and not others <= {*YES, *NO}:
+        return [f"{found}. A label has two values: correct or blank the others, or drop them with `where`."]
+    return []

@@ -7,17 +7,17 @@ from functools import cached_property
 
 from churn_pipeline.dates import DAY, month_start, months_before
 from churn_pipeline.engine import connect
-from churn_pipeline.errors import ChurnError, PassingError, TooLittleHistory
+from churn_pipeline.errors import ChurnError, TooLittleHistory, TransientError
 from churn_pipeline.history.asof import versions_sql
 from churn_pipeline.history.coverage import Coverage
 from churn_pipeline.history.faults import find_faults
 from churn_pipeline.history.overlaps import load_without_overlaps
 from churn_pipeline.history.shards import Shard
 from churn_pipeline.history.streams import Stream, day_spans, streams_of, with_tallies
+from churn_pipeline.parallel import Executor, locally
 from churn_pipeline.project import Project
 from churn_pipeline.quoting import parquet
 from churn_pipeline.sources.source import Part, Source
-from churn_pipeline.spread import Spread, locally
 
 ROWS_PER_SHARD = {"subscriptions": 2_000_000, "attributes": 2_000_000, "events": 100_000_000}
 SHARDS_ON_DASK = 8
@@ -103,25 +103,25 @@ def newer_data(source: Source) -> str:
     return "Load newer data"
 
 
-def load_history(project: Project, today: date, spread: Spread = locally) -> History:
-    sources, problems = load_sources(project, spread)
+def load_history(project: Project, today: date, executor: Executor = locally) -> History:
+    sources, problems = load_sources(project, executor)
     faults = find_faults(project, sources)
     if problems := problems + faults.problems:
         raise ChurnError(*problems)
     for source in sources.values():
         if source.config.kind == "subscriptions":
             versions_sql(project, source, Shard())  # built here once, rather than by every shard
-    return tally_history(project, sources, faults.notes, today, spread)
+    return tally_history(project, sources, faults.notes, today, executor)
 
 
-def load_sources(project: Project, spread: Spread = locally) -> tuple[dict[str, Source], list[str]]:
+def load_sources(project: Project, executor: Executor = locally) -> tuple[dict[str, Source], list[str]]:
     """The sources that load, and the problems of those that do not."""
     sources = {}
     problems: list[str] = []
     for name in project.config.sources:
         try:
-            sources[name] = load_without_overlaps(project, name, spread)
-        except PassingError:
+            sources[name] = load_without_overlaps(project, name, executor)
+        except TransientError:
             raise
         except ChurnError as fault:
             problems += fault.problems
@@ -129,12 +129,12 @@ def load_sources(project: Project, spread: Spread = locally) -> tuple[dict[str, 
 
 
 def tally_history(
-    project: Project, sources: dict[str, Source], notes: list[str], today: date, spread: Spread = locally
+    project: Project, sources: dict[str, Source], notes: list[str], today: date, executor: Executor = locally
 ) -> History:
     streams, coverage, days_of_part = {}, {}, {}
     dated = [source for source in sources.values() if source.config.kind != "attributes"]
     with connect(project) as db:
-        for stream in (with_tallies(project, each, spread) for source in dated for each in streams_of(source)):
+        for stream in (with_tallies(project, each, executor) for source in dated for each in streams_of(source)):
             streams[stream.key] = stream
             for part, span in zip(stream.parts, day_spans(project, stream), strict=True):
                 days_of_part[stream.key, part.fingerprint] = span

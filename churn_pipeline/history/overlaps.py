@@ -10,23 +10,23 @@ from pathlib import Path
 from churn_pipeline.engine import connect, render
 from churn_pipeline.files import cached, digest
 from churn_pipeline.history.streams import day_spans, streams_of, with_tallies
+from churn_pipeline.parallel import Executor, locally
 from churn_pipeline.project import Project
 from churn_pipeline.quoting import literal
 from churn_pipeline.sources.load import load_source
 from churn_pipeline.sources.source import Part, Source
-from churn_pipeline.spread import Spread, locally
 
 Days = dict[str, tuple[int, int]]  # each day's number of rows, and their checksum
 REEXPORTED_SHARE = 0.1  # of rows that are the same in two files; different items of a subscription never are
 
 
-def load_without_overlaps(project: Project, name: str, spread: Spread = locally) -> Source:
-    source = load_source(project, name, spread)
+def load_without_overlaps(project: Project, name: str, executor: Executor = locally) -> Source:
+    source = load_source(project, name, executor)
     config = source.config
     if len(source.parts) < 2 or config.kind == "attributes":
         return source
     if config.kind != "subscriptions":
-        parts = each_day_once(project, source, spread)
+        parts = each_day_once(project, source, executor)
     else:
         parts = source.parts if config.known_at else newest_exports(project, source)
     trimmed = replace(source, parts=parts)
@@ -47,13 +47,13 @@ def newest_exports(project: Project, source: Source) -> tuple[Part, ...]:
     return (Part(str(source.config.path), fingerprint, sql, rows),)
 
 
-def each_day_once(project: Project, source: Source, spread: Spread) -> tuple[Part, ...]:
+def each_day_once(project: Project, source: Source, executor: Executor) -> tuple[Part, ...]:
     """Of files that repeat each other, each day comes from the one that has most of it."""
     arrives_late = bool(source.config.known_at)
-    spans = sorted(day_spans(project, with_tallies(project, streams_of(source)[0], spread)))
+    spans = sorted(day_spans(project, with_tallies(project, streams_of(source)[0], executor)))
     if not arrives_late and all(earlier[1] < later[0] for earlier, later in pairwise(spans)):
         return source.parts
-    days = spread(partial(days_of, project, source), source.parts)
+    days = executor(partial(days_of, project, source), source.parts)
     dropped: dict[int, set[str]] = defaultdict(set)
     for pair in files_with_a_day_alike(days):
         # A tie goes to the later file, which has any corrections, unless that would make rows known later.

@@ -8,9 +8,8 @@ from churn_pipeline import layout
 from churn_pipeline.dates import local_time, midnight
 from churn_pipeline.engine import connect
 from churn_pipeline.files import digest, flush_to_disk, replacing
-from churn_pipeline.history.asof import dated_columns
+from churn_pipeline.history.asof import dated_columns, todays_values
 from churn_pipeline.history.history import History
-from churn_pipeline.history.today import todays_values
 from churn_pipeline.project import Project
 from churn_pipeline.quoting import identifier, literal, parquet
 from churn_pipeline.sources.source import SQL_TYPES, Column, Source
@@ -40,9 +39,9 @@ def record_snapshots(history: History, now: datetime) -> None:
         if earlier and earlier[-1].path.stem.endswith(content):
             continue
         name = f"{now.astimezone(UTC):{STAMP}}-{content}.parquet"
-        with connect(history.project) as db, replacing(folder_of(history.project, source) / name) as draft:
-            db.execute(f"copy ({todays_values(source, columns)}) to {literal(draft)} (compression zstd)")
-            flush_to_disk(draft)
+        with connect(history.project) as db, replacing(folder_of(history.project, source) / name) as unfinished:
+            db.execute(f"copy ({todays_values(source, columns)}) to {literal(unfinished)} (compression zstd)")
+            flush_to_disk(unfinished)
 
 
 def folder_of(project: Project, source: Source) -> Path:

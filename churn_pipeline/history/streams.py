@@ -1,4 +1,4 @@
-"""Dated rows as streams of events, and their daily tallies.
+"""Dated rows as streams of events, with their daily tallies and their rollups by customer and month.
 
 An event's other times (`closed_at`) must stay hidden until they pass. Each is therefore a stream of
 its own, which carries the columns derived from it.
@@ -9,12 +9,16 @@ from datetime import date
 from functools import partial
 from pathlib import Path
 
+import duckdb
+
 from churn_pipeline.engine import connect, render
+from churn_pipeline.errors import ChurnError, first_line
 from churn_pipeline.files import cached
+from churn_pipeline.history.shards import Shard
+from churn_pipeline.parallel import Executor
 from churn_pipeline.project import Project
 from churn_pipeline.quoting import identifier, literal, parquet
 from churn_pipeline.sources.source import Column, Part, Source
-from churn_pipeline.spread import Spread
 
 WAIT = Column("days waited", "_wait_days", "number")
 
@@ -86,8 +90,8 @@ def counted_events(source: Source, has_counts: bool) -> Stream:
     return replace(stream(replace(source, parts=tuple(parts)), (), []), key="_counted")
 
 
-def with_tallies(project: Project, stream: Stream, spread: Spread) -> Stream:
-    return replace(stream, tallies=tuple(spread(partial(tally, project, stream), stream.parts)))
+def with_tallies(project: Project, stream: Stream, executor: Executor) -> Stream:
+    return replace(stream, tallies=tuple(executor(partial(tally, project, stream), stream.parts)))
 
 
 def day_spans(project: Project, stream: Stream) -> list[tuple[date, date]]:
@@ -109,3 +113,51 @@ def tally(project: Project, stream: Stream, part: Part) -> Path:
 
     inputs = (part.fingerprint, stream.key, numbers, categories)
     return cached(project.cache / "tallies", inputs, ".parquet", write)
+
+
+@dataclass(frozen=True)
+class Category:
+    column_key: str
+    spellings: tuple[str, ...]  # one value, in each letter case that occurs
+
+
+@dataclass(frozen=True)
+class Recipe:
+    offset_days: int
+    shards: int
+    numbers: tuple[str, ...] = ()
+    categories: tuple[Category, ...] = ()
+    keeps_ids: bool = False
+
+
+@dataclass(frozen=True)
+class Rollup:
+    folders: tuple[Path, ...]
+
+    def sql(self, shard: Shard) -> str:
+        """Reads only that shard's files."""
+        pattern = f"shard={shard.index if shard.count > 1 else '*'}/*.parquet"
+        files = [file for folder in self.folders for file in sorted(folder.glob(pattern))]
+        return parquet(files or [self.folders[0] / "empty.parquet"])
+
+
+def roll_up(project: Project, stream: Stream, parts: list[Part], recipe: Recipe, executor: Executor) -> Rollup:
+    return Rollup(tuple(executor(partial(roll_up_part, project, stream, recipe), parts)))
+
+
+def roll_up_part(project: Project, stream: Stream, recipe: Recipe, part: Part) -> Path:
+    def write(folder: Path) -> None:
+        sql = render("history/rollup", events=part.sql, arrives_late=stream.arrives_late, **vars(recipe))
+        values = {"offset_days": recipe.offset_days}
+        with connect(project, keeps_order=False) as db:
+            try:
+                db.execute(f"copy ({sql}) to {literal(folder)} (format parquet, partition_by shard)", values)
+            except (duckdb.ConversionException, duckdb.OutOfRangeException) as fault:
+                raise ChurnError(
+                    f"{part.label} holds a number too large to sum exactly, in one of {', '.join(recipe.numbers)}. "
+                    f"Correct it, or list its column under `ignore`. DuckDB said: {first_line(fault)}"
+                ) from None
+            folder.mkdir(exist_ok=True)
+            db.execute(f"copy (from ({sql}) limit 0) to {literal(folder / 'empty.parquet')}", values)
+
+    return cached(project.cache / "rollups", (part.fingerprint, stream.key, recipe), "", write)

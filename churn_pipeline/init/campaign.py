@@ -1,9 +1,8 @@
 """Proposals for the list: what a customer may be worth, and what callers need beside each id."""
 
 from churn_pipeline.campaign.units import CURRENCY, MONEY, MONTHS_BY_PERIOD, PERIOD, factor
-from churn_pipeline.init.draft import Proposal
-from churn_pipeline.init.naming import best_named, matching
-from churn_pipeline.init.profile import Profile
+from churn_pipeline.init.profile import Profile, best_named, matching
+from churn_pipeline.init.proposal import Proposal
 from churn_pipeline.quoting import identifier
 from churn_pipeline.sources.names import snake_case
 

@@ -1,5 +1,7 @@
-"""A first look at a table, before its roles are known."""
+"""A first look at a table, before its roles are known, and picking its columns by name."""
 
+import re
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,18 +11,17 @@ import pandas as pd
 from churn_pipeline.config import Churn, Config, SourceConfig
 from churn_pipeline.engine import connect, fetch
 from churn_pipeline.errors import ChurnError
-from churn_pipeline.init.draft import Section
+from churn_pipeline.init.proposal import Section
 from churn_pipeline.init.tables import Table
+from churn_pipeline.parallel import locally
 from churn_pipeline.project import Project
 from churn_pipeline.quoting import identifier
-from churn_pipeline.sources.evidence import Evidence, gather_evidence
 from churn_pipeline.sources.inputs import read_inputs
 from churn_pipeline.sources.load import load_source
-from churn_pipeline.sources.names import is_unnamed
-from churn_pipeline.sources.readings import TIMES, Judge, Undecided
+from churn_pipeline.sources.names import is_unnamed, snake_case
+from churn_pipeline.sources.readings import TIMES, ColumnReader, Evidence, Undecided, gather_evidence
 from churn_pipeline.sources.source import Source
 from churn_pipeline.sources.spec import Spec
-from churn_pipeline.spread import locally
 
 SAMPLE_ROWS = 200_000
 
@@ -109,7 +110,7 @@ def profile_table(table: Table, folder: Path, scratch: Path) -> Profile:
     for column in evidence.values():
         spec = Spec(profile.project(kind="attributes"), table.name)
         try:
-            Judge(spec, evidence, {input.survey.delimiter for input in inputs}).reading(column)
+            ColumnReader(spec, evidence, {input.survey.delimiter for input in inputs}).reading(column)
         except Undecided as doubt:
             profile.assumed[doubt.key] = doubt.answers[0]
             profile.section.questions.append(str(doubt))
@@ -126,3 +127,22 @@ def profile_table(table: Table, folder: Path, scratch: Path) -> Profile:
     profile.sample = profile.query(f"select {listed} from ({source.sql}) limit {SAMPLE_ROWS}")
     profile.rows, profile.files = source.rows, len(inputs)
     return profile
+
+
+def matching(names: Iterable[str], pattern: str) -> list[str]:
+    """The names that have the pattern in their snake_case."""
+    return [name for name in names if re.search(pattern, snake_case(name))]
+
+
+def best_named(names: Collection[str], patterns: Iterable[str]) -> str | None:
+    """The first name that fits the earliest pattern."""
+    return next((name for pattern in patterns for name in matching(names, pattern)), None)
+
+
+def words(*alternatives: str) -> str:
+    """A pattern for any of these as whole words of a snake_case name."""
+    return rf"(^|_)({'|'.join(alternatives)})($|_)"
+
+
+def listing(names: list[str], most: int = 6) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")

@@ -4,8 +4,7 @@ import re
 
 import pandas as pd
 
-from churn_pipeline.init.naming import best_named, matching, words
-from churn_pipeline.init.profile import Profile
+from churn_pipeline.init.profile import Profile, best_named, matching, words
 from churn_pipeline.quoting import identifier
 from churn_pipeline.sources.names import is_identifier, snake_case
 from churn_pipeline.sources.source import Source

@@ -6,8 +6,7 @@ import pandas as pd
 
 from churn_pipeline.engine import render
 from churn_pipeline.features.leaks import screen_labels, screen_subscriptions
-from churn_pipeline.init.naming import listing, matching, words
-from churn_pipeline.init.profile import Profile
+from churn_pipeline.init.profile import Profile, listing, matching, words
 from churn_pipeline.quoting import identifier
 from churn_pipeline.sources.names import is_identifier
 from churn_pipeline.sources.source import Source

@@ -5,9 +5,8 @@ from datetime import date
 
 from churn_pipeline.dates import DAY, DAYS_PER_MONTH, Span
 from churn_pipeline.engine import render
-from churn_pipeline.init.draft import Section
-from churn_pipeline.init.naming import best_named, matching
-from churn_pipeline.init.profile import Profile
+from churn_pipeline.init.profile import Profile, best_named, matching
+from churn_pipeline.init.proposal import Section
 from churn_pipeline.quoting import identifier, literal
 from churn_pipeline.sources.source import Source
 

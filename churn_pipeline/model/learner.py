@@ -1,9 +1,10 @@
-"""What a candidate model provides."""
+"""What a candidate model provides, and the matrix that it learns from."""
 
 from dataclasses import dataclass
 from typing import Any, Protocol, Self
 
 import numpy as np
+import pandas as pd
 from scipy.special import expit
 
 
@@ -32,3 +33,56 @@ class Learner(Protocol):
 
     def contributions(self, matrix: np.ndarray) -> np.ndarray:
         """For each row and column, what it adds to the log-odds over an average customer."""
+
+
+MAX_CATEGORIES = 60
+MIN_CATEGORY_ROWS = 10
+
+
+@dataclass
+class Encoder:
+    names: list[str]
+    categories: dict[str, list[str]]  # rare and unseen values share the code after the last
+
+    @classmethod
+    def fit(cls, table: pd.DataFrame) -> "Encoder":
+        """Leaves out columns that never vary, and those that repeat an earlier one."""
+        categories = {
+            str(name): common_values(table[name]) for name in table if not pd.api.types.is_numeric_dtype(table[name])
+        }
+        matrix = cls(list(table), categories).matrix(table)
+        distinct: dict[bytes, str] = {}
+        for name, column in zip(table, matrix.T, strict=True):
+            if not (np.isnan(column).all() or (column == column[0]).all()):
+                distinct.setdefault(column.tobytes(), str(name))
+        return cls(list(table), categories).only(list(distinct.values()))
+
+    def only(self, names: list[str]) -> "Encoder":
+        return Encoder(names, {name: values for name, values in self.categories.items() if name in names})
+
+    @property
+    def category_counts(self) -> list[int]:
+        """For each column, how many codes it has; 0 for a number."""
+        return [len(self.categories[name]) + 1 if name in self.categories else 0 for name in self.names]
+
+    def matrix(self, table: pd.DataFrame) -> np.ndarray:
+        matrix = np.empty((len(table), len(self.names)), "float32", order="F")
+        for position, name in enumerate(self.names):
+            if name in self.categories:
+                known = self.categories[name]
+                codes = pd.Index(known, dtype="str").get_indexer(table[name].astype("str").str.lower())
+                matrix[:, position] = np.where(table[name].isna(), np.nan, np.where(codes < 0, len(known), codes))
+            else:
+                values = table[name].to_numpy("float64", na_value=np.nan)
+                matrix[:, position] = np.where(np.abs(values) < 1e38, values, np.nan)
+        return matrix
+
+
+def slots(codes: np.ndarray, count: int) -> np.ndarray:
+    """Category codes as positions, with blanks at `count`."""
+    return np.where(np.isnan(codes), count, codes).astype(int)
+
+
+def common_values(values: pd.Series) -> list[str]:
+    counts = values.astype("str").str.lower().value_counts().sort_index()
+    return sorted(counts[counts >= MIN_CATEGORY_ROWS].nlargest(MAX_CATEGORIES).index)

@@ -10,11 +10,44 @@ import pandas as pd
 from threadpoolctl import ThreadpoolController
 
 from churn_pipeline.model.calibration import Calibration
-from churn_pipeline.model.encoding import Encoder
-from churn_pipeline.model.folds import customer_fold
-from churn_pipeline.model.learner import Learner
-from churn_pipeline.model.signs import Signs
-from churn_pipeline.spread import CORES, Item, Result
+from churn_pipeline.model.learner import Encoder, Learner
+from churn_pipeline.model.validation import customer_fold
+from churn_pipeline.parallel import CORES, Item, Result
+
+BANDS = np.linspace(0.1, 0.9, 9)
+FEW_VALUES = 20  # then each is a band of its own
+STANDS_OUT = 1.03  # a band's mean risk, over everyone's
+
+
+@dataclass
+class Signs:
+    typical: float  # the median, unless most are blank
+    edges: np.ndarray  # the top of each band of values; blanks come after the last band
+    is_warning: np.ndarray
+    is_usual: np.ndarray  # most customers are in the band
+
+    @classmethod
+    def of(cls, values: np.ndarray, risk: np.ndarray, codes: int) -> "Signs":
+        known = values[~np.isnan(values)]
+        if not len(known):
+            return cls(np.nan, known, np.zeros(2, bool), np.ones(2, bool))
+        edges = np.arange(codes) if codes else np.unique(known)
+        if not codes and len(edges) > FEW_VALUES:
+            edges = np.unique(np.quantile(known, [0.02, *BANDS, 0.98], method="lower"))
+        bands = band_of(values, edges)
+        sizes, risks = (np.bincount(bands, weights, len(edges) + 2) for weights in (None, risk))
+        typical = float(np.median(known)) if len(known) >= len(values) / 2 else np.nan
+        # A band that nobody was in is unusual, which is sign enough.
+        return cls(typical, edges, risks >= STANDS_OUT * risk.mean() * sizes, sizes > len(values) / 2)
+
+    def strength(self, values: np.ndarray) -> np.ndarray:
+        """0 for no warning. One that most customers share tells a caller little."""
+        return (self.is_warning * np.where(self.is_usual, 0.1, 1))[band_of(values, self.edges)]
+
+
+def band_of(values: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    return np.where(np.isnan(values), len(edges) + 1, np.searchsorted(edges, values))
+
 
 BATCH_ROWS = 16_384  # small enough to stay in the processor's cache while every tree visits it
 
@@ -37,27 +70,27 @@ def on_all_cores(job: Callable[[Item], Result], items: Iterable[Item]) -> list[R
 class Model:
     name: str
     encoder: Encoder
-    # A team's learners are averaged. With several teams, each scores the fold that it did not see.
-    teams: list[list[Learner]]
+    # An ensemble's learners are averaged. With several ensembles, each scores the fold that it did not see.
+    ensembles: list[list[Learner]]
     calibration: Calibration
     signs: list[Signs]  # for each of the encoder's columns
 
-    def risk(self, table: pd.DataFrame, lots: np.ndarray) -> np.ndarray:
-        return self.calibration(self.averaged("logits", table, lots, ()))
+    def risk(self, table: pd.DataFrame, buckets: np.ndarray) -> np.ndarray:
+        return self.calibration(self.averaged("logits", table, buckets, ()))
 
-    def contributions(self, table: pd.DataFrame, lots: np.ndarray) -> np.ndarray:
-        return self.calibration.slope * self.averaged("contributions", table, lots, (len(self.encoder.names),))
+    def contributions(self, table: pd.DataFrame, buckets: np.ndarray) -> np.ndarray:
+        return self.calibration.slope * self.averaged("contributions", table, buckets, (len(self.encoder.names),))
 
-    def averaged(self, method: str, table: pd.DataFrame, lots: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    def averaged(self, method: str, table: pd.DataFrame, buckets: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
         matrix, result = self.encoder.matrix(table), np.empty((len(table), *shape))
-        team_numbers = customer_fold(lots) % len(self.teams)
+        folds = customer_fold(buckets) % len(self.ensembles)
 
         def fill(start: int) -> None:
             batch = slice(start, start + BATCH_ROWS)
-            for number, team in enumerate(self.teams):
-                if (own := team_numbers[batch] == number).any():
+            for number, ensemble in enumerate(self.ensembles):
+                if (own := folds[batch] == number).any():
                     rows = matrix[batch] if own.all() else matrix[batch][own]
-                    result[batch][own] = sum(getattr(learner, method)(rows) for learner in team) / len(team)
+                    result[batch][own] = sum(getattr(learner, method)(rows) for learner in ensemble) / len(ensemble)
 
         on_all_cores(fill, range(0, len(table), BATCH_ROWS))
         return result

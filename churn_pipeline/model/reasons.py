@@ -1,4 +1,4 @@
-"""Why a customer is at risk, in plain words with their own numbers."""
+"""Why a customer is at risk, in plain words with their own numbers, and which features matter overall."""
 
 import numpy as np
 import pandas as pd
@@ -13,21 +13,21 @@ SHORT_SILENCE_DAYS = 6
 NEAR_TYPICAL = 0.15
 
 
-def reasons(model: Model, features: dict[str, Feature], table: pd.DataFrame, lots: np.ndarray) -> pd.DataFrame:
+def reasons(model: Model, features: dict[str, Feature], table: pd.DataFrame, buckets: np.ndarray) -> pd.DataFrame:
     """The themes that raise each customer's risk most, each told through its clearest warning sign."""
     used = [features[name] for name in model.encoder.names]
-    effects, signs = model.contributions(table, lots), warning_signs(model, used, table)
+    effects, signs = model.contributions(table, buckets), warning_signs(model, used, table)
     themes = list(pd.Series(range(len(used))).groupby([feature.theme for feature in used]).indices.values())
     totals = np.column_stack([effects[:, theme].sum(axis=1) for theme in themes])
-    voices = (effects.clip(0) + MIN_EFFECT) * [feature.clarity for feature in used] * signs.clip(1e-6)
-    speakers = np.column_stack([theme[voices[:, theme].argmax(axis=1)] for theme in themes])
+    salience = (effects.clip(0) + MIN_EFFECT) * [feature.clarity for feature in used] * signs.clip(1e-6)
+    leading = np.column_stack([theme[salience[:, theme].argmax(axis=1)] for theme in themes])
 
-    strengths = np.take_along_axis(signs, speakers, axis=1)
+    strengths = np.take_along_axis(signs, leading, axis=1)
     is_told = (totals > MIN_EFFECT) & (strengths > 0)
     # Where risk comes only from a combination of values, none of them is a warning alone.
     is_told |= ~is_told.any(axis=1, keepdims=True) & (totals > MIN_EFFECT) & (totals.sum(axis=1, keepdims=True) > 0)
     order = np.argsort(-totals * is_told * strengths.clip(1e-6), axis=1, kind="stable")[:, : len(REASONS)]
-    chosen = np.take_along_axis(np.where(is_told, speakers, -1), order, axis=1)
+    chosen = np.take_along_axis(np.where(is_told, leading, -1), order, axis=1)
 
     texts = np.full((len(table), len(REASONS)), None, object)
     texts[:, 0] = NO_SIGN
@@ -95,3 +95,32 @@ def spoken(feature: Feature, value: float) -> str:
     if feature.unit in ("share", "trend"):
         return f"{value:.0%}"
     return f"{value:,.0f}" if abs(value) >= 100 else f"{float(f'{value:.2g}' if abs(value) < 1 else f'{value:.1f}'):g}"
+
+
+def importance(model: Model, features: dict[str, Feature], table: pd.DataFrame, buckets: np.ndarray) -> pd.DataFrame:
+    """Each feature's share of all the movement in risk, and which way it pushes."""
+    effects = pd.DataFrame(model.contributions(table, buckets), index=table.index, columns=model.encoder.names)
+    sizes, total = (effects - effects.mean()).abs().mean(), effects.sum(axis=1)
+    return pd.DataFrame(
+        {
+            "feature": name,
+            "label": features[name].label,
+            "importance": size / (sizes.sum() or 1),
+            "direction": direction(table[name], effects[name], total),
+        }
+        for name, size in sizes.sort_values(ascending=False, kind="stable").items()
+    )
+
+
+def direction(values: pd.Series, effects: pd.Series, total: pd.Series) -> str:
+    """Mixed too where the feature only offsets others, and its values go with the opposite risk."""
+    if not pd.api.types.is_numeric_dtype(values):
+        by_value = effects.groupby(values.fillna("blank")).agg(["mean", "size"])
+        return f"riskiest: {by_value[by_value['size'] >= by_value['size'].max() / 50]['mean'].idxmax()}"
+    known = values.notna()
+    if values[known].nunique() < 2 or effects[known].nunique() < 2:
+        return "mixed"
+    own, overall = (values[known].rank().corr(each[known]) for each in (effects, total))
+    if abs(own) <= 0.5 or own * overall < 0:
+        return "mixed"
+    return "higher is riskier" if own > 0 else "lower is riskier"

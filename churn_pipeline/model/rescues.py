@@ -12,9 +12,9 @@ import pandas as pd
 from scipy.special import expit
 
 from churn_pipeline.model.additive import Additive
-from churn_pipeline.model.encoding import Encoder
-from churn_pipeline.model.folds import has_both
+from churn_pipeline.model.learner import Encoder
 from churn_pipeline.model.model import on_all_cores
+from churn_pipeline.model.validation import has_both
 
 MAX_SAVE_RATE = 0.9
 PRIOR_SPREAD = 0.4  # how far, in log risk ratio, the assumed save rate may be off
@@ -29,7 +29,7 @@ class Rescues:
 def find_rescues(rows: pd.DataFrame, features: pd.DataFrame, assumed_save_rate: float, uniform_rate: float) -> Rescues:
     """`rows` have `contact_days`, from the cutoff to the first contact before the window's end.
 
-    All contacted rows must be sampled at one rate, whatever their label. Those with a draw below
+    All contacted rows must be sampled at one rate, whatever their label. Those with a sample_key below
     `uniform_rate` are a plain random sample.
     """
     encoder = Encoder.fit(features)
@@ -43,7 +43,7 @@ def find_rescues(rows: pd.DataFrame, features: pd.DataFrame, assumed_save_rate: 
 
     # A later contact reaches only those who are still there, so only the first month compares fairly.
     at_once = (rows.contact_days < 28).to_numpy()
-    comparable = (at_once | ~contacted) & (rows.draw < uniform_rate).to_numpy()
+    comparable = (at_once | ~contacted) & (rows.sample_key < uniform_rate).to_numpy()
     [propensity] = on_all_cores(lambda chosen: fitted(chosen, at_once.astype("int8")), [comparable])
     save_rate = estimate_save_rate(rows[comparable], at_once[comparable], propensity, assumed_save_rate)
 
@@ -52,7 +52,7 @@ def find_rescues(rows: pd.DataFrame, features: pd.DataFrame, assumed_save_rate: 
     for group, rates in zip(groups, on_all_cores(lambda chosen: fitted(chosen, churned), groups), strict=True):
         observed[group] = rates
     chance = observed * save_rate / ((1 - save_rate) * (1 - observed).clip(1e-9))
-    coin = (rows.draw.to_numpy() * 2**20) % 1
+    coin = (rows.sample_key.to_numpy() * 2**20) % 1
     return Rescues(save_rate, contacted & (churned == 0) & (coin < chance))
 
 

@@ -26,9 +26,9 @@ def written_with() -> bytes:
 
 
 def save_model(project: Project, model_id: str, model: Model) -> None:
-    with replacing(path_of(project, model_id)) as draft:
-        skops.io.dump(model, draft, compression=zipfile.ZIP_DEFLATED, compresslevel=1)
-        with zipfile.ZipFile(draft, "a") as archive:
+    with replacing(path_of(project, model_id)) as unfinished:
+        skops.io.dump(model, unfinished, compression=zipfile.ZIP_DEFLATED, compresslevel=1)
+        with zipfile.ZipFile(unfinished, "a") as archive:
             archive.comment = written_with()
 
 

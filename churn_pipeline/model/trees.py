@@ -9,17 +9,16 @@ import numpy as np
 from scipy import sparse
 from sklearn.ensemble import HistGradientBoostingClassifier
 
-from churn_pipeline.model.encoding import slots
-from churn_pipeline.model.learner import HeldOut
+from churn_pipeline.model.learner import HeldOut, slots
 
-PATIENCE = 1.0  # the distance to go on without a gain
+PATIENCE = 1.0  # how much further to boost without a gain
 
 
 @dataclass
 class Trees:
     category_counts: list[int]
     leaves: int
-    distance: float  # rounds times learning rate: the most allowed while tuning, then what was found
+    path_length: float  # rounds times learning rate: the most allowed while tuning, then what was found
     min_leaf_rows: int = 30
     category_risks: dict[int, np.ndarray] = field(default_factory=dict)
     columns: list[int] = field(default_factory=list)
@@ -36,7 +35,7 @@ class Trees:
         rate = float(np.clip(len(matrix) ** 0.5 / 1500, 0.07, 0.22))  # more rows bear longer steps
         self.boosted = HistGradientBoostingClassifier(
             learning_rate=rate,
-            max_iter=math.ceil(self.distance / rate),
+            max_iter=math.ceil(self.path_length / rate),
             max_leaf_nodes=self.leaves,
             min_samples_leaf=min(self.min_leaf_rows, len(matrix) // 20 + 1),
             l2_regularization=10,
@@ -50,12 +49,12 @@ class Trees:
             self.boosted.fit(self.numbers(matrix), churned)
             return self
         self.boosted.fit(self.numbers(matrix), churned, X_val=self.numbers(held_out.matrix), y_val=held_out.churned)
-        self.distance = self.boosted.n_iter_ * rate
+        self.path_length = self.boosted.n_iter_ * rate
         return self
 
     def tuned(self, fits: "list[Trees]", growth: float) -> "Trees":
-        distance = float(np.mean([fit.distance for fit in fits])) * growth**0.25
-        return replace(self, distance=min(distance, self.distance))
+        path_length = float(np.mean([fit.path_length for fit in fits])) * growth**0.25
+        return replace(self, path_length=min(path_length, self.path_length))
 
     def numbers(self, matrix: np.ndarray) -> np.ndarray:
         numbers = matrix.astype("float64", order="C")

@@ -4,15 +4,15 @@ import numpy as np
 import pandas as pd
 
 from churn_pipeline.features.feature import Feature
-from churn_pipeline.model.signs import BANDS, band_of
+from churn_pipeline.model.model import BANDS, band_of
 from churn_pipeline.pipeline.fitting import Trained
 
 
 def drift(trained: Trained, features: dict[str, Feature], current: pd.DataFrame, risk: pd.Series) -> pd.DataFrame:
     model, table = trained.model, trained.table
-    before, lots = table.recent()
+    before, buckets = table.recent()
     then, now = model.encoder.matrix(before), model.encoder.matrix(current)
-    columns = {"churn_probability": (model.risk(before, lots), risk.to_numpy())}
+    columns = {"churn_probability": (model.risk(before, buckets), risk.to_numpy())}
     columns |= dict(zip(model.encoder.names, zip(then.T, now.T, strict=True), strict=True))
     # Idle days move with the weekday on which a month begins, so they are compared in whole weeks.
     idle = [name for name, feature in features.items() if feature.unit == "idle_days"]

@@ -8,12 +8,12 @@ import pandas as pd
 from churn_pipeline.campaign.policy import Policy
 from churn_pipeline.history.history import History
 from churn_pipeline.model import metrics
-from churn_pipeline.model.contest import TrainingTable, hold_contest
-from churn_pipeline.model.importance import importance
 from churn_pipeline.model.model import Model
+from churn_pipeline.model.reasons import importance
 from churn_pipeline.model.rescues import find_rescues
-from churn_pipeline.model.selection import Judge
+from churn_pipeline.model.selection import TrainingTable, select_model
 from churn_pipeline.model.user_code import user_metrics
+from churn_pipeline.model.validation import Evaluator
 from churn_pipeline.pipeline.base import Base
 from churn_pipeline.pipeline.leaderboard import leaderboard
 from churn_pipeline.pipeline.training import Training
@@ -36,19 +36,19 @@ class Trained:
 def fit(history: History, training: Training, base: Base, policy: Policy | None) -> Trained:
     project, notes = history.project, []
     table, contact_save_rate = without_rescues(history, training, policy)
-    judge = Judge(policy, base.size, user_metrics(project), min(table.rates))
-    contest = hold_contest(project, table, judge, base.is_training_data)
-    model = contest.model
+    evaluator = Evaluator(policy, base.size, user_metrics(project), min(table.rates))
+    selection = select_model(project, table, evaluator, base.is_training_data)
+    model = selection.model
 
-    rows = judge.at_full_size(table.rows.iloc[contest.reporting])
-    risk = contest.risks[model.name]
-    board = leaderboard(history, training, table, judge, contest)
+    rows = evaluator.at_full_size(table.rows.iloc[selection.reporting])
+    risk = selection.risks[model.name]
+    board = leaderboard(history, training, table, evaluator, selection)
     deciles = metrics.deciles(rows, risk)
     deciles[["customer_count", "churner_count"]] /= rows.cutoff.nunique()
     facts = {
         "name": model.name,
-        "selected_by": contest.criterion,
-        "validation": contest.validation,
+        "selected_by": selection.criterion,
+        "validation": selection.validation,
         "first_training_cutoff": table.rows.cutoff.min(),
         "last_training_cutoff": table.rows.cutoff.max(),
         "training_row_count": len(table.rows),
@@ -58,7 +58,7 @@ def fit(history: History, training: Training, base: Base, policy: Policy | None)
         "beats_chance": metrics.beats_chance(rows, risk),
         "contact_save_rate": contact_save_rate,
     }
-    if contest.validation != "rolling" and not history.is_labelled:
+    if selection.validation != "rolling" and not history.is_labelled:
         notes.append(
             "The history is too short to validate forward in time, so folds of customers were used. Expect less."
         )

@@ -8,25 +8,28 @@ from churn_pipeline import layout
 from churn_pipeline.dates import months_before
 from churn_pipeline.history.history import History
 from churn_pipeline.model import metrics
-from churn_pipeline.model.contest import Contest, TrainingTable
 from churn_pipeline.model.model import Model
-from churn_pipeline.model.selection import Judge
+from churn_pipeline.model.selection import Selection, TrainingTable
 from churn_pipeline.model.store import load_model
+from churn_pipeline.model.validation import Evaluator
 from churn_pipeline.pipeline.training import Training
 
 
 def leaderboard(
-    history: History, training: Training, table: TrainingTable, judge: Judge, contest: Contest
+    history: History, training: Training, table: TrainingTable, evaluator: Evaluator, selection: Selection
 ) -> pd.DataFrame:
-    rows, features = (judge.at_full_size(table.rows.iloc[contest.reporting]), table.features.iloc[contest.reporting])
+    rows, features = (
+        evaluator.at_full_size(table.rows.iloc[selection.reporting]),
+        table.features.iloc[selection.reporting],
+    )
     entries = [
-        {"candidate": name, "kind": "model", "selection_merit": contest.merits[name]}
-        | judge.figures(rows, risk, judge.contacts(rows, risk), is_risk=True)
-        for name, risk in contest.risks.items()
+        {"candidate": name, "kind": "model", "selection_merit": selection.merits[name]}
+        | evaluator.figures(rows, risk, evaluator.contacts(rows, risk), is_risk=True)
+        for name, risk in selection.risks.items()
     ]
     # The plain rules contact as many customers as the winner does.
-    share = metrics.mean(rows, judge.contacts(rows, contest.risks[contest.model.name]))
-    shuffled = (rows.lot.to_numpy() * 2**22) % 1
+    share = metrics.mean(rows, evaluator.contacts(rows, selection.risks[selection.model.name]))
+    shuffled = (rows.bucket.to_numpy() * 2**22) % 1
     rules = {"random": shuffled}
     idle = [name for name, feature in training.plan.features.items() if feature.unit == "idle_days"]
     if idle:
@@ -38,13 +41,13 @@ def leaderboard(
     notices = features.get(f"{history.defining.key}_days_since_notice")
     if notices is not None and notices.notna().any():
         rules["gave notice"] = (
-            notices.notna().to_numpy() * (1 + (rows.value.fillna(0).to_numpy() if judge.policy else 0)) + shuffled
+            notices.notna().to_numpy() * (1 + (rows.value.fillna(0).to_numpy() if evaluator.policy else 0)) + shuffled
         )
-    if judge.policy:
+    if evaluator.policy:
         rules["highest value"] = rows.value.fillna(0).rank(method="dense").to_numpy() + shuffled
     entries += [
         {"candidate": name, "kind": "rule"}
-        | judge.figures(rows, scores, metrics.depth(rows, scores) < share, is_risk=False)
+        | evaluator.figures(rows, scores, metrics.depth(rows, scores) < share, is_risk=False)
         for name, scores in rules.items()
     ]
 
@@ -53,11 +56,11 @@ def leaderboard(
         # It trained on every validation cutoff but the newest.
         unseen = (rows.cutoff == table.rows.cutoff.max()).to_numpy()
         if unseen.any():
-            risk = earlier.risk(features[unseen], rows.lot.to_numpy()[unseen])
-            figures = judge.figures(rows[unseen], risk, judge.contacts(rows[unseen], risk), is_risk=True)
+            risk = earlier.risk(features[unseen], rows.bucket.to_numpy()[unseen])
+            figures = evaluator.figures(rows[unseen], risk, evaluator.contacts(rows[unseen], risk), is_risk=True)
             entries.append({"candidate": "last month's model", "kind": "rule"} | figures)
     board = pd.DataFrame(entries)
-    return board.assign(is_winner=(board.candidate == contest.model.name) & (board.kind == "model"))
+    return board.assign(is_winner=(board.candidate == selection.model.name) & (board.kind == "model"))
 
 
 def last_months_model(history: History, cutoff: date) -> Model | None:

@@ -51,7 +51,7 @@ def stage_month(run: Run, history: History, training: Training, trained: Trained
     month.folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=month.folder.parent) as scratch:
         Path(scratch).chmod(month.folder.parent.stat().st_mode)  # workers write here too
-        scores, sample = score_base(training.plan, trained, held.action, run.is_live, Path(scratch), run.spread)
+        scores, sample = score_base(training.plan, trained, held.action, run.is_live, Path(scratch), run.executor)
     save_model(project, model_id, trained.model)
 
     notes = [*history.notes, *training.plan.left_out.values(), *trained.notes]

@@ -12,7 +12,7 @@ from churn_pipeline.engine import Connection, fetch, render
 from churn_pipeline.history.cohort import ALL_DATA, Cohorts
 from churn_pipeline.history.history import History
 from churn_pipeline.model import metrics
-from churn_pipeline.spread import Spread
+from churn_pipeline.parallel import Executor
 from churn_pipeline.warehouse.publish import Draft
 from churn_pipeline.warehouse.read import records
 
@@ -20,7 +20,7 @@ REVISED_FOR = Span(months=3)  # after closing, outcomes follow late rows and cor
 
 
 def observe(
-    history: History, db: Connection, closed_by: date, settled: set[date], spread: Spread
+    history: History, db: Connection, closed_by: date, settled: set[date], executor: Executor
 ) -> Iterator[tuple[date, pd.DataFrame]]:
     """Labels for the cutoffs in `db` whose windows, as they were defined then, are closed and not settled."""
     sql = "from cutoffs where window_closes <= $1 and definition = $2 order by cutoff_date"
@@ -29,11 +29,11 @@ def observe(
             window = Window(row["cutoff_date"], row["window_starts"], row["window_ends"], row["window_closes"])
             yield (
                 window.cutoff,
-                Cohorts.of(history, [window], ALL_DATA, spread).all_rows(spread)[["customer_id", "churned"]],
+                Cohorts.of(history, [window], ALL_DATA, executor).all_rows(executor)[["customer_id", "churned"]],
             )
 
 
-def fill_outcomes(draft: Draft, history: History, restaged: set[date], spread: Spread) -> None:
+def fill_outcomes(draft: Draft, history: History, restaged: set[date], executor: Executor) -> None:
     db, has_stored = draft.db, "outcomes" in draft.published_tables
     settled = (
         {row[0] for row in db.execute("select cutoff_date from published.performance").fetchall()}
@@ -44,7 +44,7 @@ def fill_outcomes(draft: Draft, history: History, restaged: set[date], spread: S
     outcomes: dict[object, str] = dict.fromkeys(restaged, "outcomes where false")
     performance: dict[object, str] = dict.fromkeys(restaged, "performance where false")
     closed_by = date.min if history.is_labelled else history.complete_until()
-    for cutoff, observed in observe(history, db, closed_by, settled - restaged, spread):
+    for cutoff, observed in observe(history, db, closed_by, settled - restaged, executor):
         draft.relation("observed", observed)
         outcomes[cutoff] = f"outcomes_{cutoff:%Y%m%d}"
         sql = render("warehouse/outcomes", has_stored=has_stored)

@@ -29,7 +29,7 @@ def publish_months(run: Run, history: History, months: list[Month]) -> None:
         draft.carry_over("lists")
         for month in months:
             draft.insert("lists", f"from {staged_table(month.folder, 'lists')}")
-        fill_outcomes(draft, history, {month.cutoff for month in months}, run.spread)
+        fill_outcomes(draft, history, {month.cutoff for month in months}, run.executor)
         earlier = [entry for entry in journal.entries(folder) if entry["run_id"] != run.id]
         fill_runs(draft, earlier, run.entry("published") | {"is_live": run.is_live})
     run.is_published = True

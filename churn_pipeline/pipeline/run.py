@@ -18,9 +18,9 @@ from filelock import FileLock, Timeout
 from churn_pipeline import layout
 from churn_pipeline.errors import ChurnError, first_line
 from churn_pipeline.files import remove, replacing
+from churn_pipeline.parallel import Executor, locally
 from churn_pipeline.pipeline.preload import seconds_ahead
 from churn_pipeline.project import Project
-from churn_pipeline.spread import Spread, locally
 from churn_pipeline.warehouse import journal
 from churn_pipeline.warehouse.read import latest_live_cutoff
 
@@ -33,7 +33,7 @@ class Run:
     project: Project
     kind: Kind
     now: datetime
-    spread: Spread
+    executor: Executor
     say: Callable[[str], None]
     id: str
     cutoff: date | None = None
@@ -90,7 +90,7 @@ def begin(
     project: Project,
     kind: Kind,
     now: datetime,
-    spread: Spread = locally,
+    executor: Executor = locally,
     say: Callable[[str], None] = lambda line: None,
 ) -> Iterator[Run]:
     with clear_disk_faults(project), locked(project, say):
@@ -98,7 +98,7 @@ def begin(
         output = project.folder / layout.OUTPUT
         for leftover in [*output.glob(f"{layout.PARTIAL}*"), *output.glob(f"[!c]*/**/{layout.PARTIAL}*")]:
             remove(leftover)
-        run = Run(project, kind, now, spread, say, f"{now.astimezone(UTC):%Y%m%dT%H%M%S%f}-{secrets.token_hex(2)}")
+        run = Run(project, kind, now, executor, say, f"{now.astimezone(UTC):%Y%m%dT%H%M%S%f}-{secrets.token_hex(2)}")
         run.step_seconds["load"] = seconds_ahead.pop(project.folder, 0)
         run.began -= run.step_seconds["load"]
         run.note_in_journal("running")

@@ -16,9 +16,9 @@ from churn_pipeline.files import replacing
 from churn_pipeline.history.shards import Shard, split_by_shard
 from churn_pipeline.model.model import Model
 from churn_pipeline.model.reasons import NO_SIGN, REASONS, reasons
+from churn_pipeline.parallel import Executor
 from churn_pipeline.pipeline.contacts import cooling_down
 from churn_pipeline.pipeline.fitting import Trained
-from churn_pipeline.spread import Spread
 
 DRIFT_ROWS = 20_000
 
@@ -48,8 +48,8 @@ class Scorer:
         features = self.plan.compute_shard(self.names, job)
         with replacing(self.scratch / f"{shard.index}.arrow") as draft:
             feather.write_feather(pa.Table.from_pandas(features, preserve_index=False), draft, "uncompressed")
-        scores = rows[["customer_key", "customer_id", "lot"]].assign(
-            churn_probability=self.model.risk(features, rows.lot.to_numpy()),
+        scores = rows[["customer_key", "customer_id", "bucket"]].assign(
+            churn_probability=self.model.risk(features, rows.bucket.to_numpy()),
             position=np.arange(len(rows)),
             exclusion_reason=pd.Series(None, rows.index, "str"),
         )
@@ -64,16 +64,16 @@ class Scorer:
         shard, rows = job
         table = feather.read_table(self.scratch / f"{shard.index}.arrow", memory_map=True)
         features = table.take(rows.position.to_numpy()).to_pandas().set_axis(rows.index)
-        return reasons(self.model, self.plan.everything, features, rows.lot.to_numpy())
+        return reasons(self.model, self.plan.everything, features, rows.bucket.to_numpy())
 
 
 def score_base(
-    plan: FeaturePlan, trained: Trained, held: pd.Series, is_live: bool, scratch: Path, spread: Spread
+    plan: FeaturePlan, trained: Trained, held: pd.Series, is_live: bool, scratch: Path, executor: Executor
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The rows of `risk_scores`, and the features of a sample of them."""
     history = plan.history
     scorer = Scorer(*scoring_plan(plan, trained.model), trained.model, is_live, scratch, DRIFT_ROWS / trained.base.size)
-    scored = spread(scorer.score, split_by_shard(trained.base.rows, history.shards))
+    scored = executor(scorer.score, split_by_shard(trained.base.rows, history.shards))
     scores, sample = (pd.concat(frames) for frames in zip(*scored, strict=True))
     decided = already_decided(history, plan.cutoff) if is_live else None
     for why in (decided, cooling_down(history, plan.cutoff, is_live)):
@@ -82,8 +82,8 @@ def score_base(
     scores = assign(ranked(scores), plan.cutoff, trained.policy, held)
 
     explained = scores[(scores.risk_decile == 1) | scores.action.isin(["contact", "control"])]
-    jobs = split_by_shard(explained[["customer_key", "position", "lot"]], history.shards)
-    scores[REASONS] = pd.concat(spread(scorer.explain, jobs))
+    jobs = split_by_shard(explained[["customer_key", "position", "bucket"]], history.shards)
+    scores[REASONS] = pd.concat(executor(scorer.explain, jobs))
     if trained.policy:
         name_value_as_reason(scores)
     return scores, sample

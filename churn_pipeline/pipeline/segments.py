@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from churn_pipeline.features.feature import Feature
-from churn_pipeline.history.sample import Sample
+from churn_pipeline.history.cohort import Sample
 from churn_pipeline.model.reasons import spoken
 from churn_pipeline.pipeline.fitting import Trained
 

@@ -41,7 +41,7 @@ def load(run: Run) -> History:
         from churn_pipeline.history.history import load_history
         from churn_pipeline.history.snapshots import record_snapshots
 
-        history = load_history(run.project, local_date(run.now, run.project.config.timezone), run.spread)
+        history = load_history(run.project, local_date(run.now, run.project.config.timezone), run.executor)
         record_snapshots(history, run.now)
         importlib.import_module("churn_pipeline.pipeline.training")  # first, so that only one thread is importing
         import_meanwhile(MODELS)
@@ -89,7 +89,7 @@ def build_training(run: Run, history: History, cutoff: date) -> Training:
     with run.step("build_training", f"{cutoff}: building training tables"):
         from churn_pipeline.pipeline.training import training_tables
 
-        return training_tables(history, cutoff, run.spread)
+        return training_tables(history, cutoff, run.executor)
 
 
 def train(run: Run, history: History, training: Training) -> Trained:
@@ -99,8 +99,8 @@ def train(run: Run, history: History, training: Training) -> Trained:
         from churn_pipeline.pipeline.fitting import fit
         from churn_pipeline.pipeline.save_rate import policy_at
 
-        base = base_to_score(history, training.cutoff, run.spread)
-        return fit(history, training, base, policy_at(history, training.cutoff, run.spread))
+        base = base_to_score(history, training.cutoff, run.executor)
+        return fit(history, training, base, policy_at(history, training.cutoff, run.executor))
 
 
 def score(run: Run, history: History, training: Training, model: Trained, accept_weak: bool = False) -> Month:

@@ -10,13 +10,12 @@ from churn_pipeline.campaign.rules import customer_values, mentioned
 from churn_pipeline.campaign.units import mixed_units
 from churn_pipeline.dates import months_before
 from churn_pipeline.errors import ChurnError, TooLittleHistory
+from churn_pipeline.features.leaks import screened
 from churn_pipeline.features.plan import FeaturePlan, plan_features
-from churn_pipeline.features.screen import screened
-from churn_pipeline.history.cohort import ALL_DATA, active_base
+from churn_pipeline.history.cohort import ALL_DATA, Sample, active_base, choose_rows
 from churn_pipeline.history.history import History
-from churn_pipeline.history.sample import Sample, choose_rows
+from churn_pipeline.parallel import Executor, locally
 from churn_pipeline.pipeline.contacts import contact_days, past_contacts
-from churn_pipeline.spread import Spread, locally
 
 MIN_CUSTOMERS = 20  # churners, and stayers
 
@@ -30,8 +29,8 @@ class Training:
     features: pd.DataFrame
 
 
-def screened_plan(history: History, cutoff: date, sample: Sample, spread: Spread = locally) -> FeaturePlan:
-    return screened(plan_features(history, cutoff, sample.cutoffs, spread), sample.rows, spread)
+def screened_plan(history: History, cutoff: date, sample: Sample, executor: Executor = locally) -> FeaturePlan:
+    return screened(plan_features(history, cutoff, sample.cutoffs, executor), sample.rows, executor)
 
 
 def table_at(history: History, cutoff: date) -> tuple[pd.DataFrame, FeaturePlan]:
@@ -47,18 +46,18 @@ def table_at(history: History, cutoff: date) -> tuple[pd.DataFrame, FeaturePlan]
     return pd.DataFrame(keys).join(plan.compute(rows, list(plan.features))), plan
 
 
-def training_tables(history: History, cutoff: date, spread: Spread = locally) -> Training:
+def training_tables(history: History, cutoff: date, executor: Executor = locally) -> Training:
     history.require_reach(cutoff)
     project, contacts = history.project, past_contacts(history, cutoff)
     first_contact = contacts.contacted_at.min().date() if len(contacts) else date.max
-    sample = choose_rows(history, cutoff, spread, first_contact)
+    sample = choose_rows(history, cutoff, executor, first_contact)
     require_enough(history, cutoff, sample)
-    plan = screened_plan(history, cutoff, sample, spread)
+    plan = screened_plan(history, cutoff, sample, executor)
 
     rows = sample.rows.assign(contact_days=np.nan)
     if any(first_contact < window.ends for window in sample.windows):
         # A contacted stayer may turn out to count as a churner.
-        rows = sample.at_one_rate(spread)
+        rows = sample.at_one_rate(executor)
         rows = rows.assign(contact_days=contact_days(project, rows, contacts))
         rows = rows[sample.keeps(rows) | rows.contact_days.notna()]
     rows = rows.reset_index(drop=True)
@@ -67,7 +66,7 @@ def training_tables(history: History, cutoff: date, spread: Spread = locally) ->
     for_value = mentioned(plan.everything, campaign and campaign.customer_value)
     if problems := list(mixed_units(history, cutoff, for_value)):
         raise ChurnError(*problems)
-    features = plan.compute(rows, list(dict.fromkeys([*plan.features, *for_value])), spread)
+    features = plan.compute(rows, list(dict.fromkeys([*plan.features, *for_value])), executor)
     if campaign:
         rows["value"] = customer_values(plan, campaign, rows, features)
     features = features[list(plan.features)].copy()

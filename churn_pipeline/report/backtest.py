@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from operator import itemgetter
 
 from churn_pipeline.report import figures
+from churn_pipeline.report.decision import save_rate
 from churn_pipeline.report.facts import Facts, Row, having
 from churn_pipeline.report.figures import GREY, Bar
-from churn_pipeline.report.headline import save_rate
 from churn_pipeline.report.panel import Basis, Cell, Panel, Section, Table
 from churn_pipeline.report.words import counted, money, number, percent, times
 

@@ -10,7 +10,7 @@ from plotly.offline import get_plotlyjs
 
 from churn_pipeline import layout
 from churn_pipeline.files import replacing
-from churn_pipeline.report import backtest, decision, drivers, headline, health, ranking, results, words
+from churn_pipeline.report import backtest, decision, drivers, health, ranking, results, words
 from churn_pipeline.report.facts import Facts, read_facts
 from churn_pipeline.report.panel import Basis
 
@@ -19,8 +19,8 @@ SECTIONS = [module.SECTION for module in (decision, ranking, backtest, drivers, 
 
 def write_report(folder: Path) -> Path:
     page, path = render_page(read_facts(folder)), folder / layout.REPORT
-    with replacing(path) as draft:
-        draft.write_bytes(page.encode())
+    with replacing(path) as unfinished:
+        unfinished.write_bytes(page.encode())
     return path
 
 
@@ -35,11 +35,11 @@ def render_page(facts: Facts) -> str:
     templates.filters.update(day=words.day, number=words.number)
     return templates.get_template("page.html").render(
         facts=facts,
-        title=headline.title(facts),
-        outlook=headline.outlook(facts),
-        warnings=headline.warnings(facts),
+        title=decision.title(facts),
+        outlook=decision.outlook(facts),
+        warnings=decision.warnings(facts),
         so_far=results.so_far(facts),
-        tiles=headline.tiles(facts),
+        tiles=decision.tiles(facts),
         sections=[(section, panels) for section in SECTIONS if (panels := section.panels(facts))],
         Basis=Basis,
         plotly_js=get_plotlyjs(),

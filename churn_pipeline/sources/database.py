@@ -14,10 +14,16 @@ from churn_pipeline.files import cached
 from churn_pipeline.layout import PARTIAL
 from churn_pipeline.project import Project
 from churn_pipeline.quoting import file_literal
-from churn_pipeline.sources.limits import MAX_LINE_LENGTH, check_width
 from churn_pipeline.sources.locate import hash_file
 from churn_pipeline.sources.names import header_names
-from churn_pipeline.sources.staging import as_text, scratch_beside, write_regular_csv, write_staged
+from churn_pipeline.sources.staging import (
+    MAX_LINE_LENGTH,
+    as_text,
+    check_width,
+    scratch_beside,
+    write_regular_csv,
+    write_staged,
+)
 
 FILE_DATABASES = ("sqlite", "duckdb")
 BATCH_ROWS = 20_000

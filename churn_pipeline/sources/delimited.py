@@ -13,9 +13,18 @@ import duckdb
 from churn_pipeline.config import SourceConfig
 from churn_pipeline.engine import Connection
 from churn_pipeline.errors import ChurnError
-from churn_pipeline.sources.grid import HEAD_ROWS, Row, filled, find_header, names_found
-from churn_pipeline.sources.limits import MAX_LINE_LENGTH, check_width
-from churn_pipeline.sources.staging import select_cells, stage_rows, write_staged
+from churn_pipeline.sources.staging import (
+    HEAD_ROWS,
+    MAX_LINE_LENGTH,
+    Row,
+    check_width,
+    filled,
+    find_header,
+    names_found,
+    select_cells,
+    stage_rows,
+    write_staged,
+)
 from churn_pipeline.sources.text import is_gzipped, read_lines
 
 if TYPE_CHECKING:

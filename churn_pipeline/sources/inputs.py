@@ -12,14 +12,13 @@ from pydantic import TypeAdapter
 
 from churn_pipeline.errors import ChurnError, first_line
 from churn_pipeline.files import cached
+from churn_pipeline.parallel import Executor, Item, Result
 from churn_pipeline.sources.delimited import stage_delimited
 from churn_pipeline.sources.json_lines import stage_json_lines
 from churn_pipeline.sources.locate import content_hash, find_files, label_of
-from churn_pipeline.sources.reader import Reader
-from churn_pipeline.sources.spec import Spec
+from churn_pipeline.sources.spec import Reader, Spec
 from churn_pipeline.sources.survey import Survey, survey_file
 from churn_pipeline.sources.text import is_gzipped
-from churn_pipeline.spread import Item, Result, Spread
 
 PARQUET = (".parquet", ".pq", ".parq")
 WORKBOOKS = (".xlsx", ".xlsm")
@@ -37,7 +36,7 @@ class Input:
     survey: Survey
 
 
-def read_inputs(spec: Spec, spread: Spread) -> list[Input]:
+def read_inputs(spec: Spec, executor: Executor) -> list[Input]:
     config = spec.config
     if config.path is None:
         from churn_pipeline.sources.database import stage_database
@@ -51,13 +50,15 @@ def read_inputs(spec: Spec, spread: Spread) -> list[Input]:
             f'{spec.key("path")} = "{config.path}" matches no file in {spec.project.folder}. '
             'Name a file, or a glob such as "data/*.csv".'
         )
-    return for_each(spec, read_file, files, spread)
+    return for_each(spec, read_file, files, executor)
 
 
-def for_each(spec: Spec, job: Callable[[Reader, Item], Result], items: Sequence[Item], spread: Spread) -> list[Result]:
+def for_each(
+    spec: Spec, job: Callable[[Reader, Item], Result], items: Sequence[Item], executor: Executor
+) -> list[Result]:
     """The job's result for each item, or else the problems of all of them together."""
     batches = [items[first : first + FILES_PER_JOB] for first in range(0, len(items), FILES_PER_JOB)]
-    outcomes = [outcome for batch in spread(partial(run_batch, spec, job), batches) for outcome in batch]
+    outcomes = [outcome for batch in executor(partial(run_batch, spec, job), batches) for outcome in batch]
     if faults := [outcome for outcome in outcomes if isinstance(outcome, ChurnError)]:
         raise ChurnError(*dict.fromkeys(problem for fault in faults for problem in fault.problems))
     return [outcome for outcome in outcomes if not isinstance(outcome, ChurnError)]

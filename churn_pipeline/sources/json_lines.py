@@ -11,9 +11,8 @@ from churn_pipeline.config import SourceConfig
 from churn_pipeline.engine import Connection, render
 from churn_pipeline.errors import ChurnError
 from churn_pipeline.quoting import file_literal
-from churn_pipeline.sources.limits import MAX_LINE_LENGTH, check_width
 from churn_pipeline.sources.names import fold, header_names
-from churn_pipeline.sources.staging import scratch_beside, write_staged
+from churn_pipeline.sources.staging import MAX_LINE_LENGTH, check_width, scratch_beside, write_staged
 from churn_pipeline.sources.text import is_gzipped, read_lines
 
 KeyPath = tuple[str, ...]

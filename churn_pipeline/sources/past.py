@@ -6,15 +6,14 @@ from pathlib import Path
 
 from churn_pipeline.config import SourceConfig
 from churn_pipeline.engine import render
+from churn_pipeline.parallel import locally
 from churn_pipeline.project import Project
 from churn_pipeline.quoting import identifier, literal
 from churn_pipeline.sources.inputs import read_inputs
 from churn_pipeline.sources.names import fold
-from churn_pipeline.sources.reader import Reader
 from churn_pipeline.sources.schema import Schema, find_schema
-from churn_pipeline.sources.spec import Spec
+from churn_pipeline.sources.spec import Reader, Spec
 from churn_pipeline.sources.typed import typed_rows
-from churn_pipeline.spread import locally
 
 # The copy is typed Parquet, so the keys that say where and how to read the original no longer apply.
 READING_KEYS = {"url", "table", "query", "date_format", "decimal", "delimiter", "encoding", "sheet"}

@@ -1,12 +1,17 @@
-"""What the config says about one source, in the terms that loading needs."""
+"""What the config says about one source, and a connection that reads its text that way."""
 
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
 from typing import Literal
 
+import duckdb
+
 from churn_pipeline.config import SourceConfig
+from churn_pipeline.engine import Connection, connect, render
+from churn_pipeline.errors import ChurnError
 from churn_pipeline.project import Project
+from churn_pipeline.quoting import literal
 from churn_pipeline.sources.names import fold
 
 # What a column is expected to hold. "end" is a time that may be a placeholder, and "maybe_time"
@@ -85,3 +90,36 @@ def date_or_none(written: date | str) -> date | None:
         return date.fromisoformat(str(written))
     except ValueError:
         return None
+
+
+class Reader:
+    def __init__(self, spec: Spec) -> None:
+        self.spec = spec
+        self.macros: set[str] = set()
+
+    @cached_property
+    def db(self) -> Connection:
+        return connect(self.spec.project)
+
+    def run(self, sql: str) -> Connection:
+        """Runs SQL that may call the macros in `sql/sources/`. They are slow to define, so only if needed."""
+        for kind in ("text", "number", "time"):
+            if kind not in self.macros and (kind == "text" or f"read_{kind}" in sql):
+                if kind == "time":
+                    self.check_date_format()
+                self.db.execute(render(f"sources/{kind}_macros", **self.spec.macro_values))
+                self.macros.add(kind)
+        return self.db.execute(sql)
+
+    def check_date_format(self) -> None:
+        written = self.spec.config.date_format
+        try:
+            self.db.execute(f"select try_strptime('', {literal(written or '%Y')})")
+            is_valid = not written or any(f"%{year}" in written for year in "YyGcx")
+        except duckdb.Error:
+            is_valid = False
+        if not is_valid:
+            raise ChurnError(
+                f'{self.spec.key("date_format")} = "{written}" is not a strptime format with a year. '
+                'Write one such as "%d/%m/%Y".'
+            )

@@ -8,12 +8,9 @@ from typing import Literal
 
 from churn_pipeline.engine import Connection, render
 from churn_pipeline.quoting import file_literal, parquet
-from churn_pipeline.sources.grid import TAIL_ROWS, count_footer_rows, filled
-from churn_pipeline.sources.limits import check_width
 from churn_pipeline.sources.names import fold, header_names, suggests_time
-from churn_pipeline.sources.reader import Reader
-from churn_pipeline.sources.spec import Expectation
-from churn_pipeline.sources.staging import ORIGIN
+from churn_pipeline.sources.spec import Expectation, Reader
+from churn_pipeline.sources.staging import ORIGIN, TAIL_ROWS, check_width, count_footer_rows, filled
 
 Native = Literal["integer", "number", "time", "flag"]
 

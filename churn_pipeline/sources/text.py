@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO, cast
 
 from churn_pipeline.errors import ChurnError
-from churn_pipeline.sources.limits import MAX_LINE_LENGTH
+from churn_pipeline.sources.staging import MAX_LINE_LENGTH
 
 BLOCK_BYTES = 1 << 20
 # What the accents and signs of UTF-8 look like in cp1252, as in a file joined from both.

@@ -9,13 +9,11 @@ from churn_pipeline.files import cached, digest
 from churn_pipeline.quoting import identifier, literal
 from churn_pipeline.sources.inputs import Input
 from churn_pipeline.sources.names import fold
-from churn_pipeline.sources.reader import Reader
 from churn_pipeline.sources.readings import Reading
-from churn_pipeline.sources.schema import Schema
+from churn_pipeline.sources.schema import Schema, finite
 from churn_pipeline.sources.source import SQL_TYPES
-from churn_pipeline.sources.spec import Spec
+from churn_pipeline.sources.spec import Reader, Spec
 from churn_pipeline.sources.survey import Surveyed, as_written, select_stored
-from churn_pipeline.sources.user_sql import finite
 
 # No column of a file has this name, as theirs are trimmed.
 POSITION = identifier(" position")

@@ -15,10 +15,16 @@ from xlsxwriter.utility import xl_cell_to_rowcol
 from churn_pipeline.config import SourceConfig
 from churn_pipeline.engine import Connection
 from churn_pipeline.errors import ChurnError
-from churn_pipeline.sources.grid import HEAD_ROWS, find_header, names_found
-from churn_pipeline.sources.limits import MAX_SHEET_CELLS, MAX_UNPACKED_WORKBOOK_BYTES
 from churn_pipeline.sources.names import fold
-from churn_pipeline.sources.staging import as_text, stage_rows
+from churn_pipeline.sources.staging import (
+    HEAD_ROWS,
+    MAX_SHEET_CELLS,
+    MAX_UNPACKED_WORKBOOK_BYTES,
+    as_text,
+    find_header,
+    names_found,
+    stage_rows,
+)
 
 DIMENSION = re.compile(rb'<dimension ref="[A-Z]+\d+:([A-Z]{1,3}\d+)"')
 

@@ -59,7 +59,7 @@ def writer_for(project: Project, out: Path) -> Callable[[pd.DataFrame], None]:
             raise ChurnError(f"{out} is read as the source `{name}`. Write to another file.")
 
     def write(table: pd.DataFrame) -> None:
-        with replacing(out) as draft:
-            WRITERS[out.suffix.lower()](table, draft)
+        with replacing(out) as unfinished:
+            WRITERS[out.suffix.lower()](table, unfinished)
 
     return write

@@ -5,8 +5,7 @@ import pandas as pd
 import pytest
 from projects import SUBSCRIPTION, table_of
 
-from churn_pipeline.features.leaks import screen_labels, screen_subscriptions
-from churn_pipeline.features.screen import names_rows
+from churn_pipeline.features.leaks import names_rows, screen_labels, screen_subscriptions
 
 
 @pytest.mark.parametrize(("seed", "size"), [(0, 600), (1, 5000), (2, 30_000)])

@@ -15,7 +15,7 @@ from projects import edit_config
 
 from churn_pipeline import layout
 from churn_pipeline.dates import as_date
-from churn_pipeline.errors import ChurnError, PassingError
+from churn_pipeline.errors import ChurnError, TransientError
 from churn_pipeline.flows import cluster, monthly_score, tasks
 from churn_pipeline.flows.progress import reporting_to
 from churn_pipeline.project import Project
@@ -77,8 +77,8 @@ def test_jobs_are_tasks_on_a_named_server_and_their_faults_come_back(project, da
 
     @flow
     def parse_dates(texts):
-        with cluster.spread_for(Project.open(project)) as spread:
-            return tasks.as_task(lambda: spread(as_date, texts))()
+        with cluster.executor_for(Project.open(project)) as executor:
+            return tasks.as_task(lambda: executor(as_date, texts))()
 
     state = parse_dates(["2025-01-01", "2025-02-01"], return_state=True)
     assert state.result() == [date(2025, 1, 1), date(2025, 2, 1)]
@@ -92,7 +92,7 @@ def test_a_scheduler_that_is_down_is_named(project, closed_port, monkeypatch):
     monkeypatch.setattr(cluster, "CONNECT_SECONDS", 0.1)
     monkeypatch.setattr(tasks, "ATTENDED_DELAYS", [0.01])
     edit_config(project, run={"dask_scheduler": f"tcp://127.0.0.1:{closed_port}"})
-    with pytest.raises(PassingError, match=f'{closed_port}" does not answer'):
+    with pytest.raises(TransientError, match=f'{closed_port}" does not answer'):
         monthly_score(project)
 
 

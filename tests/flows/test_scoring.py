@@ -18,7 +18,7 @@ from processes import eventually, live_cutoffs
 from projects import edit_config
 
 from churn_pipeline import layout, urls
-from churn_pipeline.errors import ChurnError, PassingError
+from churn_pipeline.errors import ChurnError, TransientError
 from churn_pipeline.flows import backfill, monthly_score, tasks
 from churn_pipeline.flows.local_server import temporary_server
 from churn_pipeline.flows.progress import reporting_to
@@ -88,7 +88,7 @@ def test_a_scheduled_run_finishes_what_an_outage_left_and_retries_until_it_clear
     edit_config(project, publish={"url": "sqlite:///company.db?timeout=0"})
     with closing(sqlite3.connect(project / "company.db")) as company:
         company.execute("begin exclusive")
-        with pytest.raises(PassingError, match="locked"):
+        with pytest.raises(TransientError, match="locked"):
             monthly_score(project)
         (project / layout.LATEST_SCORES).unlink()
         with reporting_to(lambda line: RETRY in line and company.rollback()):
@@ -105,7 +105,7 @@ def test_a_scheduled_run_finishes_what_an_outage_left_and_retries_until_it_clear
 def test_a_lasting_outage_fails_and_a_config_fault_is_not_retried(project, closed_port, said):
     logins = {"path": None, "url": f"postgresql://me@127.0.0.1:{closed_port}/crm", "table": "logins"}
     edit_config(project, sources={"logins": logins})
-    with pytest.raises(PassingError):
+    with pytest.raises(TransientError):
         monthly_score(project)
     assert sum(RETRY in line for line in said) == 2
 

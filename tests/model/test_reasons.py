@@ -4,16 +4,15 @@ from scipy.special import expit
 from tables import contest, project_with, training_table
 
 from churn_pipeline.features.feature import Feature
-from churn_pipeline.model.importance import importance
-from churn_pipeline.model.reasons import NO_SIGN, reasons
+from churn_pipeline.model.reasons import NO_SIGN, importance, reasons
 
 
 def told(tmp_path, table, log_odds):
     churned = np.random.default_rng(1).random(len(table)) < expit(log_odds)
-    model, lots = contest(project_with(tmp_path), training_table(table, churned)).model, np.zeros(len(table))
+    model, buckets = contest(project_with(tmp_path), training_table(table, churned)).model, np.zeros(len(table))
     units = {name: "category" if table[name].dtype == "str" else "number" for name in table}
     features = {name: Feature(name, name, name, name, "", units[name]) for name in table}
-    return reasons(model, features, table, lots), importance(model, features, table, lots).set_index("feature")
+    return reasons(model, features, table, buckets), importance(model, features, table, buckets).set_index("feature")
 
 
 def test_a_value_that_only_offsets_another_is_no_reason(tmp_path):

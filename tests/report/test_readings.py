@@ -7,7 +7,7 @@ from datetime import date
 import pytest
 
 from churn_pipeline import query
-from churn_pipeline.report import backtest, decision, drivers, headline, health, results, words
+from churn_pipeline.report import backtest, decision, drivers, health, results, words
 from churn_pipeline.report.facts import column, read_facts
 from churn_pipeline.report.page import SECTIONS
 from churn_pipeline.report.panel import Basis
@@ -69,13 +69,13 @@ def test_saving_nobody_loses_the_whole_cost(facts):
 
 
 def test_a_measured_save_rate_still_gives_a_forecast(facts):
-    profit = headline.tiles(changed(facts, "cutoff", save_rate_is_measured=True))[1]
+    profit = decision.tiles(changed(facts, "cutoff", save_rate_is_measured=True))[1]
     assert (profit.basis, profit.detail) == (Basis.FORECAST, "at the measured save rate of 30%")
 
 
 def test_a_model_no_better_than_chance_is_flagged_at_the_top(facts):
-    assert headline.warnings(changed(facts, "model", beats_chance=True)) == []
-    assert "no better than chance" in headline.warnings(changed(facts, "model", beats_chance=False))[0]
+    assert decision.warnings(changed(facts, "model", beats_chance=True)) == []
+    assert "no better than chance" in decision.warnings(changed(facts, "model", beats_chance=False))[0]
 
 
 def test_a_plain_rule_that_wins_is_named(facts):
@@ -145,7 +145,7 @@ def test_any_one_figure_may_be_unknown_or_zero(facts, value):
         first = rows if isinstance(rows, dict) else rows[0]
         for figure in [key for key, known in first.items() if isinstance(known, float)]:
             partial = changed(facts, name, **{figure: value})
-            assert headline.tiles(partial)
+            assert decision.tiles(partial)
             for panel in [panel for section in SECTIONS for panel in section.panels(partial)]:
                 assert "n/a" not in panel.reading, (name, figure)
                 assert "null" not in json.dumps(panel.figure or {}, allow_nan=False), (name, figure)

@@ -7,7 +7,7 @@ import pytest
 from loading import events, refusal
 from postgres import PASSWORD, free_port
 
-from churn_pipeline.errors import PassingError
+from churn_pipeline.errors import TransientError
 
 DAY = datetime(2024, 2, 14)
 
@@ -73,7 +73,7 @@ def test_postgres(tmp_path, postgres_url, monkeypatch):
 def test_no_fault_shows_a_password(tmp_path, postgres_url):
     missing = refusal(from_database, tmp_path, postgres_url, table="absent")
     wrong = refusal(from_database, tmp_path, postgres_url.replace(PASSWORD, f"{PASSWORD}2"), table="absent")
-    with pytest.raises(PassingError) as down:
+    with pytest.raises(TransientError) as down:
         from_database(tmp_path, f"postgresql://churn:{PASSWORD}@127.0.0.1:{free_port()}/x", table="absent")
     assert "does not exist" in missing
     assert "authentication failed" in wrong

@@ -5,7 +5,7 @@ from datetime import datetime
 import pytest
 from loading import events, refusal
 
-from churn_pipeline.sources.limits import MAX_COLUMNS, MAX_LINE_LENGTH
+from churn_pipeline.sources.staging import MAX_COLUMNS, MAX_LINE_LENGTH
 
 HEADER = "customer,time,amount,note\n"
 BODY = 'Zoë,2024-02-14,12.5,"red, ""big"""\nB,2024-02-15,3,\n'

@@ -8,7 +8,7 @@ import sqlalchemy
 from projects import SUBSCRIPTION, write_project
 
 from churn_pipeline import layout, urls
-from churn_pipeline.errors import ChurnError, PassingError
+from churn_pipeline.errors import ChurnError, TransientError
 from churn_pipeline.files import replacing
 from churn_pipeline.warehouse import mirror as mirror_module
 from churn_pipeline.warehouse.mirror import mirror
@@ -164,6 +164,6 @@ def test_grants_and_views_stay_and_a_reader_only_sees_whole_lists(postgres):
 def test_a_database_that_is_down_is_a_passing_fault_with_no_password(tmp_path, closed_port):
     company = Company(tmp_path, f"postgresql://me:hunter2@127.0.0.1:{closed_port}/crm")
     publish(company.project, {"2024-01-01": "run1"})
-    with pytest.raises(PassingError, match=r"publish\.url") as fault:
+    with pytest.raises(TransientError, match=r"publish\.url") as fault:
         mirror(company.project)
     assert "hunter2" not in str(fault.value)

@@ -1,4 +1,4 @@
-"""How independent jobs are run: on this machine, unless a flow hands them to Dask."""
+"""Independent jobs, such as shards of customers, run on this machine unless a flow hands them to Dask."""
 
 import os
 import threading
@@ -13,7 +13,7 @@ CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os
 JOBS_PER_THREAD = 4  # with fewer, one long job would leave cores idle
 
 
-class Spread(Protocol):
+class Executor(Protocol):
     """Like `map`. The job, items and results must pickle, and a job may be run twice."""
 
     def __call__(self, job: Callable[[Item], Result], items: Sequence[Item], /) -> list[Result]: ...

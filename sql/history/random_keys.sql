@@ -1,5 +1,5 @@
--- One row per row of `members`, with two stable numbers in [0, 1): `lot` belongs to the customer, and
--- `draw` to the customer and cutoff.
+-- One row per row of `members`, with two stable numbers in [0, 1): `bucket` belongs to the customer, and
+-- `sample_key` to the customer and cutoff.
 with seeds as (
     select
         customer_key,
@@ -23,8 +23,8 @@ select
     customer_id,
     cutoff,
     churned,
-    seed / 4294967296 as lot,
-    ((seed * multiplier) & 4294967295) / 4294967296 as draw
+    seed / 4294967296 as bucket,
+    ((seed * multiplier) & 4294967295) / 4294967296 as sample_key
 from members
 join seeds using (customer_key)
 join multipliers using (window_id)

@@ -13,10 +13,9 @@ from churn_pipeline.config import Campaign
 from churn_pipeline.errors import ChurnError
 from churn_pipeline.model import store
 from churn_pipeline.model.additive import Additive
-from churn_pipeline.model.folds import customer_fold, rolling_folds, slice_of
-from churn_pipeline.model.selection import Judge
 from churn_pipeline.model.trees import Trees
 from churn_pipeline.model.user_code import user_metrics
+from churn_pipeline.model.validation import Evaluator, customer_fold, rolling_folds, slice_of
 
 
 def numbers(size, seed=0):
@@ -81,24 +80,24 @@ def test_a_short_history_falls_back_and_reports_on_other_customers(tmp_path):
     table = training_table(features, random.random(900) < expit(features.a), months=2)
     result = contest(project_with(tmp_path), table)
     assert result.validation == "by customer"
-    assert set(slice_of(table.rows.lot.to_numpy()[result.reporting], 2)) == {1}
+    assert set(slice_of(table.rows.bucket.to_numpy()[result.reporting], 2)) == {1}
 
 
 def test_a_customers_own_label_does_not_reach_their_model(tmp_path):
     features, random = numbers(600)
     table = training_table(features, random.random(600) < 0.3)
     nearest = {"path": "sklearn.neighbors.KNeighborsClassifier", "params": {"n_neighbors": 1}}
-    (tmp_path / "spiky.py").write_text("def spread(truth, risk):\n    return len(set(risk.round(9))) < 3\n")
+    (tmp_path / "spiky.py").write_text("def executor(truth, risk):\n    return len(set(risk.round(9))) < 3\n")
     project = project_with(
-        tmp_path, estimators={"nearest": nearest}, metrics={"spiky": "spiky.spread"}, select_by="spiky"
+        tmp_path, estimators={"nearest": nearest}, metrics={"spiky": "spiky.executor"}, select_by="spiky"
     )
-    model, lots = contest(project, table, hides_own_rows=True).model, table.rows.lot.to_numpy()
-    assert model.name == "nearest" and len(set(customer_fold(lots))) == len(model.teams)
-    assert roc_auc_score(table.rows.churned, model.risk(features, lots)) < 0.6
-    assert model.contributions(features, lots).shape == (600, 3)
+    model, buckets = contest(project, table, hides_own_rows=True).model, table.rows.bucket.to_numpy()
+    assert model.name == "nearest" and len(set(customer_fold(buckets))) == len(model.ensembles)
+    assert roc_auc_score(table.rows.churned, model.risk(features, buckets)) < 0.6
+    assert model.contributions(features, buckets).shape == (600, 3)
 
     store.save_model(project, "m", model)
-    np.testing.assert_array_equal(store.load_model(project, "m").risk(features, lots), model.risk(features, lots))
+    np.testing.assert_array_equal(store.load_model(project, "m").risk(features, buckets), model.risk(features, buckets))
 
 
 def test_a_model_file_from_other_versions_is_not_read(tmp_path, monkeypatch):
@@ -169,13 +168,13 @@ def test_profit_at_capacity_decides_only_beyond_noise():
     features, random = numbers(20_000)
     truth = np.where(features.a > 2, 0.95, expit(-2 + 1.2 * features.b.clip(upper=1)))
     rows = training_table(features, random.random(20_000) < truth).rows.assign(value=1000.0)
-    judge = Judge(
+    evaluator = Evaluator(
         Policy(Campaign(customer_value=1000, offer_cost=50, save_rate=0.3, max_contacts=400), 0.3), 20_000, {}, 1.0
     )
     risks = {
         "broad": expit(-2 + 1.2 * features.b.clip(upper=1).to_numpy()) + 0.015,
         "sharp": np.where(features.a > 2, 0.2, 0.05),
     }
-    assert judge.choose("profit", rows, risks) == "sharp" and judge.choose("log_loss", rows, risks) == "broad"
+    assert evaluator.choose("profit", rows, risks) == "sharp" and evaluator.choose("log_loss", rows, risks) == "broad"
     twins = {"simple": truth, "lucky": truth + random.normal(0, 1e-3, 20_000) * truth * (1 - truth)}
-    assert judge.choose("profit", rows, twins) == "simple"
+    assert evaluator.choose("profit", rows, twins) == "simple"

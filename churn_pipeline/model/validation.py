@@ -1,0 +1,190 @@
+"""Validation: which rows are held out, and how candidates are judged on them.
+
+One half of the held-out customers chooses the model, and the other half reports its figures.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import pandas as pd
+
+from churn_pipeline.dates import Window
+from churn_pipeline.errors import ChurnError
+from churn_pipeline.model import metrics
+
+MAX_FOLD_ROWS = 30_000
+MIN_OUTCOMES = 10
+CUSTOMER_FOLDS = 5
+
+
+@dataclass(frozen=True)
+class Fold:
+    training: np.ndarray  # row positions
+    validation: np.ndarray
+
+
+def customer_fold(buckets: np.ndarray) -> np.ndarray:
+    return (buckets * CUSTOMER_FOLDS).astype(int)
+
+
+def slice_of(buckets: np.ndarray, count: int) -> np.ndarray:
+    """Splits customers into `count` groups, independently of their fold."""
+    return ((buckets * CUSTOMER_FOLDS * 1000) % 1 * count).astype(int)
+
+
+def has_both(churned: np.ndarray, each: int = MIN_OUTCOMES) -> bool:
+    return min(churned.sum(), len(churned) - churned.sum()) >= each
+
+
+def thinned(positions: np.ndarray) -> np.ndarray:
+    return positions[np.linspace(0, len(positions) - 1, min(len(positions), MAX_FOLD_ROWS)).astype(int)]
+
+
+def rolling_folds(rows: pd.DataFrame, windows: list[Window]) -> list[Fold]:
+    """The latest cutoffs, each judged by a model of the windows that had closed by then.
+
+    There are none if the history is too short. A longer one gives each a longer stretch.
+    """
+    cutoffs, churned = rows.cutoff.to_numpy("datetime64[D]"), rows.churned.to_numpy()
+    wanted = 3 if len(rows) <= 3 * MAX_FOLD_ROWS else 2
+    folds: list[Fold] = []
+    stretch = []
+    for window in windows:
+        stretch.append(window.cutoff)
+        validation = np.flatnonzero(np.isin(cutoffs, np.array(stretch, "datetime64[D]")))
+        if len(stretch) < len(windows) // 6:
+            continue
+        closed = [earlier.cutoff for earlier in windows if earlier.closes <= window.cutoff]
+        training = thinned(np.flatnonzero(np.isin(cutoffs, np.array(closed, "datetime64[D]"))))
+        if len(folds) == wanted or len(closed) < 2 or not has_both(churned[training]):
+            break
+        if len(validation):
+            folds.append(Fold(training, validation))
+        stretch = []
+    return folds if folds and has_both(churned[np.concatenate([fold.validation for fold in folds])]) else []
+
+
+def customer_folds(rows: pd.DataFrame) -> list[Fold]:
+    numbers, churned = customer_fold(rows.bucket.to_numpy()), rows.churned.to_numpy()
+    folds = [
+        Fold(thinned(np.flatnonzero(numbers != number)), np.flatnonzero(numbers == number))
+        for number in range(CUSTOMER_FOLDS if len(rows) <= MAX_FOLD_ROWS else 2)
+    ]
+    return [fold for fold in folds if len(fold.validation) and has_both(churned[fold.training], 1)]
+
+
+NOISE_GROUPS = 8
+NOISE_ERRORS = 2  # a lead of fewer standard errors is noise
+TIED_LOG_LOSS = 0.001
+
+
+class Policy(Protocol):
+    """The campaign's rules, on rows that have `cutoff`, `weight` and `value`."""
+
+    def contacts(self, rows: pd.DataFrame, risk: np.ndarray) -> np.ndarray: ...
+
+    def earnings(self, rows: pd.DataFrame) -> np.ndarray:
+        """What contacting each row's customer would have earned, given whether they churned."""
+
+
+@dataclass(frozen=True)
+class Evaluator:
+    policy: Policy | None
+    customers_per_month: float
+    own_metrics: dict[str, Callable[[np.ndarray, np.ndarray], float]]
+    uniform_rate: float  # rows with a lower sample_key are a plain random sample, which needs no weights
+
+    def at_full_size(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """Limits on contacts and budget bite as they will on the real list."""
+        return rows.assign(
+            weight=rows.weight * self.customers_per_month / rows.groupby("cutoff").weight.transform("sum")
+        )
+
+    def contacts(self, rows: pd.DataFrame, risk: np.ndarray) -> np.ndarray:
+        return self.policy.contacts(rows, risk) if self.policy else metrics.depth(rows, risk) < 0.1
+
+    def profit(self, rows: pd.DataFrame, contacted: np.ndarray) -> float:
+        if not self.policy:
+            return np.nan
+        return float((rows.weight * self.policy.earnings(rows))[contacted].sum() / rows.cutoff.nunique())
+
+    def own_metric(self, name: str, rows: pd.DataFrame, risk: np.ndarray) -> float:
+        plain = (rows.sample_key < self.uniform_rate).to_numpy()
+        churned = rows.churned.to_numpy(int)[plain]
+        try:
+            return float(self.own_metrics[name](churned, risk[plain])) if has_both(churned, 1) else np.nan
+        except Exception as fault:
+            raise ChurnError(f"model.metrics.{name} must take labels and probabilities, but said: {fault!r}") from None
+
+    def merit(self, criterion: str, rows: pd.DataFrame, risk: np.ndarray) -> float:
+        """Higher is better."""
+        if criterion in self.own_metrics:
+            # No name says for certain whether a metric is a loss, but its value for a perfect model does.
+            perfect = 0.01 + 0.98 * rows.churned.to_numpy(float)
+            is_loss = self.own_metric(criterion, rows, perfect) < self.own_metric(criterion, rows, 1 - perfect)
+            return self.own_metric(criterion, rows, risk) * (-1 if is_loss else 1)
+        if criterion == "profit":
+            rows = self.at_full_size(rows)
+            return self.profit(rows, self.contacts(rows, risk))
+        if criterion == "log_loss":
+            return -metrics.log_loss(rows, risk)
+        return {"auc": metrics.auc, "lift": metrics.top_decile_lift}[criterion](rows, risk)
+
+    def choose(self, criterion: str, rows: pd.DataFrame, risks: dict[str, np.ndarray]) -> str:
+        """Of those that the leader does not clearly beat, the one with the truest probabilities wins. The
+        first of `risks` is the simplest, and wins where that is tied too."""
+        merits = {name: np.nan_to_num(self.merit(criterion, rows, risk), nan=-np.inf) for name, risk in risks.items()}
+        leader = max(merits, key=merits.__getitem__)
+        groups = list(rows.groupby(slice_of(rows.bucket.to_numpy(), 2 * NOISE_GROUPS)).indices.values())
+        by_group = pd.DataFrame(
+            {
+                name: [self.merit(criterion, rows.iloc[group], risk[group]) for group in groups]
+                for name, risk in risks.items()
+            }
+        )
+        noise = NOISE_ERRORS * by_group.sub(by_group[leader], axis=0).sem()
+        losses = {
+            name: metrics.log_loss(rows, risk)
+            for name, risk in risks.items()
+            if not merits[name] + noise[name] < merits[leader]
+        }
+        simplest = next(iter(risks))
+        if losses.get(simplest, np.inf) <= min(losses.values()) * (1 + TIED_LOG_LOSS):
+            return simplest
+        return min(losses, key=losses.__getitem__)
+
+    def figures(
+        self, rows: pd.DataFrame, scores: np.ndarray, contacted: np.ndarray, is_risk: bool
+    ) -> dict[str, object]:
+        """A row of the leaderboard. Counts and money are per month, for a base of today's size."""
+        churned = rows.churned.to_numpy(bool)
+
+        def count(chosen: np.ndarray) -> float:
+            return float(rows.weight[chosen].sum() / rows.cutoff.nunique())
+
+        figures: dict[str, object] = {
+            "auc": metrics.auc(rows, scores),
+            "average_precision": metrics.average_precision(rows, scores),
+            "top_decile_lift": metrics.top_decile_lift(rows, scores),
+            "profit": self.profit(rows, contacted),
+            "contacted_churners": count(contacted & churned),
+            "contacted_stayers": count(contacted & ~churned),
+            "missed_churners": count(~contacted & churned),
+            "other_stayers": count(~contacted & ~churned),
+            "accuracy": metrics.mean(rows, (scores >= 0.5 if is_risk else contacted) == churned),
+            "accuracy_if_nobody_churns": metrics.mean(rows, ~churned),
+        }
+        if self.policy:
+            figures["gain_on_churners"] = self.profit(rows, contacted & churned)
+            figures["loss_on_stayers"] = -self.profit(rows, contacted & ~churned)
+            figures["value_missed"] = (rows.weight * rows.value)[~contacted & churned].sum() / rows.cutoff.nunique()
+        if is_risk:
+            figures["brier"] = metrics.brier(rows, scores)
+            figures["log_loss"] = metrics.log_loss(rows, scores)
+            figures["calibration_error"] = metrics.calibration_error(metrics.deciles(rows, scores))
+            figures["own_metrics"] = pd.Series(
+                {name: self.own_metric(name, rows, scores) for name in self.own_metrics}
+            ).to_json()
+        return figures
