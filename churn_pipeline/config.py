@@ -149,6 +149,12 @@ class Campaign(Section):
     exclude_when: str | None = None
 
 
+class Revenue(Section):
+    amount: str
+    horizon: Length = Span(months=12)
+    margin: Annotated[float, Field(gt=0, le=1)] = 1
+
+
 class Estimator(Section):
     path: str
     params: dict[str, object] = {}
@@ -195,6 +201,7 @@ class Config(Section):
     churn: Churn
     sources: dict[Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_-]*$")], SourceConfig]
     campaign: Campaign | None = None
+    revenue: Revenue | None = None
     model: ModelConfig = ModelConfig()
     publish: Publish | None = None
     export: Export = Export()
