@@ -11,7 +11,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from functools import cache
 from multiprocessing import get_context
 from pathlib import Path
@@ -23,7 +23,7 @@ from inputs import FIRST, KNOWN_UNTIL, NEXT, export, simulate
 from sklearn.metrics import roc_auc_score
 
 from churn_pipeline import query, urls
-from churn_pipeline.flows.local_server import lasting_server
+from churn_pipeline.flows.server import local_server
 
 HERE = Path(__file__).resolve().parent
 WORK, CHURN = HERE / ".work", Path(sys.executable).with_name("churn")
@@ -188,6 +188,6 @@ if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(sections):
         sys.exit(f"No section {', '.join(unknown)}. Choose from: {', '.join(sections)}.")
     (WORK / "prefect").mkdir(parents=True, exist_ok=True)
-    with closing(lasting_server(WORK / "prefect", 0, PREFECT_SERVER_UI_ENABLED="false", DO_NOT_TRACK="1")) as prefect:
+    with local_server(WORK / "prefect", PREFECT_SERVER_UI_ENABLED="false") as prefect:
         for name in sys.argv[1:] or sections:
-            sections[name](prefect.api_url)
+            sections[name](f"{prefect}/api")

@@ -1,6 +1,6 @@
 """From raw customer history to a monthly call list ranked by expected profit.
 
-The flows are in `churn_pipeline.flows`. These functions read results.
+These functions make lists and read results. The Prefect flows are in `churn_pipeline.flows`.
 """
 
 from __future__ import annotations
@@ -13,6 +13,28 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from churn_pipeline.commands.explain import Story
+    from churn_pipeline.warehouse.summary import Summary
+
+
+def score(
+    project: str | Path = ".",
+    cutoff: str | date | None = None,
+    *,
+    accept_weak: bool = False,
+    force: bool = False,
+    dry_run: bool = False,
+) -> Summary:
+    """Retrains, scores the active base and publishes the list, as `churn score` does."""
+    from churn_pipeline.commands import runs
+
+    return runs.score(project, cutoff, accept_weak=accept_weak, force=force, dry_run=dry_run)
+
+
+def backfill(project: str | Path, start: str | date, end: str | date, replace: bool = False) -> Summary:
+    """Scores each 1st of a month from `start` to `end` as it would have been scored at the time."""
+    from churn_pipeline.commands import runs
+
+    return runs.backfill(project, start, end, replace)
 
 
 def query(sql: str, project: str | Path = ".") -> pd.DataFrame:
@@ -27,8 +49,8 @@ def training_table(cutoff: str | date | None = None, project: str | Path = ".") 
     """The active base, by default at the latest cutoff, with its labels and features."""
     from churn_pipeline.dates import as_date
     from churn_pipeline.history.history import load_history
-    from churn_pipeline.pipeline.training import table_at
     from churn_pipeline.project import Project
+    from churn_pipeline.training import table_at
 
     history = load_history(Project.open(project), date.today())
     return table_at(history, as_date(cutoff) if cutoff else history.latest_cutoff())[0]

@@ -82,9 +82,15 @@ class Churn(Section):
                 raise ValueError(f"`{key}` must be longer than zero")
         return self
 
+    @property
+    def is_dated(self) -> bool:
+        """Whether churn has dates, and so windows that close, outcomes and a past to backfill."""
+        return self.definition != "labelled"
+
     def window_at(self, cutoff: date) -> Window:
+        """A label has no window, so its list is taken to last a month."""
         grace = self.grace if self.definition == "subscription" else Span()
-        return Window.following(cutoff, self.lead, self.window, grace)
+        return Window.following(cutoff, self.lead, self.window or Span(months=1), grace)
 
 
 class SourceConfig(Section):

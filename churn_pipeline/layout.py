@@ -10,6 +10,7 @@ OUTPUT = Path("warehouse")
 WAREHOUSE = OUTPUT / "churn.duckdb"
 SNAPSHOTS = OUTPUT / "snapshots"
 JOURNAL = OUTPUT / "journal"
+REPLACED = OUTPUT / "replaced"  # the scores behind lists that went out, and whose month was then scored again
 
 # Rebuilt on demand.
 MODELS = OUTPUT / "models"

@@ -1,15 +1,25 @@
-"""Independent jobs, such as shards of customers, run on this machine unless a flow hands them to Dask."""
+"""Independent jobs, such as shards of customers, run on this machine or on a Dask cluster."""
 
 import os
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Protocol, TypeVar
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import cached_property, partial
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+
+from churn_pipeline.errors import ChurnError, TransientError
+
+if TYPE_CHECKING:
+    from distributed import Client, Future
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+CONNECT_SECONDS, WORKER_SECONDS = 5, 60
 JOBS_PER_THREAD = 4  # with fewer, one long job would leave cores idle
 
 
@@ -33,3 +43,54 @@ def locally(job: Callable[[Item], Result], items: Sequence[Item], /) -> list[Res
         return [job(item) for item in items]
     with ThreadPoolExecutor(threads, initializer=setattr, initargs=(sharing, "jobs", threads)) as pool:
         return list(pool.map(job, items))
+
+
+@dataclass
+class Cluster:
+    """Connects at the first job, inside a step, so that a scheduler that is briefly down is tried again."""
+
+    address: str
+    stack: ExitStack
+
+    def __post_init__(self) -> None:
+        if not find_spec("prefect_dask"):
+            raise ChurnError('run.dask_scheduler needs the Dask extra: pip install "churn-pipeline[dask]".')
+        self.options: dict[str, Any] = {"timeout": CONNECT_SECONDS}
+
+    def connect(self) -> "Client":
+        from distributed import Client
+
+        return self.stack.enter_context(Client(self.address, set_as_default=False, **self.options))
+
+    @cached_property
+    def client(self) -> "Client":
+        where = f'run.dask_scheduler = "{self.address}"'
+        try:
+            client = self.connect()
+        except OSError:
+            raise TransientError(f"{where} does not answer. Start `dask scheduler`, or remove the key.") from None
+        except ValueError:
+            raise ChurnError(f'{where} is not an address of the form "tcp://host:8786".') from None
+        try:
+            client.wait_for_workers(1, timeout=WORKER_SECONDS)
+        except TimeoutError:
+            raise TransientError(f"{where} has no workers. Start `dask worker {self.address}`.") from None
+        return client
+
+    def __call__(self, job: Callable[[Item], Result], items: Sequence[Item], /) -> list[Result]:
+        from distributed import KilledWorker
+        from distributed.client import FutureCancelledError
+
+        futures = [self.submit(partial(job, item)) for item in items]
+        try:
+            return [future.result() for future in futures]
+        except KilledWorker:
+            raise ChurnError(
+                "One job killed several Dask workers in turn, most likely for lack of memory. "
+                "Raise run.shards, or set run.memory_limit below a worker's memory."
+            ) from None
+        except FutureCancelledError:
+            raise TransientError(f"The Dask scheduler at {self.address} went away.") from None
+
+    def submit(self, call: Callable[[], Result]) -> "Future[Result]":
+        return self.client.submit(call, pure=False)

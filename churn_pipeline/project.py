@@ -2,7 +2,7 @@
 
 import difflib
 import tomllib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -17,6 +17,7 @@ from churn_pipeline.errors import ChurnError
 class Project:
     folder: Path
     config: Config
+    other_record: Path | None = field(default=None, kw_only=True)  # a folder whose `warehouse/` stands in for its own
 
     @classmethod
     def open(cls, folder: str | Path) -> "Project":
@@ -30,6 +31,15 @@ class Project:
             raise ChurnError(f"{file} is not TOML in UTF-8: {fault}") from None
         except ValidationError as fault:
             raise ChurnError(*map(describe, fault.errors())) from None
+
+    @property
+    def record(self) -> Path:
+        """The folder whose `warehouse/` a run reads and writes."""
+        return self.other_record or self.folder
+
+    def pointed_at(self, record: Path) -> "Project":
+        """It shares the cache, and leaves the company's database alone."""
+        return Project(self.folder, self.config.model_copy(update={"publish": None}), other_record=record)
 
     @property
     def cache(self) -> Path:

@@ -1,7 +1,9 @@
-"""The Prefect flows: `monthly_score` and `backfill`."""
+"""The Prefect flows, `monthly_score` and `backfill`, and whether there is a server to run them on."""
 
 import os
+import sys
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -15,8 +17,20 @@ os.environ.setdefault("PREFECT_SERVER_ANALYTICS_ENABLED", "false")
 os.environ.setdefault("PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY", "false")
 
 
+def named_server() -> str | None:
+    """Prefect takes a second to import, so it is asked only where one of its settings could name a server."""
+    home = Path(os.environ.get("PREFECT_HOME", "~/.prefect")).expanduser()
+    files = [Path(os.environ.get("PREFECT_PROFILES_PATH", home / "profiles.toml"))]
+    files += map(Path, [".env", "prefect.toml", "pyproject.toml"])
+    is_in_files = any(b"url" in file.read_bytes().lower() for file in files if file.is_file())
+    if "prefect" not in sys.modules and "PREFECT_API_URL" not in os.environ and not is_in_files:
+        return None
+    from prefect.settings import get_current_settings
+
+    return get_current_settings().api.url
+
+
 def __getattr__(name: str) -> object:
-    """Imports Prefect only when a flow is asked for, so that a server can start in the meantime."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.scoring"), name)

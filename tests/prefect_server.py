@@ -5,12 +5,11 @@ import os
 import shutil
 import socket
 import tempfile
-from contextlib import closing
 from pathlib import Path
 
 import pytest
 
-from churn_pipeline.flows.local_server import lasting_server
+import churn_pipeline.flows  # noqa: F401  (it turns telemetry off)
 
 # Prefect reads its settings when it is imported, which may be while tests are collected.
 for name in [name for name in os.environ if name.startswith("PREFECT_")]:
@@ -25,8 +24,10 @@ PROMPTLY = {"PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS": "1", "PREFECT_RUNN
 
 @pytest.fixture(scope="session")
 def prefect_url():
-    with closing(lasting_server(HOME, 0, PREFECT_SERVER_UI_ENABLED="false")) as server:
-        yield server.api_url
+    from churn_pipeline.flows.server import local_server
+
+    with local_server(HOME, PREFECT_SERVER_UI_ENABLED="false") as address:
+        yield f"{address}/api"
 
 
 @pytest.fixture

@@ -5,16 +5,23 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from datetime import date
 
 import psutil
-from projects import edit_config
+from projects import edit_config, runtime
 
+from churn_pipeline import run
 from churn_pipeline.demo.business import business_until
-from churn_pipeline.flows import backfill, monthly_score
+from churn_pipeline.project import Project
 from churn_pipeline.warehouse.read import stored
 
 CHURN = [sys.executable, "-c", "from churn_pipeline.cli import main; main()"]
-FLOWS = {"score": monthly_score, "backfill": lambda folder: backfill(folder, "2025-06-01", "2025-07-01")}
+
+
+def run_here(kind, folder, say=lambda line: None):
+    if kind == "score":
+        return run.score(Project.open(folder), runtime(say=say), None, run.Options())
+    return run.backfill(Project.open(folder), runtime(say=say), date(2025, 6, 1), date(2025, 7, 1))
 
 
 def eventually(probe, seconds=120):

@@ -10,13 +10,12 @@ from unittest import mock
 import pytest
 import tomli_w
 
-from churn_pipeline import training_table
+from churn_pipeline import run, training_table
 from churn_pipeline.cli import main
 from churn_pipeline.dates import as_date
 from churn_pipeline.demo.business import business_until
-from churn_pipeline.pipeline import steps
-from churn_pipeline.pipeline.run import begin
 from churn_pipeline.project import Project
+from churn_pipeline.runtime import Runtime
 
 SUBSCRIPTION = {
     "churn": {"definition": "subscription", "source": "subs", "window": "1 month"},
@@ -68,25 +67,16 @@ def write_business(folder, customers, seed, months=7):
     return business
 
 
-def score(folder, cutoff=None, now=None, accept_weak=False):
-    """What `monthly_score` does, without Prefect."""
-    with begin(Project.open(folder), "score", now or datetime.now(UTC)) as run:
-        history = steps.load(run)
-        cutoff = steps.choose_cutoff(run, history, cutoff and as_date(cutoff))
-        return steps.publish(run, history, [score_month(run, history, cutoff, accept_weak)])
+def runtime(now=None, say=lambda line: None):
+    return Runtime(say, clock=lambda: now or datetime.now(UTC))
+
+
+def score(folder, cutoff=None, now=None, **options):
+    return run.score(Project.open(folder), runtime(now), cutoff and as_date(cutoff), run.Options(**options))
 
 
 def backfill(folder, start, end, replace=False):
-    with begin(Project.open(folder), "backfill", datetime.now(UTC)) as run:
-        history = steps.load(run)
-        plan = steps.plan_backfill(run, history, as_date(start), as_date(end), replace)
-        months = [score_month(run, history, cutoff) for cutoff in plan.todo]
-        return steps.publish(run, history, plan.staged + months, plan.skipped)
-
-
-def score_month(run, history, cutoff, accept_weak=False):
-    training = steps.build_training(run, history, cutoff)
-    return steps.score(run, history, training, steps.train(run, history, training), accept_weak)
+    return run.backfill(Project.open(folder), runtime(), as_date(start), as_date(end), replace)
 
 
 def edit_config(folder, **changes):

@@ -8,10 +8,11 @@ from projects import SUBSCRIPTION, overlay
 
 from churn_pipeline.config import Config
 from churn_pipeline.dates import months_before
-from churn_pipeline.model.selection import TrainingTable, select_model
+from churn_pipeline.model.selection import select_model
 from churn_pipeline.model.user_code import user_metrics
 from churn_pipeline.model.validation import Evaluator
 from churn_pipeline.project import Project
+from churn_pipeline.training import TrainingSet
 
 
 def project_with(folder, **model):
@@ -25,7 +26,7 @@ def training_table(features, churned, months=1):
     cutoffs = pd.to_datetime([window.cutoff for window in windows[::-1]])[np.arange(size) * months // size]
     rows = {"customer_key": range(size), "cutoff": cutoffs, "churned": np.asarray(churned, int), "weight": 1.0}
     rows |= {"bucket": random.random(size), "sample_key": random.random(size)}
-    return TrainingTable(pd.DataFrame(rows), features, windows, (1.0, 1.0))
+    return TrainingSet(pd.DataFrame(rows), features, windows, (1.0, 1.0))
 
 
 def contest(project, table, **options):

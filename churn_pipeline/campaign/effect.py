@@ -1,7 +1,8 @@
-"""The effect of contact, estimated from contacts and controls, with 95% intervals.
+"""The effect of an arm against control, from rows that were drawn at random.
 
-A few controls can be much riskier or safer than the contacts by luck of the draw. Both sides were
-scored before it, so the controls' churn is scaled to the contacts' predicted risk.
+This is augmented inverse probability weighting (AIPW). The risks predicted before the draw say how many
+contacts would have left, and the controls correct that prediction. It is unbiased however wrong the
+risks are, and the effects of several lists add up.
 """
 
 import math
@@ -10,84 +11,107 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from churn_pipeline.training import CONTROL
+
 Z_95, Z_POWER_80 = 1.959964, 0.841621
+RATE_SCALE = 0.4  # the size of save rates that are at all likely
+MEASURED_WITHIN = 0.06  # the standard error from which a save rate stands on its own
+# What is believed before the evidence: that the assumed rate holds, that contact does nothing, or any rate.
+PRIOR_ASSUMED, PRIOR_NONE, PRIOR_ANY = 0.7, 0.06, 0.24
 
 
 @dataclass(frozen=True)
-class Side:
-    rows: pd.DataFrame  # churned, churn_probability and customer_value
-    weights: np.ndarray  # how many contacts each row stands for
+class Estimate:
+    value: float
+    error: float  # standard error
 
-    def mean(self, column: str) -> float:
-        return float(np.average(self.rows[column], weights=self.weights))
-
-    @property
-    def size(self) -> float:
-        return float(self.weights.sum() ** 2 / np.square(self.weights).sum())
-
-    @property
-    def surprises(self) -> np.ndarray:
-        """Each outcome, less what its predicted risk implies at this side's level of churn."""
-        level = self.mean("churned") / self.mean("churn_probability")
-        return (self.rows.churned - level * self.rows.churn_probability).to_numpy(float)
+    def interval(self, z: float) -> np.ndarray:
+        """The value, then the low and high end."""
+        return self.value + self.error * np.array([0, -z, z])
 
 
 @dataclass(frozen=True)
-class Effect:
-    """Each is an estimate, then the low and high end of its interval."""
+class Comparison:
+    """The rows of one or more arms, beside the controls who were drawn with them."""
 
-    customers_saved: np.ndarray
-    save_rate: np.ndarray
-    value_saved: np.ndarray
+    rows: pd.DataFrame  # stratum, arm, chance, churned and risk
+    is_control: np.ndarray
+    weights: np.ndarray  # 1 for a contact; for a control, the contacts that it stands for
+
+    @classmethod
+    def of(cls, rows: pd.DataFrame, arms: list[str] | None = None) -> "Comparison":
+        """Leaves out rows with no outcome, and strata that lack contacts or controls."""
+        rows = rows[rows.churned.notna() & (rows.arm.isin([*arms, CONTROL]) if arms else True)]
+        rows = rows[(rows.arm == CONTROL).groupby(rows.stratum).transform("nunique") == 2]
+        is_control, inverse = rows.arm == CONTROL, 1 / rows.chance
+        # Hájek weights: each side of a stratum sums to its number of contacts.
+        shares = inverse / inverse.groupby([rows.stratum, is_control]).transform("sum")
+        weights = shares * (~is_control).groupby(rows.stratum).transform("sum")
+        return cls(rows, is_control.to_numpy(), weights.to_numpy(float))
+
+    def mean(self, column: str, of_controls: bool) -> float:
+        side = self.is_control == of_controls
+        return float(np.average(self.rows[column][side], weights=self.weights[side]))
+
+    def saved(self, values: np.ndarray | float = 1.0) -> Estimate:
+        """The customers who stayed because of contact, each counted at their value."""
+        churned, risk = self.rows.churned.to_numpy(float), self.rows.risk.to_numpy(float)
+        terms = np.where(self.is_control, 1, -1) * self.weights * values * (churned - risk)
+        # Few controls can all stay, or miss the large accounts, so their own spread is not trusted alone.
+        fitted = (risk * churned.sum() / risk.sum()).clip(0.001, 0.999)
+        pooled = self._variance(np.square(values) * fitted * (1 - fitted))
+        sides = pd.Series(terms).groupby([self.rows.stratum.to_numpy(), self.is_control])
+        return Estimate(float(terms.sum()), math.sqrt(max(np.square(terms - sides.transform("mean")).sum(), pooled)))
+
+    def save_rate(self) -> Estimate:
+        """The share of would-be leavers who were saved."""
+        saved, is_contact = self.saved(), ~self.is_control
+        would_leave = saved.value + self.weights[is_contact] @ self.rows.churned[is_contact]
+        if would_leave <= 0:
+            return Estimate(math.nan, math.inf)
+        return Estimate(saved.value / would_leave, saved.error / would_leave)
+
+    @property
+    def planned_error(self) -> float:
+        """The standard error of the save rate that the draw led one to expect. No outcome has a say in it."""
+        risk = self.rows.risk.to_numpy(float)
+        return math.sqrt(self._variance(risk * (1 - risk))) / (self.weights @ risk / 2)
+
+    def _variance(self, of_each: np.ndarray) -> float:
+        """Of a difference of weighted sums, where both sides of a stratum vary alike."""
+        strata = pd.DataFrame({"variance": of_each, "weight": self.weights**2}).groupby(self.rows.stratum.to_numpy())
+        return float(strata.variance.mean() @ strata.weight.sum())
 
 
-def estimate_effect(contact: Side, control: Side) -> Effect:
-    scale = contact.mean("churn_probability") / control.mean("churn_probability")
-    rates = np.array([contact.mean("churned"), control.mean("churned")])
-    # The more of the outcomes the scores explain, the more each customer tells.
-    noise = contact.surprises.var() / contact.rows.churned.var(ddof=0) if 0 < rates[0] < 1 else 1.0
-    sizes = np.array([contact.size, control.size]) / max(noise, 0.5)
-
-    (called, called_low, called_high), left_alone = wilson(rates[0], sizes[0]), wilson(rates[1], sizes[1])
-    uncalled, uncalled_low, uncalled_high = (scale * left_alone).clip(max=1)
-    # Newcombe's interval for a difference of rates holds up in small groups.
-    below = math.hypot(uncalled - uncalled_low, called_high - called)
-    above = math.hypot(uncalled_high - uncalled, called - called_low)
-    saved = len(contact.rows) * (uncalled - called + np.array([0, -below, above]))
-
-    churners = rates * sizes + 0.5
-    ratio = np.divide(*(churners / (sizes + 0.5))) / scale
-    spread = math.exp(Z_95 * math.sqrt((1 / churners - 1 / (sizes + 0.5)).sum()))
-    saved_share = 1 - called / uncalled if uncalled else np.nan
-    save_rate = np.array(
-        [saved_share, np.fmin(saved_share, 1 - ratio * spread), np.fmax(saved_share, 1 - ratio / spread)]
-    )
-    return Effect(saved, save_rate, value_saved(contact, control, saved))
+def always_valid_z(error: float, alpha: float = 0.05) -> float:
+    """The standard errors that an interval needs to hold at every look: a normal-mixture confidence sequence."""
+    information = (RATE_SCALE / error) ** 2
+    return math.sqrt((1 + 1 / information) * (math.log1p(information) - 2 * math.log(alpha)))
 
 
-def value_saved(contact: Side, control: Side, saved: np.ndarray) -> np.ndarray:
-    """Customers saved at a likely leaver's value, plus what the leavers' own values add, with its own noise."""
-    risks = contact.rows.churn_probability
-    usual = (contact.rows.customer_value * risks).sum(min_count=1) / risks.sum()
-    contact_extra, control_extra = (
-        (side.rows.customer_value - usual).fillna(0).to_numpy() * side.surprises for side in (contact, control)
-    )
-    estimate = usual * saved[0] + control.weights @ control_extra - contact_extra.sum()
-    # A few controls seldom include one of the large accounts that make most of the noise.
-    control_variance = np.square(control.weights).sum() * max(control_extra.var(), contact_extra.var())
-    spread = Z_95 * math.sqrt(len(contact_extra) * contact_extra.var() + control_variance)
-    reach = np.hypot(usual * (saved[1:] - saved[0]), spread)
-    return np.array([estimate, estimate - reach[0], estimate + reach[1]])
+def believed_rate(estimate: Estimate, assumed: float | None) -> float:
+    """The posterior mean under a spike-and-slab prior. Without `assumed`, only the evidence counts."""
+    if not math.isfinite(estimate.value + estimate.error):
+        return assumed or 0.0
+    centres, widths = np.array([assumed or 0, 0, assumed or 0]), np.array([0, 0, RATE_SCALE])
+    variances = widths**2 + estimate.error**2
+    logs = -0.5 * ((estimate.value - centres) ** 2 / variances + np.log(variances))
+    beliefs = np.array([0 if assumed is None else PRIOR_ASSUMED, PRIOR_NONE, PRIOR_ANY]) * np.exp(logs - logs.max())
+    return float(np.average(centres + (estimate.value - centres) * widths**2 / variances, weights=beliefs + 1e-300))
 
 
-def wilson(rate: float, size: float) -> np.ndarray:
-    """The rate and its interval. SciPy's takes only whole counts."""
-    pull = Z_95**2 / size
-    half_width = Z_95 * math.sqrt((rate * (1 - rate) + pull / 4) / size)
-    return np.array([rate, *((rate + pull / 2 + side * half_width) / (1 + pull) for side in (-1, 1))])
+def adopted_rate(comparison: Comparison, assumed: float) -> tuple[float, bool]:
+    """The save rate to plan with, and whether it is measured.
+
+    The test's size decides that, never its result: a rate adopted because it stood out would be too high.
+    """
+    if comparison.rows.empty:
+        return assumed, False
+    is_measured = bool(comparison.planned_error <= MEASURED_WITHIN)
+    return min(believed_rate(comparison.save_rate(), None if is_measured else assumed), 1.0), is_measured
 
 
 def controls_needed(rate: float, save_rate: float, controls_per_contact: float) -> int:
-    lower = rate * (1 - save_rate)
-    variance = rate * (1 - rate) + controls_per_contact * lower * (1 - lower)
-    return min(math.ceil((Z_95 + Z_POWER_80) ** 2 * variance / (rate - lower) ** 2), 10**9)
+    """For an 80% chance of a verdict."""
+    z = always_valid_z(save_rate / 4) + Z_POWER_80
+    return min(math.ceil(z**2 * (1 + controls_per_contact) * (1 - rate) / (rate * save_rate**2)), 10**9)

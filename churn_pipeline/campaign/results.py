@@ -1,80 +1,95 @@
-"""What a campaign did: everyone assigned to contact against the controls, reached or not."""
+"""What the lists did: everyone assigned to contact against the controls, reached or not."""
 
 import numpy as np
 import pandas as pd
 
-from churn_pipeline.campaign.effect import Side, controls_needed, estimate_effect
+from churn_pipeline.campaign.effect import Z_95, Comparison, always_valid_z, controls_needed
+from churn_pipeline.training import CONTROL
 
 FEW_CONTROLS = 30  # with fewer, a clear-looking result is as likely a lucky draw
 DEFAULT_EFFECT = 0.2  # to size a test where no save rate was assumed
 
 
 def campaign_results(assigned: pd.DataFrame) -> pd.DataFrame:
-    """`assigned` holds the rows of sql/campaign/assigned.sql in closed windows, with `churned`."""
-    rows, all_tested = [], []
+    """`assigned` holds the rows of sql/warehouse/assigned.sql."""
+    tested, rows = assigned[assigned.stratum.isin(Comparison.of(assigned).rows.stratum)], []
     for cutoff, month in assigned.groupby("cutoff_date"):
-        # Only customers who had the same chance of being a control can be compared.
-        tested = [draw for _, draw in month.groupby("control_share") if all(len(side) for side in sides(draw))]
-        rows.append({"cutoff_date": cutoff, "is_pooled": False} | measure(tested or [month[month.action == "contact"]]))
-        all_tested += tested
-    if all_tested:
-        rows.append({"cutoff_date": None, "is_pooled": True} | measure(all_tested))
+        own = tested[tested.cutoff_date == cutoff]
+        rows.append({"cutoff_date": cutoff, "is_pooled": False} | measure(own if len(own) else month, is_pooled=False))
+    if len(tested):
+        rows.append({"cutoff_date": None, "is_pooled": True} | measure(tested))
     return pd.DataFrame(rows[::-1])
 
 
-def sides(month: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
-    counted = month[month.churned.notna()]
-    return counted[counted.action == "contact"], counted[counted.action == "control"]
-
-
-def measure(months: list[pd.DataFrame]) -> dict[str, object]:
-    """Each month is compared within itself, since risk and the control share change between months."""
-    pairs = [sides(month) for month in months]
-    contact, control = (pd.concat(side) for side in zip(*pairs, strict=True))
-    listed = pd.concat(months).query("action == 'contact'")
-    pays = (listed.offer_paid == "on_contact") | (listed.churned == 0)
-    cost = (listed.contact_times * (listed.contact_cost + listed.offer_cost * pays)).sum(min_count=1)
-    counts = {"contact_count": len(contact), "control_count": len(control), "cost": cost}
-    if not len(control) or not len(contact):
+def measure(rows: pd.DataFrame, is_pooled: bool = True, alpha: float = 0.05) -> dict[str, object]:
+    """One list is looked at once. The pool is looked at every month, so only it gives a verdict, on wider intervals."""
+    listed, comparison = rows[rows.arm != CONTROL], Comparison.of(rows)
+    cost = (listed.cost + listed.cost_if_stays * (listed.churned == 0)).sum(min_count=1)
+    missing = int(rows.is_missing.sum())
+    contacts, controls = int(listed.churned.count()), int(comparison.is_control.sum())
+    counts = {"contact_count": contacts, "control_count": controls, "missing_count": missing, "cost": cost}
+    if not controls:
         verdict = "Nothing to compare: set control_share, so that each list has new contacts and controls."
-        return counts | {"contact_churn_rate": contact.churned.mean(), "is_too_small": True, "verdict": verdict}
+        return counts | {"contact_churn_rate": listed.churned.mean(), "is_too_small": True, "verdict": verdict}
 
-    # Each control stands for as many contacts as its month has per control.
-    weights = np.concatenate([np.full(len(held), len(called) / len(held)) for called, held in pairs])
-    called, held = Side(contact, np.ones(len(contact))), Side(control, weights)
-    effect = estimate_effect(called, held)
-    saved = effect.customers_saved
-
-    assumed = contact.save_rate.mean() if contact.save_rate.mean() > 0 else DEFAULT_EFFECT
-    usual_rate = (control.churned.sum() + 10 * contact.churn_probability.mean()) / (len(control) + 10)
-    needed = max(controls_needed(usual_rate, assumed, len(control) / len(contact)), FEW_CONTROLS)
-    is_too_small = len(control) < (needed if saved[1] <= 0 <= saved[2] else FEW_CONTROLS)
-    return {
-        **counts,
-        "contact_churn_rate": called.mean("churned"),
-        "control_churn_rate": held.mean("churned"),
-        "contact_predicted_rate": called.mean("churn_probability"),
-        "control_predicted_rate": held.mean("churn_probability"),
-        **with_interval("customers_saved", saved),
-        **with_interval("save_rate", effect.save_rate),
-        **with_interval("net_earnings", effect.value_saved - cost),
-        "is_too_small": is_too_small,
-        "controls_needed": needed,
-        "verdict": verdict_on(saved, len(contact), len(control), needed if is_too_small else None, assumed),
-    }
-
-
-def with_interval(name: str, values: np.ndarray) -> dict[str, float]:
-    return dict(zip((name, f"{name}_low", f"{name}_high"), map(float, values), strict=True))
-
-
-def verdict_on(saved: np.ndarray, contacts: int, controls: int, needed: int | None, assumed: float) -> str:
-    interval = f"95% interval {saved[1]:,.0f} to {saved[2]:,.0f}"
-    if needed:
-        return (
+    z = always_valid_z(comparison.planned_error, alpha) if is_pooled else Z_95
+    saved, value_saved = _bounded(rows, z)
+    would_leave = saved[0] + contacts * comparison.mean("churned", of_controls=False)
+    assumed = listed.save_rate.mean() if listed.save_rate.mean() > 0.01 else DEFAULT_EFFECT
+    usual_rate = (comparison.rows.churned[comparison.is_control].sum() + 10 * listed.risk.mean()) / (controls + 10)
+    needed = max(controls_needed(usual_rate, assumed, controls / contacts), FEW_CONTROLS)
+    is_too_small = controls < (needed if saved[1] <= 0 <= saved[2] else FEW_CONTROLS)
+    if is_too_small:
+        verdict = (
             f"Too small to tell, with {controls:,} controls: to see a {assumed:.0%} save rate takes about "
             f"{needed:,} controls beside {needed * contacts / controls:,.0f} contacts."
         )
+    else:
+        verdict = _verdict(saved, contacts, assumed, is_pooled)
+    if missing:
+        verdict = (
+            f"{verdict[:-1]}; {missing:,} assigned customers have vanished from the source, "
+            "and the intervals allow for any outcome of theirs."
+        )
+    return {
+        **counts,
+        "contact_churn_rate": comparison.mean("churned", of_controls=False),
+        "control_churn_rate": comparison.mean("churned", of_controls=True),
+        "contact_predicted_rate": comparison.mean("risk", of_controls=False),
+        "control_predicted_rate": comparison.mean("risk", of_controls=True),
+        **_with_interval("customers_saved", saved),
+        **_with_interval("save_rate", (saved / would_leave).clip(max=1) if would_leave > 0 else np.full(3, np.nan)),
+        **_with_interval("net_earnings", value_saved - cost),
+        "is_too_small": is_too_small,
+        "controls_needed": needed,
+        "verdict": verdict,
+    }
+
+
+def _bounded(rows: pd.DataFrame, z: float) -> np.ndarray:
+    """Customers and value saved. The intervals span the worst and best case for missing outcomes (Manski bounds)."""
+
+    def intervals(outcomes: pd.Series) -> np.ndarray:
+        comparison = Comparison.of(rows.assign(churned=outcomes))
+        values = comparison.rows.value.fillna(rows.value.mean()).to_numpy(float)
+        return np.array([comparison.saved().interval(z), comparison.saved(values).interval(z)])
+
+    result = intervals(rows.churned)
+    if rows.is_missing.any():
+        worst, best = (rows.churned.mask(rows.is_missing, 1.0 * ((rows.arm == CONTROL) == side)) for side in (0, 1))
+        result[:, 1] = np.minimum(result[:, 1], intervals(worst)[:, 1])
+        result[:, 2] = np.maximum(result[:, 2], intervals(best)[:, 2])
+    return result
+
+
+def _with_interval(name: str, values: np.ndarray) -> dict[str, float]:
+    return dict(zip((name, f"{name}_low", f"{name}_high"), map(float, values), strict=True))
+
+
+def _verdict(saved: np.ndarray, contacts: int, assumed: float, is_pooled: bool) -> str:
+    interval = f"95% interval {saved[1]:z,.0f} to {saved[2]:z,.0f}"
+    if not is_pooled:
+        return f"This list alone puts the number saved at {saved[0]:z,.0f} of {contacts:,} ({interval})."
     if saved[1] > 0:
         return f"Contact saved about {saved[0]:,.0f} of {contacts:,} customers ({interval})."
     if saved[2] < 0:

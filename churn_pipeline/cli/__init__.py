@@ -27,6 +27,7 @@ for command in (
     runs.schedule,
     results.export,
     runs.measure,
+    runs.withdraw,
     results.query,
     results.explain,
     results.report,

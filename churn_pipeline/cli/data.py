@@ -45,8 +45,8 @@ def training_table(
 ) -> None:
     """Write the active base at a cutoff, with labels and features."""
     from churn_pipeline.history.history import load_history
-    from churn_pipeline.pipeline.training import table_at
     from churn_pipeline.project import Project
+    from churn_pipeline.training import table_at
     from churn_pipeline.warehouse.export import writer_for
 
     opened = Project.open(project)

@@ -55,12 +55,18 @@ def export(
     """Write the call list for the CRM. Controls are never in it."""
     from churn_pipeline.commands.call_list import call_list
     from churn_pipeline.project import Project
+    from churn_pipeline.warehouse import journal
     from churn_pipeline.warehouse.export import writer_for
+    from churn_pipeline.warehouse.read import require_published, stored
 
     opened = Project.open(project)
     write = writer_for(opened, out)
-    table = call_list(opened, opened.config.export.columns if columns is None else columns.split(","))
-    write(table)
+    require_published(opened.record)
+    with journal.locked(opened.record, say):  # or a run could take the list for a draft meanwhile
+        table = call_list(opened, opened.config.export.columns if columns is None else columns.split(","))
+        write(table)
+        for row in stored(opened.record, "select distinct run_id from call_list"):
+            journal.note_sent(opened.record, row["run_id"], "export")
     say(f"Wrote {len(table):,} customers to {out}.")
     blanks = table.loc[:, "customer_id":"churn_probability"].select_dtypes(exclude="datetime").isna().sum()
     say(*(f"{count:,} of them have no {column}." for column, count in blanks.items() if count))
@@ -80,26 +86,34 @@ def explain(customer_id: str, project: ProjectOption = Path()) -> None:
 def report(project: ProjectOption = Path()) -> None:
     """Write the HTML report again from the warehouse, and say where it is."""
     from churn_pipeline.report.page import write_report
+    from churn_pipeline.warehouse.read import require_scores
 
+    require_scores(project)
     say(f"Report: {write_report(project.resolve())}")
 
 
 def status(project: ProjectOption = Path()) -> None:
     """Show the current list, its model, the sources and the latest runs."""
     from churn_pipeline.warehouse import journal
-    from churn_pipeline.warehouse.read import CURRENT_CUTOFF, is_published, open_warehouse, records
+    from churn_pipeline.warehouse.read import CURRENT_CUTOFF, current_cutoff, is_published, open_warehouse, records
     from churn_pipeline.warehouse.summary import describe_cutoff
 
     runs = []
     if is_published(project):
         with open_warehouse(project) as db:
-            [(cutoff,)] = db.execute(CURRENT_CUTOFF).fetchall()
-            say(*describe_cutoff(db, cutoff), "")
+            say(*(describe_cutoff(db, cutoff) if (cutoff := current_cutoff(db)) else ["No list is current."]), "")
             sources = db.sql(
                 "select source, kind, row_count as rows, first_day, last_day from source_health "
                 f"where cutoff_date = ({CURRENT_CUTOFF})"
             )
             show_table(sources.columns, sources.fetchall())
+            lists = db.execute(f"select run_id, cutoff_date, status from ledger order by 1 desc limit {RECENT_RUNS}")
+            sent = journal.sent_lists(project)
+            rows = [
+                (run, day, "sent" if state == "new" and run in sent else state) for run, day, state in lists.fetchall()
+            ]
+            say("")
+            show_table(["list of run", "cutoff_date", "status"], rows)
             runs = records(db, f"from runs order by run_id desc limit {RECENT_RUNS}")
     else:
         say("Nothing is published here yet. Run `churn score`, or pass --project.")

@@ -1,30 +1,36 @@
 """The commands that publish."""
 
 import gc
-import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, date, datetime
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from churn_pipeline.cli.common import CutoffOption, ProjectOption, date_option, progress, say
 from churn_pipeline.errors import ChurnError
 
-AcceptWeakOption = Annotated[
-    bool, typer.Option("--accept-weak", help="Publish even if the model ranks no better than chance.")
-]
+CUSTOMERS, LIVE_MONTHS = 20_000, 4  # of the demo
 
 
-def score(project: ProjectOption = Path(), cutoff: CutoffOption = None, accept_weak: AcceptWeakOption = False) -> None:
+def _flag(name: str, help: str) -> Any:
+    return typer.Option(name, help=help)
+
+
+def score(
+    project: ProjectOption = Path(),
+    cutoff: CutoffOption = None,
+    dry_run: Annotated[bool, _flag("--dry-run", "Show how the list would differ, and publish nothing.")] = False,
+    force: Annotated[bool, _flag("--force", "Allow a live cutoff that is not a 1st, or is in the future.")] = False,
+    accept_weak: Annotated[bool, _flag("--accept-weak", "Publish a model that ranks no better than chance.")] = False,
+) -> None:
     """Retrain, score the active base and publish the call list."""
-    with running_flows(project):
-        from churn_pipeline.flows import monthly_score
+    with _running(project) as show:
+        from churn_pipeline.commands import runs
 
-        summary = monthly_score(project, cutoff, accept_weak)
-    assert summary  # only a scheduled run can have nothing to do
+        summary = runs.score(project, cutoff, show, accept_weak=accept_weak, force=force, dry_run=dry_run)
     say(*summary.lines)
 
 
@@ -33,30 +39,25 @@ def backfill(
     end: Annotated[date, date_option("--to", help="The last cutoff.")],
     project: ProjectOption = Path(),
     replace: Annotated[
-        bool, typer.Option("--replace", help="Also score again months that were live or are unchanged.")
+        bool, _flag("--replace", "Also score again past months that were live or are unchanged.")
     ] = False,
 ) -> None:
     """Score past months as they would have been scored at the time."""
-    with running_flows(project):
-        from churn_pipeline import flows
+    with _running(project) as show:
+        from churn_pipeline.commands import runs
 
-        summary = flows.backfill(project, start, end, replace)
+        summary = runs.backfill(project, start, end, replace, show)
     say(*summary.lines)
 
 
 def measure(project: ProjectOption = Path()) -> None:
     """Add the outcomes of windows that have closed, and what their lists earned. No list changes."""
-    from churn_pipeline.pipeline import steps
-    from churn_pipeline.pipeline.run import begin
-    from churn_pipeline.project import Project
-    from churn_pipeline.warehouse.read import require_published
+    _run_directly("measure", project)
 
-    opened = Project.open(project)
-    require_published(opened.folder)
-    with progress() as show, begin(opened, "measure", datetime.now(UTC), say=show) as run:
-        summary = steps.measure(run, steps.load(run))
-        steps.mirror(run)
-    say(*summary.lines)
+
+def withdraw(run_id: str, project: ProjectOption = Path()) -> None:
+    """Say that a list was never acted on. It then counts nowhere, and the list before it is current again."""
+    _run_directly("withdraw", project, run_id.strip())
 
 
 def schedule(
@@ -74,8 +75,8 @@ def schedule(
     """Score every month, catching up on any that were missed."""
     from churn_pipeline.config import known_zone
     from churn_pipeline.errors import ChurnError
-    from churn_pipeline.pipeline.due import last_due, months_owed
     from churn_pipeline.project import Project
+    from churn_pipeline.schedule import last_due, months_owed
 
     opened = Project.open(project)
     try:
@@ -85,37 +86,37 @@ def schedule(
     when = opened.config.schedule.model_copy(update={key: value for key, value in options.items() if value is not None})
     due = last_due(opened, when, datetime.now(UTC))
     if once and not (owed := months_owed(opened, due)).cutoffs and not owed.was_cut_short:
-        say(owed.all_done)
+        say(owed.why_none)
         return
 
     from churn_pipeline.flows.schedule import run_what_is_due, serve_monthly
 
-    (run_what_is_due if once else serve_monthly)(opened, when, due, port)
+    if once:
+        run_what_is_due(opened, due, port)
+    else:
+        serve_monthly(opened, when, due, port)
+
+
+def _run_directly(name: str, project: Path, *arguments: object) -> None:
+    with _running(project) as show:
+        from churn_pipeline import run
+        from churn_pipeline.project import Project
+        from churn_pipeline.runtime import Runtime
+
+        summary = getattr(run, name)(Project.open(project), Runtime(show), *arguments)
+    say(*summary.lines)
 
 
 @contextmanager
-def running_flows(project: Path) -> Iterator[None]:
-    """Checks the config, gives the temporary server a head start and shows the flows' progress."""
-    from churn_pipeline.flows.local_server import temporary_server
-    from churn_pipeline.flows.progress import reporting_to
+def _running(project: Path) -> Iterator[Callable[[str], None]]:
+    """Checks the config before the slow imports, and shows progress."""
     from churn_pipeline.project import Project
 
-    folder = Project.open(project).folder
-    if not os.environ.get("PREFECT_API_URL"):
-        temporary_server()
+    Project.open(project)
     # Imports make millions of lasting objects, which the default threshold would search again and again.
     gc.set_threshold(100_000)
-    with progress("Loading the sources") as show, reporting_to(show):
-        from churn_pipeline.pipeline.preload import import_meanwhile, warm_up
-
-        prefect = import_meanwhile("churn_pipeline.flows.scoring")
-        warm_up(folder)
-        prefect.join()
-        yield
-
-
-CUSTOMERS = 20_000
-LIVE_MONTHS = 4
+    with progress() as show:
+        yield show
 
 
 def demo(
@@ -133,23 +134,24 @@ def demo(
     first = months_before(month_start(date.today()), LIVE_MONTHS - 1)
     business = business_until(first, CUSTOMERS, seed=1, months=10, months_ahead=LIVE_MONTHS)
     business.write(folder)
-    with running_flows(folder):
-        from churn_pipeline.flows import monthly_score
+    with _running(folder) as show:
+        from churn_pipeline.commands import runs
 
-        summary = monthly_score(folder, business.today)
+        summary = runs.score(folder, business.today, show)
         for _ in range(LIVE_MONTHS - 1):
             business.advance([row["customer_id"] for row in stored(folder, "select customer_id from call_list")])
             business.write(folder)
-            summary = monthly_score(folder, business.today)
+            summary = runs.score(folder, business.today, show)
 
-    assert summary
     scores = stored(folder, "select customer_id, churn_probability from latest_risk_scores")
+    closed = [row["cutoff_date"] for row in stored(folder, "from campaign_results where not is_pooled")]
     truth = business.true_risk().to_dict()
-    distance = sum(abs(row["churn_probability"] - truth[row["customer_id"]]) for row in scores) / len(scores)
+    gap = sum(abs(row["churn_probability"] - truth[row["customer_id"]]) for row in scores) / len(scores)
     say(
         f"Simulated {CUSTOMERS:,} customers and {LIVE_MONTHS} live months, in which each list was called.",
-        f"In truth a call saves {TRUE_SAVE_RATE:.0%} of leavers, and the scores lie {100 * distance:.1f} points "
-        "from the true risks on average.",
+        f"In truth a call saves {TRUE_SAVE_RATE:.0%} of the leavers whom it reaches in time, which saved "
+        f"{sum(len(business.saved[each]) for each in closed):,} on the lists measured so far. "
+        f"The scores lie {100 * gap:.1f} points from the true risks on average.",
         "",
         *summary.lines,
         "",

@@ -11,8 +11,8 @@ import pandas as pd
 from churn_pipeline.dates import DAY
 from churn_pipeline.history.cohort import closed_windows
 from churn_pipeline.history.history import History, load_history
-from churn_pipeline.pipeline.training import table_at
 from churn_pipeline.sources.past import write_past
+from churn_pipeline.training import table_at
 
 
 def default_cutoff(history: History) -> date:

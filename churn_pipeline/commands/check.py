@@ -19,9 +19,9 @@ from churn_pipeline.history.faults import find_faults
 from churn_pipeline.history.history import History, load_sources, tally_history
 from churn_pipeline.history.shards import Shard
 from churn_pipeline.history.snapshots import undated_columns
-from churn_pipeline.pipeline.training import require_enough, screened_plan
 from churn_pipeline.project import Project
 from churn_pipeline.sources.source import Source
+from churn_pipeline.training import require_enough, screened_plan
 from churn_pipeline.warehouse.read import records
 
 SHOWN_MONTHS = 36

@@ -1,7 +1,7 @@
 """`churn explain`: one customer's timeline, risk history and reasons."""
 
 from dataclasses import dataclass
-from datetime import date
+from datetime import UTC, date, datetime
 from typing import Any
 
 from churn_pipeline.engine import connect, render
@@ -56,20 +56,20 @@ def headline(customer_id: str, score: dict[str, Any]) -> str:
 def fresh_reasons(history: History, cutoff: date, model_id: str, customer_id: str) -> list[str]:
     from churn_pipeline.model.reasons import reasons
     from churn_pipeline.model.store import load_model
-    from churn_pipeline.pipeline.base import base_to_score
-    from churn_pipeline.pipeline.fitting import fit
-    from churn_pipeline.pipeline.save_rate import policy_at
-    from churn_pipeline.pipeline.scoring import scoring_plan
-    from churn_pipeline.pipeline.training import training_tables
+    from churn_pipeline.scoring.fitting import build_training, train
+    from churn_pipeline.scoring.scores import scoring_plan
+    from churn_pipeline.training import base_to_score
+    from churn_pipeline.warehouse.record import read_ledger
 
     base = base_to_score(history, cutoff)
     rows = base.rows[base.rows.customer_id == customer_id]
     if rows.empty:
         return [f"The sources no longer show this customer as active at {cutoff}."]
-    closed = [] if history.is_labelled else [window.cutoff for window in closed_windows(history, cutoff)]
+    closed = [window.cutoff for window in closed_windows(history, cutoff)]
     model, plan = load_model(history.project, model_id), plan_features(history, cutoff, closed)
     if not model or not set(model.encoder.names) <= set(plan.everything):
-        model = fit(history, training_tables(history, cutoff), base, policy_at(history, cutoff)).model
+        ledger = read_ledger(history.project.record, datetime.now(UTC))
+        model = train(build_training(history, ledger, cutoff), ledger).model
     plan, names = scoring_plan(plan, model)
     return reasons(model, plan.everything, plan.compute(rows, names), rows.bucket.to_numpy()).iloc[0].dropna().tolist()
 

@@ -13,7 +13,8 @@ from scipy.special import expit
 from churn_pipeline import layout
 from churn_pipeline.dates import Span, months_before
 
-TRUE_SAVE_RATE = 0.4
+TRUE_SAVE_RATE = 0.5  # of the leavers whom a call reaches
+CALLING_DAYS = 12
 PLANS = {"starter": 29.0, "team": 79.0, "business": 199.0}
 
 
@@ -22,6 +23,7 @@ class Business:
 
     def __init__(self, customers: int, seed: int, opens: date, months: int) -> None:
         self.random = random = np.random.default_rng(seed)
+        self.timing = np.random.default_rng([seed, 1])
         self.today, self.month = opens, 0
         self.joins_in = np.maximum(random.integers(-months // 2, months, customers), 0)
         self.plan = random.choice(len(PLANS), customers, p=[0.5, 0.35, 0.15])
@@ -63,15 +65,20 @@ class Business:
         random, following = self.random, Span(months=1).after(self.today)
         begins, ends = (np.full(len(self.ids), np.datetime64(day, "s")) for day in (self.today, following))
         would_leave = random.random(len(self.ids)) < self.true_risk().reindex(self.ids).to_numpy()
-        is_called = np.isin(self.ids, list(contacted))
+        # Calls are spread over some days, and cannot reach those who have left by then.
+        called_at = self.moments(begins, begins + np.timedelta64(CALLING_DAYS, "D"), self.timing)
+        leaves_at = self.moments(begins, ends, self.timing)
+        is_listed = np.isin(self.ids, list(contacted))
+        is_called = is_listed & ~(would_leave & (leaves_at <= called_at))
         is_saved = would_leave & is_called & (random.random(len(self.ids)) < TRUE_SAVE_RATE)
         self.saved[self.today] = self.ids[is_saved].tolist()
-        self.calls.append(pd.DataFrame({"customer_id": self.ids[is_called], "called_at": begins[is_called]}))
+        self.calls.append(pd.DataFrame({"customer_id": self.ids[is_called], "called_at": called_at[is_called]}))
 
         joins, leaves = self.joins_in == self.month, would_leave & ~is_saved
         self.started[joins] = begins[joins] = self.moments(begins[joins], ends[joins])
         is_here = ~np.isnat(self.started) & np.isnat(self.ended)
-        self.ended[leaves] = ends[leaves] = self.moments(begins[leaves], ends[leaves])
+        unlisted_at = self.moments(begins[leaves], ends[leaves])
+        self.ended[leaves] = ends[leaves] = np.where(is_listed[leaves], leaves_at[leaves], unlisted_at)
         share = is_here * (ends - begins).astype(int) / (30 * 86_400)
 
         self.engagement = 0.85 * self.engagement + random.normal(0, 0.45, len(self.ids))
@@ -91,8 +98,9 @@ class Business:
         self.tickets.append(pd.DataFrame({"customer_id": self.ids[who], "opened_at": times, "topic": topics}))
         self.today, self.month = following, self.month + 1
 
-    def moments(self, after: np.ndarray, before: np.ndarray) -> np.ndarray:
-        return after + ((before - after).astype(int) * self.random.random(len(after))).astype("timedelta64[s]")
+    def moments(self, after: np.ndarray, before: np.ndarray, random: np.random.Generator | None = None) -> np.ndarray:
+        shares = (random or self.random).random(len(after))
+        return after + ((before - after).astype(int) * shares).astype("timedelta64[s]")
 
     def subscriptions(self) -> pd.DataFrame:
         columns = {

@@ -9,115 +9,116 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from churn_pipeline.dates import Window, days_into_month, midnight, month_number, months_before
+from churn_pipeline.dates import Window, days_into_month, midnight, month_number
 from churn_pipeline.engine import Connection, connect, fetch, render
 from churn_pipeline.files import cached
-from churn_pipeline.history.asof import versions_sql
-from churn_pipeline.history.faults import churned_sql
+from churn_pipeline.history.definition import Dated, Definition, definition_of
 from churn_pipeline.history.history import History
 from churn_pipeline.history.shards import Shard, all_shards
-from churn_pipeline.history.streams import Recipe, Rollup, counted_events, roll_up
 from churn_pipeline.parallel import Executor, locally
 from churn_pipeline.quoting import literal, parquet
 
 ALL_DATA = date(9000, 1, 1)
+RECENT_MONTHS, UNTOUCHED_MONTHS = 12, 4
+ENOUGH_CHURNERS = 3000  # the older months are used only if the recent ones have fewer
+STAYERS_PER_CHURNER, FEW_STAYERS = 6, 20_000  # more stayers than both of these add time, not accuracy
 
 
 @dataclass(frozen=True)
 class Cohorts:
     """The active bases of some windows, whose cutoffs all lie as many days into their months."""
 
-    history: History
+    definition: Definition
     windows: tuple[Window, ...]
     horizon: date  # labels use only what was known before this day
-    activity: Rollup | None
 
     @classmethod
     def of(cls, history: History, windows: list[Window], horizon: date, executor: Executor = locally) -> "Cohorts":
-        churn, activity = history.project.config.churn, None
-        if churn.definition == "inactivity":
-            stream = counted_events(history.defining, bool(churn.counts_when))
-            recipe = Recipe(days_into_month(windows[0].cutoff), history.shards, keeps_ids=True)
-            activity = roll_up(history.project, stream, list(stream.parts), recipe, executor)
-        return cls(history, tuple(windows), horizon, activity)
+        return cls(definition_of(history, windows[0].cutoff, executor), tuple(windows), horizon)
 
     @property
-    def has_versions(self) -> bool:
-        return self.history.project.config.churn.definition == "subscription"
-
-    @property
-    def keyed_rows(self) -> str:
-        return render("history/random_keys", has_seeds=self.has_versions)
+    def history(self) -> History:
+        return self.definition.history
 
     def all_rows(self, executor: Executor = locally) -> pd.DataFrame:
         """customer_key, customer_id, cutoff, churned, bucket and sample_key, for each active customer."""
-        return self.gather(f"{self.keyed_rows} order by customer_key", None, executor)
+        return self._gather(f"{self._keyed_rows} order by customer_key", None, executor)
 
     def sampled(self, rates: tuple[float, float], since: date, executor: Executor = locally) -> pd.DataFrame:
         """The labelled rows whose sample_key is below their label's rate, in an order that no shard affects."""
-        sql = f"{self.keyed_rows} where sample_key < $1[churned + 1] and cutoff >= $2"
-        rows = self.gather(sql, [list(rates), since], executor)
+        sql = f"{self._keyed_rows} where sample_key < $1[churned + 1] and cutoff >= $2"
+        rows = self._gather(sql, [list(rates), since], executor)
         return rows.sort_values(["cutoff", "bucket", "customer_id"], ignore_index=True)
 
     def counts(self, executor: Executor = locally) -> pd.DataFrame:
         """row_count by cutoff and label."""
         sql = "select cutoff, churned, count(*) as row_count from members join windows using (window_id)"
-        counts = self.gather(f"{sql} where churned is not null group by all", None, executor)
+        counts = self._gather(f"{sql} where churned is not null group by all", None, executor)
         return counts.groupby(["cutoff", "churned"], as_index=False).sum()
 
-    def gather(self, sql: str, values: object, executor: Executor) -> pd.DataFrame:
-        frames = executor(partial(self.ask, sql, values), all_shards(self.history.shards))
-        return pd.concat(frames, ignore_index=True)
-
-    def ask(self, sql: str, values: object, shard: Shard) -> pd.DataFrame:
+    def rows_among(self, pairs: pd.DataFrame) -> pd.DataFrame:
+        """As `all_rows`, for these pairs of customer_id and cutoff alone."""
+        sql, values = self.definition.members(self.windows, self.horizon)
         with connect(self.history.project) as db:
-            self.create_views(db, shard)
-            return fetch(db, sql, values)
+            self._create_inputs(db, Shard(), pairs[["customer_id", "cutoff"]])
+            wanted = "select hash(customer_id) as customer_key, window_id from given join windows using (cutoff)"
+            db.execute(
+                f"create temp table members as from ({sql}) semi join ({wanted}) using (customer_key, window_id)",
+                values,
+            )
+            return fetch(db, f"{self._keyed_rows} order by cutoff, bucket, customer_id")
+
+    def event_days(self, rows: pd.DataFrame) -> np.ndarray:
+        """For each labelled row, the days from its cutoff to the event that decided it, or NaN."""
+        assert isinstance(self.definition, Dated)
+        given = rows[["customer_key", "customer_id", "cutoff", "churned"]].assign(position=range(len(rows)))
+        with connect(self.history.project) as db:
+            self._create_inputs(db, Shard(), given)
+            events = fetch(db, *self.definition.event_days(self.windows, self.horizon))
+        moments = events.set_index("position").event_at.reindex(range(len(rows))).to_numpy()
+        return np.floor((moments - rows.cutoff.to_numpy()) / np.timedelta64(1, "D"))
 
     def create_views(self, db: Connection, shard: Shard) -> None:
         """Creates `windows`, `everyone` and `members` (customer_key, window_id, churned)."""
         history = self.history
-        windows = self.window_rows()
-        db.register("given_windows", pa.Table.from_pylist(windows))
-        db.execute("create temp table windows as from given_windows")
-        if self.has_versions:
-            everyone = versions_sql(history.project, history.defining, shard)
-        elif self.activity:
-            everyone = self.activity.sql(shard)
-        else:
-            keyed = "select hash(_customer) as customer_key, _customer as customer_id, _label"
-            everyone = f"({keyed} from ({history.defining.sql}) where {shard.holds()})"
-        db.execute(f"create temp view everyone as from {everyone}")
+        self._create_inputs(db, shard)
 
         def write(target: Path) -> None:
             db.execute("set session preserve_insertion_order = false")
-            sql, values = self.members_query()
+            sql, values = self.definition.members(self.windows, self.horizon)
             db.execute(f"copy ({sql}) to {literal(target)} (format parquet, dictionary_size_limit 100)", values)
             db.execute("set session preserve_insertion_order = true")
 
         fingerprints = [part.fingerprint for part in history.defining.parts]
-        inputs = (history.project.config.churn, history.defining.config, fingerprints, windows, self.horizon, shard)
-        members = cached(history.project.cache / "cohorts", inputs, ".parquet", write)
+        terms = (history.project.config.churn, history.defining.config, self._window_rows(), self.horizon)
+        members = cached(history.project.cache / "cohorts", (terms, fingerprints, shard), ".parquet", write)
         db.execute(f"create temp view members as from {parquet([members])}")
 
-    def members_query(self) -> tuple[str, dict[str, object]]:
-        churn, offset = self.history.project.config.churn, days_into_month(self.windows[0].cutoff)
-        if self.history.is_labelled:
-            return (f"select distinct customer_key, 0 as window_id, {churned_sql(churn)} as churned from everyone", {})
-        if self.activity:
-            return render("history/inactivity_cohort"), {
-                "offset_days": offset,
-                "horizon_month": month_number(self.horizon, offset),
-                "first_day": churn.active_within.before(min(each.cutoff for each in self.windows)),
-                "last_day": max(each.ends for each in self.windows),
-            }
-        grace = {"grace_months": churn.grace.months, "grace_days": churn.grace.days}
-        return render("history/subscription_cohort"), {"horizon": self.horizon, **grace}
+    @property
+    def _keyed_rows(self) -> str:
+        return render("history/random_keys", has_seeds=self.definition.has_seeds)
 
-    def window_rows(self) -> list[dict[str, object]]:
-        churn, offset = self.history.project.config.churn, days_into_month(self.windows[0].cutoff)
-        uses_all_data = self.horizon == ALL_DATA and not self.history.is_labelled
-        closed_by = self.history.complete_until() if uses_all_data else self.horizon
+    def _gather(self, sql: str, values: object, executor: Executor) -> pd.DataFrame:
+        frames = executor(partial(self._ask, sql, values), all_shards(self.history.shards))
+        return pd.concat(frames, ignore_index=True)
+
+    def _ask(self, sql: str, values: object, shard: Shard) -> pd.DataFrame:
+        with connect(self.history.project) as db:
+            self.create_views(db, shard)
+            return fetch(db, sql, values)
+
+    def _create_inputs(self, db: Connection, shard: Shard, given: pd.DataFrame | None = None) -> None:
+        db.register("given_windows", pa.Table.from_pylist(self._window_rows()))
+        db.execute("create temp table windows as from given_windows")
+        everyone = self.definition.everyone(shard)
+        if given is not None:
+            db.register("given", pa.Table.from_pandas(given, preserve_index=False))
+            everyone += " where customer_key in (select hash(customer_id) from given)"
+        db.execute(f"create temp view everyone as from {everyone}")
+
+    def _window_rows(self) -> list[dict[str, object]]:
+        churn, offset = self.definition.churn, days_into_month(self.windows[0].cutoff)
+        closed_by = self.history.complete_until() if self.horizon == ALL_DATA and churn.is_dated else self.horizon
         return [
             {
                 "window_id": number,
@@ -136,11 +137,6 @@ def active_base(history: History, cutoff: date, horizon: date, executor: Executo
     return Cohorts.of(history, [history.project.config.churn.window_at(cutoff)], horizon, executor)
 
 
-RECENT_MONTHS, UNTOUCHED_MONTHS, TRAINING_MONTHS = 12, 4, 24
-ENOUGH_CHURNERS = 3000  # the older months are used only if the recent ones have fewer
-STAYERS_PER_CHURNER, FEW_STAYERS = 6, 20_000  # more stayers than both of these add time, not accuracy
-
-
 @dataclass(frozen=True)
 class Sample:
     """Stayers and churners are each kept at their own rate: the rows whose `sample_key` is below it."""
@@ -155,52 +151,32 @@ class Sample:
     def cutoffs(self) -> list[date]:
         return [window.cutoff for window in self.windows]
 
-    def keeps(self, rows: pd.DataFrame) -> pd.Series:
-        return rows.sample_key < np.where(rows.churned == 1, self.rates[1], self.rates[0])
-
-    def at_one_rate(self, executor: Executor) -> pd.DataFrame:
-        """Every row that would be kept under either label."""
-        rate = max(self.rates)
-        return self.cohorts.sampled((rate, rate), self.counts.cutoff.min(), executor)
-
 
 def total(counts: pd.DataFrame, churned: int) -> int:
     return int(counts.row_count[counts.churned == churned].sum())
 
 
 def closed_windows(history: History, cutoff: date) -> list[Window]:
-    """The latest windows that closed by the cutoff and have a past, newest first."""
-    churn, coverage = history.project.config.churn, history.coverage[history.defining.name]
-    # While the defining feed was down, everyone seemed to have left.
-    outages = coverage.gaps(cutoff) if churn.definition == "inactivity" else []
-    windows: list[Window] = []
-    for months in range(1, 12 * 100):
-        window = churn.window_at(months_before(cutoff, months))
-        if window.cutoff <= coverage.first_day or len(windows) == TRAINING_MONTHS:
-            break
-        lost_days = sum(max(0, (min(last, window.ends) - max(first, window.starts)).days) for first, last in outages)
-        if window.closes <= cutoff and lost_days <= (window.ends - window.starts).days / 2:
-            windows.append(window)
-    return windows
+    return definition_of(history, cutoff).closed_windows(cutoff)
 
 
 def choose_rows(history: History, cutoff: date, executor: Executor = locally, first_contact: date = date.max) -> Sample:
-    closed = [] if history.is_labelled else closed_windows(history, cutoff)
+    definition = definition_of(history, cutoff, executor)
+    closed = definition.closed_windows(cutoff)
     # Once customers are contacted, a few months from before that show best what warning signs mean.
     untouched = [position for position, window in enumerate(closed) if window.ends <= first_contact]
     recent = max(RECENT_MONTHS, untouched[0] + UNTOUCHED_MONTHS if untouched else 0)
     for windows in (closed[:recent], closed):
         # A labelled table has no windows, and an open window yields no labelled rows.
-        cohorts = Cohorts.of(history, windows or [history.project.config.churn.window_at(cutoff)], cutoff, executor)
+        cohorts = Cohorts(definition, tuple(windows or [definition.churn.window_at(cutoff)]), cutoff)
         counts = cohorts.counts(executor)
         if total(counts, 1) >= ENOUGH_CHURNERS or windows == closed:
             break
-
     # Exports often omit those who left long ago, which makes the first months look free of churn.
     if total(counts, 1):
         counts = counts[counts.cutoff >= counts.cutoff[counts.churned == 1].min()]
         windows = [window for window in windows if window.cutoff >= counts.cutoff.min().date()]
-    limit, stayers, churners = (history.project.config.model.max_training_rows, total(counts, 0), total(counts, 1))
+    limit, stayers, churners = history.project.config.model.max_training_rows, total(counts, 0), total(counts, 1)
     kept_churners = min(churners, max(limit / 2, limit - stayers))
     kept_stayers = min(stayers, limit - kept_churners, max(FEW_STAYERS, STAYERS_PER_CHURNER * churners))
     rates = (kept_stayers / stayers if stayers else 1.0, kept_churners / churners if churners else 1.0)

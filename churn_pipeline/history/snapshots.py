@@ -45,7 +45,7 @@ def record_snapshots(history: History, now: datetime) -> None:
 
 
 def folder_of(project: Project, source: Source) -> Path:
-    return project.folder / layout.SNAPSHOTS / source.key
+    return project.record / layout.SNAPSHOTS / source.key
 
 
 def snapshots(project: Project, source: Source, before: date) -> list[Snapshot]:

@@ -1,4 +1,4 @@
-"""How good a list of scores is. Rows have `cutoff`, `churned` and `weight`: the customers each stands for."""
+"""How good a list of scores is. Rows have a training set's `cutoff`, `churned`, `weight` and `relative_risk`."""
 
 from collections.abc import Callable
 
@@ -34,12 +34,19 @@ def mean(rows: pd.DataFrame, values: np.ndarray | pd.Series) -> float:
     return float(np.average(values, weights=rows.weight))
 
 
+def as_treated(rows: pd.DataFrame, risk: np.ndarray) -> np.ndarray:
+    """Outcomes are as observed, so they are held against the risk given any contact that the customer had."""
+    return (risk * rows.relative_risk.to_numpy()).clip(max=1)
+
+
 def brier(rows: pd.DataFrame, risk: np.ndarray) -> float:
-    return float(metrics.brier_score_loss(rows.churned, risk, sample_weight=rows.weight, labels=[0, 1]))
+    return float(
+        metrics.brier_score_loss(rows.churned, as_treated(rows, risk), sample_weight=rows.weight, labels=[0, 1])
+    )
 
 
 def log_loss(rows: pd.DataFrame, risk: np.ndarray) -> float:
-    return float(metrics.log_loss(rows.churned, risk, sample_weight=rows.weight, labels=[0, 1]))
+    return float(metrics.log_loss(rows.churned, as_treated(rows, risk), sample_weight=rows.weight, labels=[0, 1]))
 
 
 def depth(rows: pd.DataFrame, scores: np.ndarray) -> np.ndarray:
@@ -52,7 +59,7 @@ def depth(rows: pd.DataFrame, scores: np.ndarray) -> np.ndarray:
 
 
 def deciles(rows: pd.DataFrame, risk: np.ndarray) -> pd.DataFrame:
-    weighted = pd.DataFrame({"customers": 1.0, "churners": rows.churned.to_numpy(), "expected": risk})
+    weighted = pd.DataFrame({"customers": 1.0, "churners": rows.churned.to_numpy(), "expected": as_treated(rows, risk)})
     table = weighted.mul(rows.weight.to_numpy(), axis=0).groupby((depth(rows, risk) * 10 + 1e-9).astype(int) + 1).sum()
     rate = table.churners / table.customers
     return pd.DataFrame(

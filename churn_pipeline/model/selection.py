@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from churn_pipeline.dates import Window
 from churn_pipeline.errors import TooLittleHistory
 from churn_pipeline.model.additive import Additive
 from churn_pipeline.model.calibration import Calibration
@@ -27,25 +26,7 @@ from churn_pipeline.model.validation import (
     thinned,
 )
 from churn_pipeline.project import Project
-
-RECENT_ROWS = 5000
-
-
-@dataclass(frozen=True)
-class TrainingTable:
-    rows: pd.DataFrame  # customer_key, cutoff, churned, bucket, sample_key, weight, and value with a campaign
-    features: pd.DataFrame
-    windows: list[Window]
-    rates: tuple[float, float]  # at which stayers and churners were sampled
-    generated: frozenset[str] = frozenset()  # the features that may be pruned
-
-    def recent(self) -> tuple[pd.DataFrame, np.ndarray]:
-        """The features and buckets of a plain sample of the latest rows."""
-        rows = self.rows
-        is_recent = rows.cutoff.isin(sorted(rows.cutoff.unique())[-2:]) & (rows.sample_key < min(self.rates))
-        positions = np.flatnonzero(is_recent if is_recent.any() else rows.cutoff.notna())
-        positions = positions[:: len(positions) // RECENT_ROWS + 1]
-        return self.features.iloc[positions], rows.bucket.to_numpy()[positions]
+from churn_pipeline.training import TrainingSet
 
 
 @dataclass(frozen=True)
@@ -58,9 +39,7 @@ class Selection:
     risks: dict[str, np.ndarray]  # for those rows, from each candidate
 
 
-def select_model(
-    project: Project, table: TrainingTable, evaluator: Evaluator, hides_own_rows: bool = False
-) -> Selection:
+def select_model(project: Project, table: TrainingSet, evaluator: Evaluator, hides_own_rows: bool = False) -> Selection:
     """With `hides_own_rows`, each training customer is scored by a model that did not see them."""
     churned = table.rows.churned.to_numpy("int8")
     rolling = rolling_folds(table.rows, table.windows)
@@ -120,7 +99,7 @@ def select_model(
     )
 
 
-def choose_features(table: TrainingTable, churned: np.ndarray, folds: list[Fold]) -> Encoder:
+def choose_features(table: TrainingSet, churned: np.ndarray, folds: list[Fold]) -> Encoder:
     validated = np.concatenate([fold.validation for fold in folds])
     unseen = thinned(np.setdiff1d(np.arange(len(churned)), validated))
     weak = weak_features(table.features.iloc[unseen], churned[unseen], table.generated)
@@ -128,7 +107,7 @@ def choose_features(table: TrainingTable, churned: np.ndarray, folds: list[Fold]
 
 
 def calibrated(
-    table: TrainingTable, positions: np.ndarray, logits: np.ndarray, is_damped: bool, refitted: np.ndarray | None = None
+    table: TrainingSet, positions: np.ndarray, logits: np.ndarray, is_damped: bool, refitted: np.ndarray | None = None
 ) -> Calibration:
     """`logits` are held out; `refitted` are those of the final model, for the same rows."""
     churned = table.rows.churned.to_numpy()[positions]
@@ -173,7 +152,7 @@ def validate(
     )
 
 
-def signs_of(model: Model, table: TrainingTable) -> list[Signs]:
+def signs_of(model: Model, table: TrainingSet) -> list[Signs]:
     features, buckets = table.recent()
     risk, columns = model.risk(features, buckets), model.encoder.matrix(features).T
     return [Signs.of(values, risk, codes) for values, codes in zip(columns, model.encoder.category_counts, strict=True)]

@@ -2,6 +2,7 @@
 
 import json
 import zipfile
+from datetime import date
 from importlib.metadata import version
 from pathlib import Path
 
@@ -17,7 +18,7 @@ TRUSTED = ("churn_pipeline.model.", "sklearn.", "numpy.dtype")
 
 
 def path_of(project: Project, model_id: str) -> Path:
-    return project.folder / layout.MODELS / f"{model_id}.skops"
+    return project.record / layout.MODELS / f"{model_id}.skops"
 
 
 def written_with() -> bytes:
@@ -30,6 +31,12 @@ def save_model(project: Project, model_id: str, model: Model) -> None:
         skops.io.dump(model, unfinished, compression=zipfile.ZIP_DEFLATED, compresslevel=1)
         with zipfile.ZipFile(unfinished, "a") as archive:
             archive.comment = written_with()
+
+
+def newest_model(project: Project, cutoff: date) -> Model | None:
+    files = (project.record / layout.MODELS).glob(f"{cutoff}-*.skops")
+    newest = max(files, key=lambda file: file.stat().st_mtime, default=None)
+    return load_model(project, newest.stem) if newest else None
 
 
 def load_model(project: Project, model_id: str) -> Model | None:

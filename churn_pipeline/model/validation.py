@@ -111,7 +111,7 @@ class Evaluator:
         return float((rows.weight * self.policy.earnings(rows))[contacted].sum() / rows.cutoff.nunique())
 
     def own_metric(self, name: str, rows: pd.DataFrame, risk: np.ndarray) -> float:
-        plain = (rows.sample_key < self.uniform_rate).to_numpy()
+        plain = ((rows.sample_key < self.uniform_rate) & (rows.relative_risk == 1)).to_numpy()
         churned = rows.churned.to_numpy(int)[plain]
         try:
             return float(self.own_metrics[name](churned, risk[plain])) if has_both(churned, 1) else np.nan

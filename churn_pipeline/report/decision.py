@@ -10,6 +10,7 @@ from churn_pipeline.report.facts import Facts, Row, column
 from churn_pipeline.report.figures import INK, PERCENT, axis
 from churn_pipeline.report.panel import Basis, Panel, Section, Table
 from churn_pipeline.report.words import counted, days, money, number, percent
+from churn_pipeline.warehouse.summary import rate_basis
 
 
 @dataclass(frozen=True)
@@ -56,8 +57,7 @@ def warnings(facts: Facts) -> list[str]:
 
 
 def save_rate(facts: Facts) -> str:
-    kind = "the measured" if facts.cutoff["save_rate_is_measured"] else "an assumed"
-    return f"{kind} save rate of {percent(facts.cutoff['save_rate'])}"
+    return f"{rate_basis(facts.cutoff)} save rate of {percent(facts.cutoff['save_rate'])}"
 
 
 def tiles(facts: Facts) -> list[Tile]:

@@ -1,16 +1,76 @@
-"""Runs that are under way, or that ended without publishing. The next publish moves them into `runs`."""
+"""What has happened since the last publish, which moves it into the warehouse: runs, and lists that went out."""
 
 import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock, Timeout
+
 from churn_pipeline import layout
+from churn_pipeline.files import flush_to_disk, remove, replacing
 
-
-def path_of(folder: Path, run_id: str) -> Path:
-    return folder / layout.JOURNAL / f"{run_id}.json"
+SENT = layout.JOURNAL / "sent"
 
 
 def entries(folder: Path) -> list[dict[str, Any]]:
-    paths = sorted((folder / layout.JOURNAL).glob("[0-9]*.json"))
-    return [json.loads(text) for path in paths if (text := path.read_text("utf-8"))]
+    """Runs that are under way, or that ended without publishing."""
+    return _read(folder / layout.JOURNAL)
+
+
+def note_run(folder: Path, entry: dict[str, Any]) -> None:
+    _write(folder / layout.JOURNAL, entry)
+
+
+def note_sent(folder: Path, run_id: str, by: str) -> None:
+    """The first time counts. The caller holds the lock."""
+    if run_id not in sent_lists(folder):
+        _write(folder / SENT, {"run_id": run_id, "at": utc(datetime.now(UTC)).isoformat(), "by": by})
+
+
+def sent_lists(folder: Path) -> dict[str, tuple[datetime, str]]:
+    return {entry["run_id"]: (datetime.fromisoformat(entry["at"]), entry["by"]) for entry in _read(folder / SENT)}
+
+
+def drop_run(folder: Path, run_id: str) -> None:
+    remove(folder / layout.JOURNAL / f"{run_id}.json")
+
+
+def drop_sent(folder: Path) -> None:
+    remove(folder / SENT)
+
+
+def utc(moment: datetime) -> datetime:
+    return moment.astimezone(UTC).replace(tzinfo=None)
+
+
+@contextmanager
+def locked(folder: Path, say: Callable[[str], None]) -> Iterator[None]:
+    """The system frees this lock when its holder dies, however that happens."""
+    lock = FileLock(folder / layout.LOCK, thread_local=False)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        running = [entry for entry in entries(folder) if entry["status"] == "running"]
+        holder = "{kind} run {run_id} ({holder})".format(**running[-1]) if running else "another run"
+        say(f"Waiting for {holder}, which holds this project")
+        lock.acquire()
+    try:
+        output = folder / layout.OUTPUT
+        for leftover in [*output.glob(f"{layout.PARTIAL}*"), *output.glob(f"[!c]*/**/{layout.PARTIAL}*")]:
+            remove(leftover)
+        yield
+    finally:
+        lock.release()
+
+
+def _write(place: Path, entry: dict[str, Any]) -> None:
+    with replacing(place / f"{entry['run_id']}.json") as unfinished:
+        unfinished.write_text(json.dumps(entry))
+        flush_to_disk(unfinished)
+
+
+def _read(place: Path) -> list[dict[str, Any]]:
+    return [json.loads(text) for path in sorted(place.glob("[0-9]*.json")) if (text := path.read_text("utf-8"))]

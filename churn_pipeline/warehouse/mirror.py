@@ -18,6 +18,7 @@ from churn_pipeline import urls
 from churn_pipeline.errors import ChurnError
 from churn_pipeline.project import Project
 from churn_pipeline.quoting import literal
+from churn_pipeline.warehouse import journal
 from churn_pipeline.warehouse.read import open_warehouse
 
 KEY = "publish.url"
@@ -41,7 +42,7 @@ def mirror(project: Project) -> None:
     if settings is None:
         return
     url = urls.resolve(settings.url, project.folder, KEY)
-    with open_warehouse(project.folder) as warehouse, urls.transaction(url, KEY) as target:
+    with open_warehouse(project.record) as warehouse, urls.transaction(url, KEY) as target:
         if target.dialect.name == "sqlite":
             target.exec_driver_sql("begin immediate")  # its driver would commit new tables while still empty
         tables = sqlalchemy.MetaData(schema=settings.schema_name)
@@ -50,6 +51,8 @@ def mirror(project: Project) -> None:
         update_scores(warehouse, target, scores)
         target.execute(calls.delete())
         insert(target, calls, warehouse.sql("from call_list").to_arrow_reader(BATCH_ROWS))
+        for (run_id,) in warehouse.execute("select distinct run_id from call_list").fetchall():
+            journal.note_sent(project.record, run_id, "database")
 
 
 def table_like(warehouse: duckdb.DuckDBPyConnection, name: str, tables: sqlalchemy.MetaData) -> Table:

@@ -1,90 +1,173 @@
 """Publishing: a whole new warehouse is built beside the old one, and then takes its name."""
 
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from datetime import date
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from churn_pipeline import layout
-from churn_pipeline.engine import Connection, new_database
-from churn_pipeline.files import flush_to_disk, replacing
+from churn_pipeline.campaign.ledger import Ledger
+from churn_pipeline.engine import Connection, connect, new_database
+from churn_pipeline.files import flush_to_disk, remove, replacing
+from churn_pipeline.history.history import History
+from churn_pipeline.model.store import save_model
+from churn_pipeline.parallel import Executor, locally
 from churn_pipeline.project import Project
 from churn_pipeline.quoting import literal, parquet
-from churn_pipeline.warehouse.read import FORMAT_VERSION, attached, is_published
-from churn_pipeline.warehouse.schema import create_schema, tables
+from churn_pipeline.scoring.month import Month
+from churn_pipeline.warehouse import journal
+from churn_pipeline.warehouse.outcomes import OBSERVED, fill_by_cutoff, fill_outcomes, insert
+from churn_pipeline.warehouse.read import FORMAT_VERSION, attached, current_cutoff, is_published, open_warehouse
+from churn_pipeline.warehouse.schema import create_schema, show_as_current, tables
 
 # DuckDB 1.4 and later can open this. With an older format, a leftover WAL could be replayed into it.
 STORAGE_VERSION = "v1.4.0"
 
 
 @dataclass(frozen=True)
-class Draft:
-    """The next warehouse. Each table is filled once, from new rows and from those already published."""
+class Staged:
+    """One cutoff's rows, as a Parquet file for each table. A backfill resumes from these."""
 
-    db: Connection
-    published_tables: frozenset[str]
+    cutoff: date
+    folder: Path
 
-    def fill_by_cutoff(self, table: str, fresh: dict[object, str]) -> None:
-        """`fresh` gives a relation for each cutoff whose rows it replaces. Newest cutoffs go first."""
-        sources = dict(fresh)
-        if table in self.published_tables:
-            for (cutoff,) in self.db.execute(f"select distinct cutoff_date from published.{table}").fetchall():
-                sources.setdefault(cutoff, f"published.{table} where cutoff_date = {literal(cutoff)}")
-        if sources:
-            newest_first = (f"(from {sources[cutoff]})" for cutoff in sorted(sources, key=str, reverse=True))
-            self.insert(table, " union all by name ".join(newest_first))
+    @classmethod
+    def in_cache(cls, project: Project, cutoff: date, name: str) -> "Staged":
+        return cls(cutoff, project.cache / "staged" / f"{cutoff}-{name}")
 
-    def carry_over(self, table: str, condition: str = "true") -> None:
-        if table in self.published_tables:
-            self.insert(table, f"from published.{table} where {condition}")
+    def table(self, name: str) -> str:
+        file = self.folder / f"{name}.parquet"
+        return parquet([file]) if file.exists() else f"published.{name} where false"
 
-    def insert(self, table: str, query: str) -> None:
-        # By name, so that rows of an older format gain its new columns as NULLs.
-        self.db.execute(f"insert into {table} by name ({query})")
 
-    def relation(self, name: str, frame: pd.DataFrame) -> str:
-        self.db.register(name, frame)
-        return name
+def stage(project: Project, month: Month, staged: Staged) -> Staged:
+    save_model(project, str(month.shared["model_id"]), month.model)
+    remove(staged.folder)
+    with connect(project) as db, replacing(staged.folder) as folder:
+        folder.mkdir()
+        for name, frame in month.tables.items():
+            columns = tables()[name].columns
+            if unknown := set(frame) - set(columns):
+                raise TypeError(f"{name} has no columns {sorted(unknown)}")
+            values = {key: value for key, value in month.shared.items() if key in columns and key not in frame}
+            selected = ", ".join(
+                f"{'$' if column in values else ''}{column}::{columns[column][0]} as {column}"
+                for column in [*frame, *values]
+            )
+            db.register("frame", frame.reset_index(drop=True))
+            db.execute(f"copy (select {selected} from frame) to {literal(folder / f'{name}.parquet')}", values)
+    return staged
+
+
+def publish(
+    project: Project,
+    ledger: Ledger,
+    months: list[Staged],
+    own_run: Callable[[], dict[str, Any]],
+    history: History | None = None,
+    executor: Executor = locally,
+) -> None:
+    """`own_run()` gives the run's row. Outcomes follow `history`, and without it stay as they are."""
+    folder = project.record
+    with _next_warehouse(project) as db:
+        insert(db, "ledger", pd.DataFrame(map(asdict, ledger.lists)))
+        fresh = {month.cutoff: month for month in months}
+        _set_aside(db, folder, ledger, list(fresh))
+        fresh = _restored(db, folder, ledger) | fresh
+        for name, table in tables().items():
+            if table.per_cutoff and name not in OBSERVED:
+                fill_by_cutoff(db, name, {cutoff: month.table(name) for cutoff, month in fresh.items()})
+        drafts = "select run_id from ledger where status = 'draft'"  # any left were replaced by a later cutoff
+        for name in ("risk_scores", "cutoffs"):
+            db.execute(f"update {name} set backfilled = true where run_id in ({drafts})")
+        for rows in ["published.lists", *(month.table("lists") for month in months)]:
+            insert(db, "lists", rows)
+        fill_outcomes(db, ledger, history, set(fresh), executor)
+        earlier = _fill_runs(db, journal.entries(folder), own_run())
+    journal.drop_sent(folder)
+    for run_id in earlier:
+        journal.drop_run(folder, run_id)
+    for month in months:
+        remove(month.folder)
+
+
+def refresh_files(folder: Path) -> bool:
+    """Writes the latest scores as Parquet, and removes replaced models. Returns whether there are any scores."""
+    with open_warehouse(folder) as db:
+        if current := current_cutoff(db):
+            with replacing(folder / layout.LATEST_SCORES) as unfinished:
+                scores = f"from risk_scores where cutoff_date = {literal(current)}"
+                db.execute(f"copy ({scores}) to {literal(unfinished)} (format parquet)")
+        published = dict(db.execute("select cutoff_date::varchar, model_id from models").fetchall())
+    for file in (folder / layout.MODELS).glob("[0-9]*.skops"):
+        if published.get(file.stem.rpartition("-")[0], file.stem) != file.stem:
+            file.unlink()
+    for path in () if current else (layout.LATEST_SCORES, layout.REPORT):
+        remove(folder / path)
+    return bool(current)
 
 
 @contextmanager
-def next_warehouse(project: Project) -> Iterator[Draft]:
-    target = project.folder / layout.WAREHOUSE
+def _next_warehouse(project: Project) -> Iterator[Connection]:
+    """Its tables are empty, and the last warehouse's are in `published`."""
+    target = project.record / layout.WAREHOUSE
     with replacing(target) as path:
         with new_database(project) as db, ExitStack() as cleanup:
-            if is_published(project.folder):
-                cleanup.enter_context(attached(db, project.folder))
-            held = db.execute("select table_name from duckdb_tables() where database_name = 'published'").fetchall()
-            db.execute(f"attach {literal(path)} as draft (storage_version '{STORAGE_VERSION}'); use draft; begin")
+            if is_published(project.record):
+                cleanup.enter_context(attached(db, project.record))
+            else:
+                show_as_current(db, None)
+            db.execute(f"attach {literal(path)} as next (storage_version '{STORAGE_VERSION}'); use next; begin")
             create_schema(db)
             db.execute("insert into warehouse_format values (?, ?)", [FORMAT_VERSION, version("churn-pipeline")])
-            yield Draft(db, frozenset(name for (name,) in held))
+            yield db
             # Closing would checkpoint too, but would not report a full disk.
-            db.execute("commit; checkpoint draft; use memory; detach draft")
+            db.execute("commit; checkpoint next; use memory; detach next")
         flush_to_disk(path)
         # Without write bits, a client that forgets read-only cannot lock others out.
         path.chmod(stat.S_IMODE(path.stat().st_mode) & ~0o222)
         target.with_name(f"{target.name}.wal").unlink(missing_ok=True)
 
 
-def write_staged(db: Connection, folder: Path, frames: dict[str, pd.DataFrame], shared: dict[str, object]) -> None:
-    """One Parquet file per table. Each gets those of the `shared` values that it has columns for."""
-    folder.mkdir(exist_ok=True)
-    for name, frame in frames.items():
-        columns = tables()[name].columns
-        values = {key: value for key, value in shared.items() if key in columns and key not in frame}
-        selected = ", ".join(
-            f"{'$' if column in values else ''}{column}::{kind} as {column}"
-            for column, (kind, _) in columns.items()
-            if column in values or column in frame
-        )
-        db.register("frame", frame[[column for column in frame if column in columns]].reset_index(drop=True))
-        db.execute(f"copy (select {selected} from frame) to {literal(folder / f'{name}.parquet')}", values)
+def _set_aside(db: Connection, folder: Path, ledger: Ledger, replaced: list[date]) -> None:
+    """Keeps the scores behind a list that went out, since withdrawing a later one makes it current again."""
+    sent = {each.run_id for cutoff in replaced for each in ledger.sent_for(cutoff)}
+    for cutoff, run_id in db.execute("select cutoff_date, run_id from published.cutoffs").fetchall():
+        if run_id in sent and not (target := folder / layout.REPLACED / run_id).exists():
+            with replacing(target) as unfinished:
+                unfinished.mkdir()
+                for name in (name for name, table in tables().items() if table.per_cutoff):
+                    rows = f"from published.{name} where cutoff_date = {literal(cutoff)}"
+                    db.execute(f"copy ({rows}) to {literal(unfinished / f'{name}.parquet')}")
 
 
-def staged_table(folder: Path, name: str) -> str:
-    return parquet([folder / f"{name}.parquet"])
+def _restored(db: Connection, folder: Path, ledger: Ledger) -> dict[date, Staged]:
+    """What takes the place of a withdrawn list's scores: those set aside for the list before it, or nothing."""
+    scored_by = dict(db.execute("select cutoff_date, run_id from published.cutoffs").fetchall())
+    gone = [each for each in ledger.lists if each.status == "withdrawn" and each.run_id in scored_by.values()]
+    standing = [each for each in ledger.lists if each.status in ("new", "sent", "replay")]
+    newest = [max(each.cutoff_date for each in standing)] if gone and standing else []
+    restored = {}
+    for cutoff in [*(each.cutoff_date for each in gone), *newest]:
+        run_id = max((each.run_id for each in ledger.sent_for(cutoff)), default="none")
+        if (aside := folder / layout.REPLACED / run_id).exists() or cutoff in (each.cutoff_date for each in gone):
+            restored[cutoff] = Staged(cutoff, aside)
+    return restored
+
+
+def _fill_runs(db: Connection, entries: list[dict[str, Any]], own: dict[str, Any]) -> list[str]:
+    """Returns the other runs that it took from the journal."""
+    earlier = [entry for entry in entries if entry["run_id"] != own["run_id"]]
+    ended = [*(entry for entry in earlier if entry["status"] != "running"), own]
+    insert(db, "runs", f"published.runs where run_id not in ({', '.join(literal(each['run_id']) for each in ended)})")
+    # Whoever is still marked as running was killed, unless they had published first.
+    killed = [entry | {"status": "interrupted"} for entry in earlier if entry["status"] == "running"]
+    db.register("entries", pd.DataFrame([*killed, *ended], columns=list(tables()["runs"].columns)))
+    insert(db, "runs", "entries anti join runs using (run_id) order by run_id")
+    return [entry["run_id"] for entry in earlier]

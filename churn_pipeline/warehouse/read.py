@@ -14,7 +14,7 @@ from churn_pipeline import layout
 from churn_pipeline.errors import ChurnError
 from churn_pipeline.quoting import literal
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CURRENT_CUTOFF = "select cutoff_date from current_cutoff"
 
 
@@ -28,21 +28,27 @@ def require_published(folder: Path) -> None:
 
 
 @contextmanager
-def attached(db: duckdb.DuckDBPyConnection, folder: Path) -> Iterator[None]:
-    """Attaches the warehouse read-only, as `published`."""
+def attached(db: duckdb.DuckDBPyConnection, folder: Path, as_stored: bool = False) -> Iterator[None]:
+    """Attaches the warehouse read-only, as `published`. An older format shows as the current one."""
     require_published(folder)
     path = folder / layout.WAREHOUSE
     with ExitStack() as cleanup:
         try:
             try:
-                db.execute(f"attach {literal(path)} as published (read_only)")
+                db.execute(f"attach {literal(readable := path)} as published (read_only)")
             except duckdb.IOException as fault:
                 if "lock" not in str(fault):
                     raise
                 # Someone opened it for writing, which must not hold up a run.
                 scratch = cleanup.enter_context(tempfile.TemporaryDirectory(dir=path.parent, prefix=layout.PARTIAL))
-                db.execute(f"attach {literal(shutil.copy(path, scratch))} as published (read_only)")
+                readable = Path(shutil.copy(path, scratch))
+                db.execute(f"attach {literal(readable)} as published (read_only)")
             [(version,)] = db.execute("select format_version from published.warehouse_format").fetchall()
+            if version < FORMAT_VERSION and not as_stored:
+                from churn_pipeline.warehouse.schema import show_as_current
+
+                db.execute(f"detach published; attach {literal(readable)} as stored (read_only)")
+                show_as_current(db, version)
         except duckdb.Error as fault:
             raise ChurnError(f"{path} cannot be read, and was left as it is: {fault}") from None
         if version > FORMAT_VERSION:
@@ -54,8 +60,8 @@ def attached(db: duckdb.DuckDBPyConnection, folder: Path) -> Iterator[None]:
 
 
 @contextmanager
-def open_warehouse(folder: Path) -> Iterator[duckdb.DuckDBPyConnection]:
-    with duckdb.connect(config={"autoinstall_known_extensions": False}) as db, attached(db, folder):
+def open_warehouse(folder: Path, as_stored: bool = False) -> Iterator[duckdb.DuckDBPyConnection]:
+    with duckdb.connect(config={"autoinstall_known_extensions": False}) as db, attached(db, folder, as_stored):
         db.execute("use published")
         yield db
 
@@ -73,18 +79,21 @@ def stored(folder: Path, sql: str, values: object = None) -> list[dict[str, Any]
         return records(db, sql, values)
 
 
-def latest_live_cutoff(folder: Path) -> date | None:
-    rows = stored(
-        folder,
-        "select cutoff_date as latest from current_cutoff semi join (from runs where is_live) using (cutoff_date)",
-    )
-    return rows[0]["latest"] if rows else None
+def current_cutoff(db: duckdb.DuckDBPyConnection) -> date | None:
+    """None once the only list has been withdrawn."""
+    return next((cutoff for (cutoff,) in db.execute(CURRENT_CUTOFF).fetchall()), None)
+
+
+def require_scores(folder: Path) -> None:
+    with open_warehouse(folder) as db:
+        if not current_cutoff(db):
+            raise ChurnError("The only list was withdrawn, so there are no scores. Run `churn score`.")
 
 
 @contextmanager
 def answering(folder: Path, sql: str) -> Iterator[duckdb.DuckDBPyConnection]:
     """Runs a user's query, whose faults are theirs to fix."""
-    with open_warehouse(folder) as db:
+    with open_warehouse(folder, as_stored=True) as db:
         try:
             yield db.execute(sql)
         except duckdb.Error as fault:

@@ -1,4 +1,4 @@
-"""The warehouse's tables, views and comments."""
+"""The warehouse's tables, views and comments, and how an older format is read as the current one."""
 
 import tomllib
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ VIEWS = {
         "Whom to contact now, in calling order. Controls and backfilled rows are never in it.",
         "risk_scores",
     ),
-    "assignments": ("One row per live cutoff and assigned customer. Drafts are left out.", "lists"),
+    "assignments": ("One row per cutoff and customer on a list that counts as a campaign.", "lists"),
 }
 
 
@@ -38,12 +38,29 @@ def create_schema(db: Connection) -> None:
     for name, table in tables().items():
         columns = ", ".join(f"{identifier(column)} {kind}" for column, (kind, _) in table.columns.items())
         statements += [f"create table {name} ({columns})", f"comment on table {name} is {literal(table.about)}"]
-        statements += column_comments(name, list(table.columns), table)
+        statements += _column_comments(name, list(table.columns), table)
     db.execute(";".join([*statements, render("warehouse/views")]))
     for name, (about, table_name) in VIEWS.items():
-        comments = column_comments(name, db.sql(f"from {name}").columns, tables()[table_name])
+        comments = _column_comments(name, db.sql(f"from {name}").columns, tables()[table_name])
         db.execute(";".join([f"comment on view {name} is {literal(about)}", *comments]))
 
 
-def column_comments(name: str, columns: list[str], table: Table) -> list[str]:
+def show_as_current(db: Connection, format_version: int | None) -> None:
+    """Makes `published` show the database `stored`, if there is one, in the current schema. New columns are NULL."""
+    db.execute("attach ':memory:' as published; use published; create schema converted")
+    if format_version == 1:
+        db.execute(render("warehouse/format_1"))
+    stored = db.execute("select table_name, 'stored' from duckdb_tables() where database_name = 'stored'").fetchall()
+    converted = db.execute("select view_name, 'converted' from duckdb_views() where schema_name = 'converted'")
+    origins, views = dict(stored + converted.fetchall()), []
+    for name, table in tables().items():
+        typed = ", ".join(f"null::{kind} as {identifier(column)}" for column, (kind, _) in table.columns.items())
+        rows = f"(select {typed} limit 0)" + (
+            f" union all by name from {origins[name]}.{name}" if name in origins else ""
+        )
+        views.append(f"create view {name} as select {', '.join(map(identifier, table.columns))} from ({rows})")
+    db.execute(";".join([*views, render("warehouse/views"), "use memory"]))
+
+
+def _column_comments(name: str, columns: list[str], table: Table) -> list[str]:
     return [f"comment on column {name}.{identifier(each)} is {literal(table.columns[each][1])}" for each in columns]

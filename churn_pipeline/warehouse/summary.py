@@ -1,30 +1,72 @@
 """What a run says at its end, in a retention team's terms."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
+from typing import Any
 
 from duckdb import DuckDBPyConnection
 
 from churn_pipeline import layout
 from churn_pipeline.quoting import literal
-from churn_pipeline.warehouse.read import records
+from churn_pipeline.warehouse.read import current_cutoff, open_warehouse, records, stored
 
 NEXT_TO_CLOSE = """
-    select cutoff_date, window_closes - 1 as last_day from cutoffs anti join performance using (cutoff_date)
-    where control_count > 0 and not backfilled and window_closes is not null order by cutoff_date limit 1
+    select cutoff_date, window_closes - 1 as last_day
+    from ledger anti join list_outcomes using (run_id) semi join (from lists where action = 'control') using (run_id)
+    where status in ('new', 'sent') and definition <> 'labelled' order by cutoff_date limit 1
 """
+CALLS = "select customer_id from call_list"
 
 
 @dataclass(frozen=True)
 class Summary:
-    cutoff: date
+    cutoff: date | None
     lines: list[str]
 
     def __str__(self) -> str:
         return "\n".join(self.lines)
 
     __repr__ = __str__
+
+
+def of_cutoff(folder: Path, cutoff: date, first: Sequence[str] = ()) -> Summary:
+    with open_warehouse(folder) as db:
+        is_live = bool(records(db, f"from cutoffs where cutoff_date = {literal(cutoff)} and not backfilled"))
+        tables = f"{'List: `call_list` and' if is_live else 'Scores:'} `risk_scores` in {folder / layout.WAREHOUSE}"
+        return Summary(cutoff, [*first, *describe_cutoff(db, cutoff), tables, f"Report: {folder / layout.REPORT}"])
+
+
+def of_dry_run(folder: Path, trial: Path, cutoff: date | None) -> Summary:
+    assert cutoff
+    now, then = ({row["customer_id"] for row in stored(each, CALLS)} for each in (folder, trial))
+    change = f"would gain {len(then - now):,} customers, lose {len(now - then):,} and keep {len(now & then):,}"
+    with open_warehouse(trial) as db:
+        return Summary(cutoff, [*describe_cutoff(db, cutoff), f"Dry run: nothing was published. `call_list` {change}."])
+
+
+def of_results(folder: Path) -> Summary:
+    with open_warehouse(folder) as db:
+        lines = describe_results(db) or ["Outcomes are up to date. No list has had controls."]
+        return Summary(current_cutoff(db), [*lines, f"Report: {folder / layout.REPORT}"])
+
+
+def of_withdrawal(folder: Path, run_id: str) -> Summary:
+    with open_warehouse(folder) as db:
+        lines = [
+            f"The current list is that of {row['cutoff_date']}, with {row['contact_count']:,} to contact."
+            for row in records(db, "from current_cutoff where not backfilled")
+        ]
+        withdrawn = f"The list of run {run_id} now counts nowhere."
+        return Summary(current_cutoff(db), [withdrawn, *(lines or ["No list is current."]), *describe_results(db)])
+
+
+def rate_basis(month: dict[str, Any]) -> str:
+    """Where a row of `cutoffs` got its save rate."""
+    if month["save_rate_is_measured"]:
+        return "the measured"
+    return "an assumed" if month["assumed_save_rate"] in (None, month["save_rate"]) else "a partly measured"
 
 
 def describe_cutoff(db: DuckDBPyConnection, cutoff: date) -> list[str]:
@@ -45,11 +87,12 @@ def describe_cutoff(db: DuckDBPyConnection, cutoff: date) -> list[str]:
         lines.append(f"{kind}: empty, since no contact within the limits is expected to earn its cost.")
     else:
         controls = f" and {month['control_count']:,} held back as controls" if month["control_count"] else ""
-        basis = "the measured" if month["save_rate_is_measured"] else "an assumed"
         lines.append(
             f"{kind}: {month['contact_count']:,} to contact{controls}. Forecast profit "
-            f"{month['expected_profit']:,.0f}, at {basis} save rate of {month['save_rate']:.0%}."
+            f"{month['expected_profit']:,.0f}, at {rate_basis(month)} save rate of {month['save_rate']:.0%}."
         )
+    if records(db, f"from ledger where status = 'replay' and run_id = {literal(month['run_id'])}"):
+        lines.append("The data already cover this list's window, so it is a replay and counts as no campaign.")
     return [*lines, *describe_results(db), *month["notes"]]
 
 
@@ -64,10 +107,3 @@ def describe_results(db: DuckDBPyConnection) -> list[str]:
             "The list of {cutoff_date} can be measured with data up to {last_day}: `churn measure`.".format(**row)
         )
     return lines
-
-
-def where_to_look(folder: Path, is_live: bool) -> list[str]:
-    return [
-        f"{'List: `call_list` and' if is_live else 'Scores:'} `risk_scores` in {folder / layout.WAREHOUSE}",
-        f"Report: {folder / layout.REPORT}",
-    ]

@@ -1,11 +1,6 @@
 -- One row per window and customer active at its cutoff. Labels use what was known by $horizon_month.
 with calendar as (
-    select
-        day::date as day,
-        day::date - $offset_days::integer as shifted,
-        (year(shifted) * 12 + month(shifted))::integer as month,
-        1::uinteger << (day(shifted) - 1)::uinteger as day_bit
-    from range($first_day::timestamp, $last_day::timestamp, interval 1 day) as days (day)
+{% include "history/calendar.sql" %}
 ),
 
 -- Which days of each month make a customer active, and which lie inside the window.

@@ -19,10 +19,8 @@ everyone as (
 select
     $cutoff as cutoff_date,
     everyone.*,
-    if(observed.customer_id is null, {{ "stored.churned" if has_stored else "null" }}, observed.churned) as churned
+    if(observed.customer_id is null, stored.churned, observed.churned) as churned
 from everyone
 left join observed using (customer_id)
-{% if has_stored %}
 left join (from published.outcomes where cutoff_date = $cutoff) as stored on stored.customer_id = everyone.customer_id
-{% endif %}
 order by everyone.churn_probability desc, everyone.customer_id

@@ -1,8 +1,11 @@
--- The current cutoff is the newest that ever ran live, so a backfill cannot take its place.
+-- The current cutoff is the newest with a live list, so a backfill cannot take its place.
 -- Lists made under an earlier definition of churn give way to the latest one's.
 create view current_cutoff as
 with live as (
-    select cutoff_date, definition, runs.run_id from runs join cutoffs using (cutoff_date) where is_live
+    select cutoff_date, definition, run_id
+    from ledger
+    semi join cutoffs using (cutoff_date)
+    where status in ('new', 'sent', 'replay')
 )
 
 select * from cutoffs
@@ -33,15 +36,12 @@ from latest_risk_scores
 where action = 'contact' and not backfilled
 order by contact_rank;
 
--- A list that a rerun replaced within a day was a draft. It stays in `lists`, but nobody called it.
+-- A draw is measured on the first list that counts. Later lists inside its window carry it over.
 create view assignments as
-with drafts as (
-    select run_id
-    from runs
-    where is_live
-    qualify lead(started_at) over (partition by cutoff_date order by run_id) < started_at + interval 1 day
+with counted as (
+    select lists.* from lists
+    semi join (from ledger where status in ('new', 'sent')) using (run_id)
+    qualify row_number() over (partition by cutoff_date, customer_id order by control_share = 0, run_id) = 1
 )
-
-select * from lists
-anti join drafts using (run_id)
-qualify row_number() over (partition by cutoff_date, customer_id order by control_share = 0, run_id) = 1;
+select * replace (cutoff_date > min(cutoff_date) over (partition by customer_id, drawn_by) as is_carried_over)
+from counted;

@@ -9,12 +9,16 @@ import pytest
 from projects import INACTIVITY, SUBSCRIPTION, edit_config, score, write_business, write_project
 
 from churn_pipeline import query, training_table
-from churn_pipeline.campaign.decided import already_decided
 from churn_pipeline.campaign.units import mixed_units
 from churn_pipeline.errors import ChurnError
+from churn_pipeline.history.definition import definition_of
 from churn_pipeline.history.history import load_history
 
 MARCH = date(2024, 3, 1)
+
+
+def already_decided(history, cutoff):
+    return definition_of(history, cutoff).already_decided(cutoff)
 
 
 def test_a_late_run_lists_nobody_who_has_left_and_keeps_its_scores(tmp_path):

@@ -10,8 +10,7 @@ from projects import write_project
 CELL = """
 from sklearn.linear_model import LogisticRegression
 
-from churn_pipeline import query
-from churn_pipeline.flows import monthly_score
+from churn_pipeline import query, score
 
 class Mine(LogisticRegression):
     pass
@@ -19,7 +18,7 @@ class Mine(LogisticRegression):
 def hits(churned, probability):
     return churned[probability > 0.5].sum()
 
-monthly_score(".")
+score()
 print(query("select candidate, own_metrics from leaderboard").to_string())
 """
 

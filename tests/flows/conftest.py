@@ -7,11 +7,11 @@ from itertools import pairwise
 from types import SimpleNamespace
 
 import pytest
-from processes import CHURN, FLOWS, Process, scores, write_small_business
+from processes import CHURN, Process, run_here, scores, write_small_business
+from projects import score
 
 from churn_pipeline import layout
-from churn_pipeline.flows import monthly_score
-from churn_pipeline.flows.progress import reporting_to
+from churn_pipeline.flows.scoring import listener
 
 
 @pytest.fixture(scope="session")
@@ -19,7 +19,7 @@ def scored_in_may(tmp_path_factory):
     """A small business with data up to 1 July 2025. Tests change copies of it."""
     folder = tmp_path_factory.mktemp("may")
     write_small_business(folder, date(2025, 7, 1))
-    monthly_score(folder, "2025-05-01")
+    score(folder, "2025-05-01")
     return folder
 
 
@@ -32,8 +32,7 @@ def undisturbed(scored_in_may, tmp_path_factory):
         folder = shutil.copytree(scored_in_may, tmp_path_factory.mktemp(kind) / "business")
         shutil.rmtree(folder / layout.CACHE)
         times = []
-        with reporting_to(lambda _: times.append(time.monotonic())):
-            FLOWS[kind](folder)
+        run_here(kind, folder, lambda _: times.append(time.monotonic()))
         seconds = [after - before for before, after in pairwise([*times, time.monotonic()])]
         return SimpleNamespace(scores=scores(folder), step_seconds=seconds)
 
@@ -60,5 +59,6 @@ def churn(start):
 def said():
     """The progress lines of flows that run in this process."""
     lines = []
-    with reporting_to(lines.append):
-        yield lines
+    token = listener.set(lines.append)
+    yield lines
+    listener.reset(token)

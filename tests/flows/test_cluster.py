@@ -8,17 +8,15 @@ from datetime import date
 import pytest
 from distributed import Client
 from manual import commands
-from prefect import flow
+from prefect import flow, task
 from prefect.client.schemas.filters import FlowRunFilter
-from processes import Process, eventually, scores
+from processes import Process, eventually, run_here, scores
 from projects import edit_config
 
-from churn_pipeline import layout
+from churn_pipeline import layout, parallel, runtime
 from churn_pipeline.dates import as_date
 from churn_pipeline.errors import ChurnError, TransientError
-from churn_pipeline.flows import cluster, monthly_score, tasks
-from churn_pipeline.flows.progress import reporting_to
-from churn_pipeline.project import Project
+from churn_pipeline.flows.scoring import TaskCluster
 
 ON_LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 
@@ -66,19 +64,20 @@ def test_two_workers_give_one_machines_scores_though_one_is_killed(project, dask
 
     shutil.rmtree(project / layout.CACHE)
     killings = []
-    with ThreadPoolExecutor() as pool, reporting_to(freeze_before_scoring):
-        monthly_score(project)
+    with ThreadPoolExecutor() as pool:
+        run_here("score", project, freeze_before_scoring)
     assert killings[0].result()
     assert scores(project) == undisturbed("score").scores
 
 
-def test_jobs_are_tasks_on_a_named_server_and_their_faults_come_back(project, dask, prefect_client):
-    edit_config(project, run={"dask_scheduler": dask[0].scheduler.address})
+def test_jobs_are_tasks_on_a_named_server_and_their_faults_come_back(dask, prefect_client):
+    address = dask[0].scheduler.address
 
     @flow
     def parse_dates(texts):
-        with cluster.executor_for(Project.open(project)) as executor:
-            return tasks.as_task(lambda: executor(as_date, texts))()
+        with ExitStack() as stack:
+            executor = TaskCluster(address, stack)
+            return task(lambda: executor(as_date, texts))()
 
     state = parse_dates(["2025-01-01", "2025-02-01"], return_state=True)
     assert state.result() == [date(2025, 1, 1), date(2025, 2, 1)]
@@ -89,15 +88,15 @@ def test_jobs_are_tasks_on_a_named_server_and_their_faults_come_back(project, da
 
 
 def test_a_scheduler_that_is_down_is_named(project, closed_port, monkeypatch):
-    monkeypatch.setattr(cluster, "CONNECT_SECONDS", 0.1)
-    monkeypatch.setattr(tasks, "ATTENDED_DELAYS", [0.01])
+    monkeypatch.setattr(parallel, "CONNECT_SECONDS", 0.1)
+    monkeypatch.setattr(runtime, "ATTENDED_DELAYS", [0.01])
     edit_config(project, run={"dask_scheduler": f"tcp://127.0.0.1:{closed_port}"})
     with pytest.raises(TransientError, match=f'{closed_port}" does not answer'):
-        monthly_score(project)
+        run_here("score", project)
 
 
 def test_the_missing_extra_is_named(project, monkeypatch):
     monkeypatch.setitem(sys.modules, "prefect_dask", None)
     edit_config(project, run={"dask_scheduler": "tcp://127.0.0.1:8786"})
     with pytest.raises(ChurnError, match=r"churn-pipeline\[dask\]"):
-        monthly_score(project)
+        run_here("score", project)

@@ -14,12 +14,10 @@ from contextlib import contextmanager
 from itertools import islice
 
 import pytest
-from processes import FLOWS, eventually, live_cutoffs, scores
+from processes import live_cutoffs, run_here, scores
 
 from churn_pipeline import layout
 from churn_pipeline.errors import ChurnError
-from churn_pipeline.flows import monthly_score
-from churn_pipeline.flows.progress import reporting_to
 from churn_pipeline.warehouse import journal
 from churn_pipeline.warehouse.read import stored
 
@@ -41,10 +39,7 @@ def test_kill_9_leaves_the_old_warehouse_or_the_new(project, churn, undisturbed,
     shutil.rmtree(project / layout.CACHE)
 
     run = churn(project, *COMMANDS[kind])
-    if step:
-        list(islice(run.lines(), step + 1))
-    else:  # loading begins unannounced, while the server starts
-        eventually((project / layout.CACHE).exists)
+    list(islice(run.lines(), step + 1))
     time.sleep(chance.uniform(0, expected.step_seconds[step]))
     run.send(signal.SIGKILL)
     assert run.finish() in (-signal.SIGKILL, 0)
@@ -52,7 +47,7 @@ def test_kill_9_leaves_the_old_warehouse_or_the_new(project, churn, undisturbed,
     is_old = whole(project) == before
     print(f"{kind}, step {step}, exit {run.popen.returncode}: {'old' if is_old else 'new'} warehouse")
     assert is_old or scores(project) == expected.scores
-    FLOWS[kind](project)
+    run_here(kind, project)
     assert scores(project) == expected.scores
     assert not list((project / layout.OUTPUT).glob(f"{layout.PARTIAL}*"))
 
@@ -66,9 +61,8 @@ def test_ctrl_c_and_sigterm_leave_nothing_running(project, churn, stop, to_group
     run.until("building training tables")
     run.send(stop, to_group)
     assert run.finish() == status, run.said
-    assert len(run.family) > 1
     assert whole(project) == before
-    assert [entry["status"] for entry in journal.entries(project)] == ["interrupted"]
+    assert [entry["status"] for entry in journal.entries(project)] == ["interrupted" if to_group else "running"]
 
 
 def test_a_second_run_waits_for_the_first_and_an_analyst_blocks_neither(project, churn, start, undisturbed):
@@ -85,10 +79,9 @@ def test_a_second_run_waits_for_the_first_and_an_analyst_blocks_neither(project,
             waits.append(line)
             first.send(signal.SIGCONT)
 
-    with reporting_to(let_the_first_go_on):
-        monthly_score(project)
+    run_here("score", project, let_the_first_go_on)
     assert first.finish() == 0 and analyst.popen.poll() is None
-    assert len(first.family) > 1 and " | " not in first.said  # it had a server, and no log lines
+    assert len(first.family) == 1  # with no server named, it started none
     assert f"process {first.popen.pid}" in waits[0]
     assert live_cutoffs(project) == ["2025-05-01", "2025-07-01", "2025-07-01"]
     assert scores(project) == undisturbed("score").scores
@@ -105,12 +98,12 @@ def no_room_beyond(size):
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
-def test_a_full_disk_is_named_and_leaves_the_old_warehouse(project, undisturbed, said):
-    before = whole(project)
+def test_a_full_disk_is_named_and_leaves_the_old_warehouse(project, undisturbed):
+    before, said = whole(project), []
     for size in (0, (project / layout.WAREHOUSE).stat().st_size // 2):
         with pytest.raises(ChurnError, match="free space"), no_room_beyond(size):
-            monthly_score(project)
+            run_here("score", project, said.append)
         assert whole(project) == before
     assert said[-1] == "Publishing"
-    monthly_score(project)
+    run_here("score", project, said.append)
     assert scores(project) == undisturbed("score").scores

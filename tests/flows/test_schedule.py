@@ -28,8 +28,8 @@ from churn_pipeline.config import Schedule
 from churn_pipeline.dates import Span, cutoffs_due, latest_slot, months_before
 from churn_pipeline.errors import ChurnError
 from churn_pipeline.flows import monthly_score
-from churn_pipeline.pipeline.due import last_due
 from churn_pipeline.project import Project
+from churn_pipeline.schedule import last_due
 
 TOKYO = ZoneInfo("Asia/Tokyo")
 
@@ -117,6 +117,7 @@ def test_late_runs_catch_up_in_order_and_stale_data_fail_aloud(project, start_la
     # Nobody could call June's list, so it is no campaign.
     assert query("from cutoffs", project).backfilled.tolist() == [False, True, False]
     assert set(query("from lists", project).cutoff_date.dt.month) == {5, 7}
+    assert query("from ledger order by run_id", project).went_out_by.tolist()[-1] == "schedule"
 
     with pytest.raises(ChurnError):
         edit_config(project, misspelt=True)

@@ -1,12 +1,8 @@
-import logging
 import os
-import shutil
 import sqlite3
 import subprocess
 import sys
-import threading
 import uuid
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import UTC, date, datetime
 
@@ -17,12 +13,11 @@ from prefect.logging.handlers import APILogHandler
 from processes import eventually, live_cutoffs
 from projects import edit_config
 
-from churn_pipeline import layout, urls
+import churn_pipeline
+from churn_pipeline import layout, runtime, urls
 from churn_pipeline.errors import ChurnError, TransientError
-from churn_pipeline.flows import backfill, monthly_score, tasks
-from churn_pipeline.flows.local_server import temporary_server
-from churn_pipeline.flows.progress import reporting_to
-from churn_pipeline.flows.summary import as_plain_markdown
+from churn_pipeline.flows import backfill, monthly_score, server
+from churn_pipeline.flows.scoring import as_plain_markdown, listener
 from churn_pipeline.warehouse.read import stored
 
 RETRY = "tried again"
@@ -30,7 +25,8 @@ RETRY = "tried again"
 
 @pytest.fixture(autouse=True)
 def retry_at_once(monkeypatch):
-    monkeypatch.setattr(tasks, "ATTENDED_DELAYS", [0.01, 0.01])
+    for name in ("ATTENDED_DELAYS", "SCHEDULED_DELAYS"):
+        monkeypatch.setattr(runtime, name, [0.01, 0.01])
 
 
 def test_a_named_server_shows_the_run_its_tasks_and_its_summary(project, prefect_client, postgres_url):
@@ -50,10 +46,10 @@ def test_a_named_server_shows_the_run_its_tasks_and_its_summary(project, prefect
 
     def task_runs():
         runs = prefect_client.read_task_runs(flow_run_filter=FlowRunFilter(id=this_run))
-        return len(runs) == 7 and runs
+        return len(runs) == 6 and runs
 
     names = {run.name.rpartition("-")[0] for run in eventually(task_runs)}
-    assert names == {"load", "choose_cutoff", "build_training", "train", "score", "publish", "mirror"}
+    assert names == {"load", "build_training", "train", "score", "publish", "mirror"}
     [artifact] = prefect_client.read_artifacts(artifact_filter=ArtifactFilter(flow_run_id=this_run))
     assert as_plain_markdown(summary.lines[0]) in artifact.data
     APILogHandler().flush()
@@ -70,18 +66,18 @@ def test_users_text_cannot_become_markdown():
 def test_a_named_server_that_is_down_is_named(project, closed_port):
     url = f"http://me:hunter2@127.0.0.1:{closed_port}/api"
     with settings.temporary_settings({settings.PREFECT_API_URL: url}), pytest.raises(ChurnError) as fault:
-        monthly_score(project)
+        churn_pipeline.score(project)
     assert f"http://127.0.0.1:{closed_port}/api does not answer" in str(fault.value)
 
 
-def test_backfill_goes_on_past_months_with_too_little_history(project):
+def test_backfill_goes_on_past_months_with_too_little_history(project, prefect_client):
     summary = backfill(str(project), "2025-01-01", date(2025, 3, 1))
     assert summary.lines[0].startswith("Skipped 2025-01-01")
     assert summary.cutoff == date(2025, 3, 1)
     assert live_cutoffs(project) == ["2025-05-01"]
 
 
-def test_a_scheduled_run_finishes_what_an_outage_left_and_retries_until_it_clears(project, said):
+def test_a_scheduled_run_finishes_what_an_outage_left_and_retries_until_it_clears(project, said, prefect_client):
     def run_as_scheduled():
         return monthly_score(project, scheduled_for=datetime(2025, 7, 1, 6, tzinfo=UTC))
 
@@ -91,8 +87,9 @@ def test_a_scheduled_run_finishes_what_an_outage_left_and_retries_until_it_clear
         with pytest.raises(TransientError, match="locked"):
             monthly_score(project)
         (project / layout.LATEST_SCORES).unlink()
-        with reporting_to(lambda line: RETRY in line and company.rollback()):
-            run_as_scheduled()
+        token = listener.set(lambda line: RETRY in line and company.rollback())
+        run_as_scheduled()
+        listener.reset(token)
         assert company.execute("select max(cutoff_date) from call_list").fetchall() == [("2025-07-01",)]
     assert (project / layout.LATEST_SCORES).exists()
     assert live_cutoffs(project) == ["2025-05-01", "2025-07-01"]
@@ -102,7 +99,7 @@ def test_a_scheduled_run_finishes_what_an_outage_left_and_retries_until_it_clear
     assert said == ["The list for 2025-07-01 is already published."]
 
 
-def test_a_lasting_outage_fails_and_a_config_fault_is_not_retried(project, closed_port, said):
+def test_a_lasting_outage_fails_and_a_config_fault_is_not_retried(project, closed_port, said, prefect_client):
     logins = {"path": None, "url": f"postgresql://me@127.0.0.1:{closed_port}/crm", "table": "logins"}
     edit_config(project, sources={"logins": logins})
     with pytest.raises(TransientError):
@@ -116,32 +113,19 @@ def test_a_lasting_outage_fails_and_a_config_fault_is_not_retried(project, close
     assert said == ["Loading the sources"]
 
 
-def test_runs_share_one_temporary_server_and_replace_it_if_it_dies(project):
-    def run():
-        with pytest.raises(ChurnError, match="is not a date"):
-            monthly_score(project, "1 July")
-        return temporary_server()
-
-    first = run()
-    assert run() is first
-    first.close()
-    assert run() is not first
+def test_with_a_server_named_a_command_is_a_flow_run_with_no_logs_on_the_console(
+    project, prefect_client, prefect_url, churn
+):
+    command = churn(project, "score", PREFECT_API_URL=prefect_url)
+    assert command.finish() == 0 and " | " not in command.said and "Publishing" in command.said
+    [flow_run] = [run for run in prefect_client.read_flow_runs() if run.parameters.get("project") == str(project)]
+    assert flow_run.state.is_completed()
 
 
-def test_runs_in_threads_do_not_undo_each_others_settings(project, tmp_path, caplog):
-    edit_config(project, sources={"logins": {"path": "missing.csv"}})
-    both_began, first_ended = threading.Barrier(2, timeout=60), threading.Event()
-
-    def run(folder, pause):
-        with reporting_to(lambda _: (both_began.wait(), pause())), pytest.raises(ChurnError, match="missing"):
-            monthly_score(folder)
-        first_ended.set()
-
-    with ThreadPoolExecutor() as pool:
-        other = shutil.copytree(project, tmp_path / "other")
-        list(pool.map(run, [project, other], [lambda: None, lambda: first_ended.wait(60)]))
-    assert caplog.records == []
-    assert logging.getLogger("prefect").propagate
+def test_a_server_older_than_the_client_is_named(project, prefect_client, monkeypatch):
+    monkeypatch.setattr(server, "__version__", "3.99.0")
+    with pytest.raises(ChurnError, match=r"runs version 3\.\d+.*too old.*install prefect=="):
+        churn_pipeline.score(project)
 
 
 def test_the_commands_import_without_prefect_and_telemetry_is_opt_in():

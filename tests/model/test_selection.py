@@ -8,7 +8,7 @@ from sklearn.metrics import roc_auc_score
 from tables import contest, project_with, training_table
 
 from churn_pipeline import query
-from churn_pipeline.campaign.policy import Policy
+from churn_pipeline.campaign.allocation import Policy
 from churn_pipeline.config import Campaign
 from churn_pipeline.errors import ChurnError
 from churn_pipeline.model import store

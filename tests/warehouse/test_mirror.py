@@ -28,7 +28,7 @@ def publish(project, months, customers=5):
             [list(months), list(months.values()), AWKWARD, customers],
         )
         db.execute("""create table runs as select 'run' || n as run_id from range(9) numbers(n);
-            create table warehouse_format as select 1 as format_version;
+            create table warehouse_format as select 2 as format_version;
             create view call_list as select cutoff_date, customer_id, reason_1, run_id from risk_scores
             where risk_rank <= 2 and cutoff_date = (select max(cutoff_date) from risk_scores)""")
 

@@ -1,0 +1,198 @@
+"""The runs, step by step. They need no Prefect: `flows/` calls them with a runtime that makes each step a task."""
+
+from dataclasses import dataclass, replace
+from datetime import date, datetime
+
+from churn_pipeline.campaign.ledger import CallList
+from churn_pipeline.dates import local_date, monthly_cutoffs
+from churn_pipeline.engine import close_kept_database
+from churn_pipeline.errors import ChurnError, TooLittleHistory, WeakModel
+from churn_pipeline.files import prune
+from churn_pipeline.history.history import History, load_history
+from churn_pipeline.history.snapshots import record_snapshots
+from churn_pipeline.project import Project
+from churn_pipeline.report.page import write_report
+from churn_pipeline.runtime import Run, Runtime, begin
+from churn_pipeline.schedule import months_owed
+from churn_pipeline.scoring.fitting import build_training, train
+from churn_pipeline.scoring.month import inputs_digest, score_month
+from churn_pipeline.warehouse import journal, summary
+from churn_pipeline.warehouse.publish import Staged, publish, refresh_files, stage
+from churn_pipeline.warehouse.read import require_published, stored
+from churn_pipeline.warehouse.record import scratch_record
+from churn_pipeline.warehouse.summary import Summary
+
+CACHE_GRACE_SECONDS = 3600  # another command may still be reading what this run did not use
+
+
+@dataclass(frozen=True)
+class Options:
+    accept_weak: bool = False
+    force: bool = False
+    dry_run: bool = False
+
+
+def score(project: Project, runtime: Runtime, cutoff: date | None, options: Options) -> Summary:
+    """Retrains, scores the active base and publishes the list."""
+    if options.dry_run:
+        with scratch_record(project) as trial:
+            scored = score(trial, runtime, cutoff, replace(options, dry_run=False))
+            return summary.of_dry_run(project.record, trial.record, scored.cutoff)
+    with begin(project, "score", runtime) as run:
+        history = _load(run)
+        run.cutoff = cutoff = cutoff or history.latest_cutoff()
+        is_live = _enter_list(run, history, cutoff, options.force)
+        month = _score_month(run, history, cutoff, is_live, options.accept_weak)
+        _publish(run, history, [month])
+    return summary.of_cutoff(project.record, cutoff)
+
+
+def backfill(project: Project, runtime: Runtime, start: date, end: date, replace: bool = False) -> Summary:
+    """Scores each 1st of a month from `start` to `end` as it would have been scored at the time."""
+    if not project.config.churn.is_dated:
+        raise ChurnError("A labelled table has no past cutoffs to backfill. Run `churn score`.")
+    if not (cutoffs := monthly_cutoffs(start, end)):
+        raise ChurnError(f"No 1st of a month lies from {start} to {end}. Give --from on or before --to.")
+    with begin(project, "backfill", runtime) as run:
+        history, run.cutoff = _load(run), cutoffs[-1]
+        published = {row["cutoff_date"]: row for row in stored(project.record, "from cutoffs")}
+        months, skipped = [], {}
+        for cutoff in cutoffs:
+            if reason := _why_it_stands(run, history, published.get(cutoff), replace):
+                skipped[cutoff] = reason
+                continue
+            try:
+                months.append(_score_month(run, history, cutoff, is_live=False))
+            except TooLittleHistory as fault:
+                skipped[cutoff] = str(fault)
+        scored, lines = [month.cutoff for month in months], [f"Skipped {day}. {why}" for day, why in skipped.items()]
+        if not (standing := scored or skipped.keys() & published.keys()):
+            raise TooLittleHistory("No month could be scored, so nothing was published.", *lines)
+        _publish(run, history, months)
+    if len(scored) > 1:
+        lines.append(f"Backfilled {len(scored)} months, from {scored[0]} to {scored[-1]}. The last of them:")
+    return summary.of_cutoff(project.record, max(standing), lines)
+
+
+def measure(project: Project, runtime: Runtime) -> Summary:
+    """Brings outcomes and results up to date, and leaves every score and list as it is."""
+    require_published(project.record)
+    with begin(project, "measure", runtime) as run:
+        _publish(run, _load(run), [])
+    return summary.of_results(project.record)
+
+
+def withdraw(project: Project, runtime: Runtime, run_id: str) -> Summary:
+    """Records that a list was never acted on. It reads no source, so it works while a feed is broken."""
+    require_published(project.record)
+    with begin(project, "withdraw", runtime) as run:
+        run.ledger = run.ledger.without(run_id)
+        _publish(run, None, [])
+    return summary.of_withdrawal(project.record, run_id)
+
+
+def catch_up(project: Project, runtime: Runtime, due: datetime, options: Options) -> Summary | None:
+    """What a schedule owes. The record says which months were missed, since Prefect plans only three ahead."""
+    owed = months_owed(project, due)
+    if not owed.cutoffs:
+        runtime.say(owed.why_none)
+        if owed.was_cut_short:
+            measure(project, runtime)
+        return None
+    *missed, cutoff = owed.cutoffs
+    # Nobody can call a missed month's list now. As a live one it would start cooldowns and count as a campaign.
+    if missed and project.config.churn.is_dated:
+        try:
+            runtime.say(str(backfill(project, runtime, missed[0], missed[-1])))
+        except TooLittleHistory as fault:
+            runtime.say(str(fault))
+    return score(project, runtime, cutoff, options)
+
+
+def _load(run: Run) -> History:
+    def load() -> History:
+        history = load_history(run.project, local_date(run.now, run.project.config.timezone), run.executor)
+        record_snapshots(history, run.now)
+        return history
+
+    history = run.step("load", "Loading the sources", load)
+    run.sources = {
+        name: {"rows": source.rows, "fingerprints": {part.label: part.fingerprint for part in source.parts}}
+        for name, source in history.sources.items()
+    }
+    return history
+
+
+def _enter_list(run: Run, history: History, cutoff: date, force: bool) -> bool:
+    """Adds the coming list to the run's ledger, and returns whether it is live."""
+    churn, now = run.project.config.churn, journal.utc(run.now)
+    made = CallList.made(run.id, churn, cutoff, now, history.complete_until() if churn.is_dated else cutoff)
+    is_live = run.ledger.is_live(churn, cutoff)
+    if (sent := run.ledger.sent_for(cutoff)) and (not is_live or made.status == "replay"):
+        raise ChurnError(
+            f"The list for {cutoff} went out, and its month is over, so it stands. If nobody acted on it, say so "
+            f"with `churn withdraw {sent[-1].run_id}`. `churn backfill --replace` scores past months again."
+        )
+    if is_live and not force and (cutoff.day != 1 or cutoff > history.today):
+        raise ChurnError(
+            f"The cutoff {cutoff} {'lies in the future' if cutoff.day == 1 else 'is not the 1st of a month'}, and "
+            "its list would become the one to call. Correct it, or pass --force if you mean it."
+        )
+    if is_live:
+        run.ledger = run.ledger.followed_by(made.sent(now, "schedule") if run.runtime.is_scheduled else made)
+    return is_live
+
+
+def _why_it_stands(run: Run, history: History, published: dict | None, replace: bool) -> str | None:
+    if not published:
+        return None
+    if published["run_id"] == run.ledger.current_run_id:
+        return "It holds the current list, which only `churn score` replaces."
+    if not replace and not published["backfilled"]:
+        return "It ran live. Pass --replace to overwrite its scores; its list and results stay as they are."
+    if not replace and published["inputs_digest"] == inputs_digest(history, run.ledger, published["cutoff_date"]):
+        return "Its inputs and config are unchanged. Pass --replace to score it anyway."
+    return None
+
+
+def _score_month(run: Run, history: History, cutoff: date, is_live: bool, accept_weak: bool = True) -> Staged:
+    project, ledger, executor = run.project, run.ledger, run.executor
+    staged = Staged.in_cache(project, cutoff, run.id if is_live else inputs_digest(history, ledger, cutoff))
+    if staged.folder.exists():  # from a backfill that was interrupted
+        return staged
+    inputs = run.step(
+        "build_training",
+        f"{cutoff}: building training tables",
+        lambda: build_training(history, ledger, cutoff, executor),
+    )
+    trained = run.step("train", f"{cutoff}: validating and training models", lambda: train(inputs, ledger))
+    if is_live and not accept_weak and trained.auc_if_weak is not None and ledger.current and ledger.current_auc:
+        raise WeakModel(
+            f"The new model validates no better than chance (AUC {trained.auc_if_weak:.2f}), so the list of "
+            f"{ledger.current.cutoff_date} (AUC {ledger.current_auc:.2f}) stays. Look for broken data with "
+            "`churn check`, or publish anyway with `churn score --accept-weak`."
+        )
+    return run.step(
+        "score",
+        f"{cutoff}: scoring {inputs.base.size:,} customers",
+        lambda: stage(project, score_month(trained, ledger, run.id, is_live, executor), staged),
+    )
+
+
+def _publish(run: Run, history: History | None, months: list[Staged]) -> None:
+    project = run.project
+
+    def publish_all() -> None:
+        publish(project, run.ledger, months, lambda: run.entry("published"), history, run.executor)
+        run.is_published = True
+        if refresh_files(project.record):
+            write_report(project.record)
+        close_kept_database()  # or it would outlive the folder that it spills into
+        if run.has_list and not project.other_record:  # only it has used all that next month's run will need
+            prune(project.cache, run.now.timestamp() - CACHE_GRACE_SECONDS)
+
+    run.step("publish", "Publishing", publish_all)
+    if project.config.publish:
+        from churn_pipeline.warehouse.mirror import mirror  # SQLAlchemy is slow to import
+
+        run.step("mirror", "Writing to the company's database", lambda: mirror(project))

@@ -1,0 +1,168 @@
+"""From a cutoff's history to a chosen model, with the tables that show how good it is."""
+
+from dataclasses import dataclass, replace
+from datetime import date
+
+import pandas as pd
+
+from churn_pipeline.campaign.allocation import Policy
+from churn_pipeline.campaign.contacts import PastContacts, without_contact
+from churn_pipeline.campaign.effect import Comparison, adopted_rate, always_valid_z
+from churn_pipeline.campaign.ledger import Ledger
+from churn_pipeline.campaign.rules import customer_values, mentioned
+from churn_pipeline.campaign.units import mixed_units
+from churn_pipeline.config import Campaign
+from churn_pipeline.dates import months_before
+from churn_pipeline.errors import ChurnError
+from churn_pipeline.features.plan import FeaturePlan
+from churn_pipeline.history.cohort import Sample, choose_rows
+from churn_pipeline.history.history import History
+from churn_pipeline.model import metrics
+from churn_pipeline.model.model import Model
+from churn_pipeline.model.reasons import importance
+from churn_pipeline.model.selection import Selection, select_model
+from churn_pipeline.model.store import newest_model
+from churn_pipeline.model.user_code import user_metrics
+from churn_pipeline.model.validation import Evaluator
+from churn_pipeline.parallel import Executor, locally
+from churn_pipeline.training import Base, TrainingSet, base_to_score, require_enough, screened_plan, training_set
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """All that a cutoff's models are made from."""
+
+    plan: FeaturePlan
+    sample: Sample
+    training: TrainingSet
+    contacts: PastContacts
+    base: Base
+
+
+@dataclass(frozen=True)
+class Trained:
+    inputs: Inputs
+    model: Model
+    policy: Policy | None
+    tables: dict[str, pd.DataFrame]
+    notes: list[str]
+
+    @property
+    def auc_if_weak(self) -> float | None:
+        facts = self.tables["models"].iloc[0]
+        return None if facts.beats_chance else float(facts.auc)
+
+
+def build_training(history: History, ledger: Ledger, cutoff: date, executor: Executor = locally) -> Inputs:
+    history.require_reach(cutoff)
+    campaign, contacts = history.project.config.campaign, PastContacts.before(history, ledger, cutoff)
+    sample = choose_rows(history, cutoff, executor, contacts.first_day)
+    require_enough(history, cutoff, sample)
+    plan = screened_plan(history, cutoff, sample, executor)
+    for_value = mentioned(plan.everything, campaign and campaign.customer_value)
+    if problems := list(mixed_units(history, cutoff, for_value)):
+        raise ChurnError(*problems)
+    training, extra = training_set(plan, sample, for_value, executor)
+    if campaign:
+        values = customer_values(plan, campaign, training.rows, extra)
+        training = replace(training, rows=training.rows.assign(value=values))
+    return Inputs(plan, sample, contacts.marked(training), contacts, base_to_score(history, cutoff, executor))
+
+
+def train(inputs: Inputs, ledger: Ledger) -> Trained:
+    project, base = inputs.plan.history.project, inputs.base
+    policy = _policy(project.config.campaign, inputs.contacts, ledger) if project.config.campaign else None
+    training, contact_save_rate = without_contact(inputs.training, inputs.contacts, inputs.sample.cohorts)
+    evaluator = Evaluator(policy, base.size, user_metrics(project), min(training.rates))
+    selection = select_model(project, training, evaluator, base.is_training_data)
+    model = selection.model
+
+    rows, risk = evaluator.at_full_size(training.rows.iloc[selection.reporting]), selection.risks[model.name]
+    board = _leaderboard(inputs.plan, training, evaluator, selection)
+    deciles = metrics.deciles(rows, risk)
+    deciles[["customer_count", "churner_count"]] /= rows.cutoff.nunique()
+    facts = {
+        "name": model.name,
+        "selected_by": selection.criterion,
+        "validation": selection.validation,
+        "first_training_cutoff": training.rows.cutoff.min(),
+        "last_training_cutoff": training.rows.cutoff.max(),
+        "training_row_count": len(training.rows),
+        "validation_row_count": len(rows),
+        "feature_count": len(model.encoder.names),
+        **board[board.is_winner].iloc[0][["auc", "brier"]],
+        "beats_chance": metrics.beats_chance(rows, risk),
+        "contact_save_rate": contact_save_rate,
+    }
+    notes = []
+    if selection.validation != "rolling" and training.windows:
+        notes.append(
+            "The history is too short to validate forward in time, so folds of customers were used. Expect less."
+        )
+    if not facts["beats_chance"]:
+        notes.append(f"Warning: the model validates no better than chance (AUC {facts['auc']:.2f}). Add sources.")
+    if base.is_training_data:
+        notes.append("Every row has a label, so those who have not churned were scored, over the label's own period.")
+    if abs(contact_save_rate) > 0.01:
+        notes.append("Training allowed for past contacts, so each risk is the risk without a call.")
+    tables = {
+        "models": pd.DataFrame([facts]),
+        "leaderboard": board,
+        "lift": deciles[["decile", "customer_count", "churner_count", "churn_rate", "lift", "cumulative_capture"]],
+        "calibration": deciles[["decile", "predicted_rate", "churn_rate"]],
+        "roc_curve": metrics.roc(rows, risk),
+        "feature_importance": importance(model, inputs.plan.features, *inputs.training.recent()),
+    }
+    return Trained(inputs, model, policy, tables, notes)
+
+
+def _policy(campaign: Campaign, contacts: PastContacts, ledger: Ledger) -> Policy:
+    if campaign.save_rate != "measured":
+        return Policy(campaign, float(campaign.save_rate))
+    assumed = ledger.last_assumed_rate if campaign.assumed_save_rate is None else campaign.assumed_save_rate
+    if assumed is None:
+        raise ChurnError(
+            'campaign.save_rate is "measured", but no campaign has been measured yet. Add the rate to use '
+            "until then, such as assumed_save_rate = 0.3."
+        )
+    comparison = Comparison.of(contacts.experiment)
+    rate, is_measured = adopted_rate(comparison, assumed)
+    if rate < 0 and comparison.saved().interval(always_valid_z(comparison.planned_error))[2] >= 0:
+        rate = 0.0  # only clear harm ends the test
+    return Policy(campaign, rate, assumed, is_measured)
+
+
+def _leaderboard(plan: FeaturePlan, training: TrainingSet, evaluator: Evaluator, selection: Selection) -> pd.DataFrame:
+    """The candidates beside the yardsticks: plain rules, and last month's model."""
+    rows = evaluator.at_full_size(training.rows.iloc[selection.reporting])
+    features, winner = training.features.iloc[selection.reporting], selection.model.name
+    entries = [
+        {"candidate": name, "kind": "model", "selection_merit": selection.merits[name]}
+        | evaluator.figures(rows, risk, evaluator.contacts(rows, risk), is_risk=True)
+        for name, risk in selection.risks.items()
+    ]
+    # The plain rules contact as many customers as the winner does.
+    share = metrics.mean(rows, evaluator.contacts(rows, selection.risks[winner]))
+    shuffled, defining = (rows.bucket.to_numpy() * 2**22) % 1, plan.history.defining
+    rules = {"random": shuffled}
+    if idle := [name for name, feature in plan.features.items() if feature.unit == "idle_days"]:
+        busiest = max(idle, key=lambda name: (plan.features[name].source == defining.name, features[name].count()))
+        rules["longest idle"] = features[busiest].fillna(1e6).to_numpy() + shuffled
+    notices = features.get(f"{defining.key}_days_since_notice")
+    if notices is not None and notices.notna().any():
+        rules["gave notice"] = notices.notna().to_numpy() * (1 + rows.value.fillna(0).to_numpy()) + shuffled
+    if evaluator.policy:
+        rules["highest value"] = rows.value.fillna(0).rank(method="dense").to_numpy() + shuffled
+    entries += [
+        {"candidate": name, "kind": "rule"}
+        | evaluator.figures(rows, scores, metrics.depth(rows, scores) < share, is_risk=False)
+        for name, scores in rules.items()
+    ]
+    earlier = newest_model(plan.history.project, months_before(plan.cutoff, 1)) if training.windows else None
+    unseen = (rows.cutoff == training.rows.cutoff.max()).to_numpy()  # it trained on the other validation cutoffs
+    if earlier and set(earlier.encoder.names) <= set(features) and unseen.any():
+        risk = earlier.risk(features[unseen], rows.bucket.to_numpy()[unseen])
+        figures = evaluator.figures(rows[unseen], risk, evaluator.contacts(rows[unseen], risk), is_risk=True)
+        entries.append({"candidate": "last month's model", "kind": "rule"} | figures)
+    board = pd.DataFrame(entries)
+    return board.assign(is_winner=(board.candidate == winner) & (board.kind == "model"))

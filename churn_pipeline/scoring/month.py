@@ -1,0 +1,136 @@
+"""One scored cutoff, as the rows that it adds to the warehouse."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import date
+
+import pandas as pd
+
+from churn_pipeline import layout
+from churn_pipeline.campaign.allocation import Policy
+from churn_pipeline.campaign.effect import controls_needed
+from churn_pipeline.campaign.ledger import Ledger
+from churn_pipeline.files import code_version, digest
+from churn_pipeline.history.history import History
+from churn_pipeline.history.snapshots import snapshots
+from churn_pipeline.model.model import Model
+from churn_pipeline.model.store import written_with
+from churn_pipeline.model.user_code import user_code_version
+from churn_pipeline.parallel import Executor
+from churn_pipeline.scoring import diagnostics
+from churn_pipeline.scoring.fitting import Trained
+from churn_pipeline.scoring.scores import Scores, score_base
+
+PATIENCE_LISTS = 6
+NOTABLE_SHARE = 0.2
+
+
+@dataclass(frozen=True)
+class Month:
+    tables: dict[str, pd.DataFrame]
+    shared: dict[str, object]  # values that go into every table with a column of that name
+    model: Model
+
+
+def inputs_digest(history: History, ledger: Ledger, cutoff: date) -> str:
+    """Of everything that a cutoff's model can depend on. Files that begin after it play no part."""
+    project = history.project
+    parts = [
+        history.parts_before(source.key, cutoff) if source.key in history.streams else source.parts
+        for source in history.sources.values()
+    ]
+    return digest(
+        code_version(),
+        written_with(),
+        cutoff,
+        project.config.model_dump(include={"timezone", "churn", "sources", "campaign", "revenue", "model"}),
+        [[part.fingerprint for part in own] for own in parts],
+        [file.read_bytes() for file in sorted((project.folder / layout.USER_FEATURES).glob("*.sql"))],
+        user_code_version(project),
+        [[each.path.name for each in snapshots(project, source, cutoff)] for source in history.sources.values()],
+        [each.run_id for each in ledger.lists if each.counts and each.cutoff_date < cutoff],
+    )
+
+
+def score_month(trained: Trained, ledger: Ledger, run_id: str, is_live: bool, executor: Executor) -> Month:
+    plan, policy = trained.inputs.plan, trained.policy
+    history, cutoff, churn = plan.history, plan.cutoff, plan.history.project.config.churn
+    scores, inputs = score_base(trained, ledger, is_live, executor), inputs_digest(history, ledger, cutoff)
+    window = churn.window_at(cutoff)
+
+    notes = [*history.notes, *plan.left_out.values(), *trained.notes]
+    if policy and (unknown := scores.rows.customer_value.isna().sum()):
+        notes.append(f"{unknown:,} customers have no customer_value, so they cannot be listed. Use coalesce() in it.")
+    if is_live:
+        notes += _list_notes(scores, ledger, cutoff, policy, churn.is_dated)
+    facts = _totals(scores.rows, policy) | {"definition": churn.definition, "notes": notes, "inputs_digest": inputs}
+    if churn.is_dated:
+        facts |= {"window_starts": window.starts, "window_ends": window.ends, "window_closes": window.closes}
+
+    tables = trained.tables | diagnostics.tables(trained, scores)
+    tables |= {"risk_scores": scores.rows, "cutoffs": pd.DataFrame([facts])}
+    if is_live:
+        tables["lists"] = _assignments(scores, run_id, cutoff).assign(held_until=window.ends)
+    shared = {"cutoff_date": cutoff, "model_id": f"{cutoff}-{inputs[:8]}", "run_id": run_id, "backfilled": not is_live}
+    if policy:
+        shared |= policy.campaign.model_dump(include={"offer_cost", "offer_paid", "contact_cost"})
+        shared |= {"save_rate": policy.save_rate, "save_rate_is_measured": policy.is_measured}
+        shared["assumed_save_rate"] = policy.save_rate if policy.assumed_rate is None else policy.assumed_rate
+    return Month(tables, shared, trained.model)
+
+
+def _assignments(scores: Scores, run_id: str, cutoff: date) -> pd.DataFrame:
+    listed = scores.rows[scores.rows.action.isin(["contact", "control"])]
+    held = scores.held.reindex(listed.customer_id).set_axis(listed.index)
+    share = held.control_share.fillna(scores.allocation.control_share)
+    columns = ["customer_id", "action", "contact_rank", "churn_probability", "customer_value", "expected_profit"]
+    return listed.filter(columns).assign(
+        control_share=share,
+        chance=share.where(listed.action == "control", 1 - share),
+        drawn_by=held.drawn_by.fillna(run_id),
+        is_carried_over=held.cutoff < pd.Timestamp(cutoff),
+    )
+
+
+def _totals(rows: pd.DataFrame, policy: Policy | None) -> dict[str, object]:
+    counts, contacts = rows.action.value_counts(), rows[rows.action == "contact"]
+    totals: dict[str, object] = {"active_count": len(rows), "expected_churners": rows.churn_probability.sum()}
+    totals |= {f"{action}_count": counts[action] for action in ("contact", "control", "excluded")}
+    if policy:
+        risk, value = contacts.churn_probability.to_numpy(), contacts.customer_value.to_numpy()
+        totals["expected_cost"], totals["expected_profit"] = policy.cost(risk).sum(), contacts.expected_profit.sum()
+        totals["break_even_save_rate"] = policy.break_even_save_rate(risk, value)
+    return totals
+
+
+def _list_notes(scores: Scores, ledger: Ledger, cutoff: date, policy: Policy | None, is_dated: bool) -> Iterator[str]:
+    rows, earlier = scores.rows, ledger.assignments
+    contacts, controls = rows[rows.action == "contact"], len(scores.allocation.controls)
+    sent = set(earlier.customer_id[(earlier.cutoff == pd.Timestamp(cutoff)) & (earlier.action == "contact")])
+    if sent and sent != (listed := set(contacts.customer_id)):
+        yield (
+            f"This list follows one that has gone out: {len(listed - sent):,} customers are new and "
+            f"{len(sent - listed):,} are gone. Both count in the results, unless you `churn withdraw` one."
+        )
+    if not policy or contacts.empty:
+        return
+    is_cooling = rows.exclusion_reason.str.startswith("cooldown", na=False)
+    missed = rows.expected_profit[is_cooling & (rows.expected_profit > contacts.expected_profit.quantile(0.9))]
+    if scores.allocation.is_test:
+        yield (
+            "At the save rate seen so far, few contacts pay. This small list is a test, so that the rate can still "
+            "be corrected. With control_share = 0 there is no test."
+        )
+    elif missed.sum() > NOTABLE_SHARE * contacts.expected_profit.sum():
+        yield (
+            f"The cooldown holds back {len(missed):,} customers who would be in the list's top tenth, with a "
+            f"forecast profit of {missed.sum():,.0f}. `latest_risk_scores` has their `exclusion_reason`."
+        )
+    if is_dated and controls and policy.save_rate > 0 and not policy.is_measured:
+        needed = controls_needed(contacts.churn_probability.mean(), policy.save_rate, controls / len(contacts))
+        if (lists := math.ceil(needed / controls)) > PATIENCE_LISTS:
+            yield (
+                f"With {controls:,} controls a list, it can take {lists:,} lists to show a {policy.save_rate:.0%} "
+                "save rate. A larger control_share shows it sooner."
+            )

@@ -1,0 +1,125 @@
+"""As windows close: what happened to each scored and each listed customer, and what the lists earned."""
+
+from dataclasses import replace
+from datetime import date
+from functools import cache
+from typing import Any
+
+import pandas as pd
+
+from churn_pipeline.campaign.contacts import as_experiment
+from churn_pipeline.campaign.ledger import CallList, Ledger
+from churn_pipeline.campaign.results import campaign_results
+from churn_pipeline.config import Churn
+from churn_pipeline.dates import Span, Window
+from churn_pipeline.engine import Connection, fetch, render
+from churn_pipeline.history.cohort import ALL_DATA, Cohorts
+from churn_pipeline.history.history import History, load_history
+from churn_pipeline.model import metrics
+from churn_pipeline.parallel import Executor
+from churn_pipeline.quoting import literal
+from churn_pipeline.warehouse.read import records
+
+OBSERVED = ("outcomes", "performance")
+REVISED_FOR = Span(months=3)  # after closing, outcomes follow late rows and corrections this long
+
+
+def insert(db: Connection, table: str, rows: str | pd.DataFrame) -> None:
+    """`rows` is a frame, or what follows `from`."""
+    if isinstance(rows, pd.DataFrame):
+        if rows.empty:
+            return
+        db.register("inserted", rows)
+    db.execute(f"insert into {table} by name (from {rows if isinstance(rows, str) else 'inserted'})")
+
+
+def fill_by_cutoff(db: Connection, table: str, fresh: dict[date, str]) -> None:
+    """From the published rows, and from `fresh` relations that replace those of a cutoff. Newest cutoffs go first."""
+    stored = db.execute(f"select distinct cutoff_date from published.{table}").fetchall()
+    sources = {cutoff: f"published.{table} where cutoff_date = {literal(cutoff)}" for (cutoff,) in stored} | fresh
+    if sources:
+        newest_first = (f"(from {sources[cutoff]})" for cutoff in sorted(sources, reverse=True))
+        insert(db, table, f"({' union all by name '.join(newest_first)})")
+
+
+def fill_outcomes(
+    db: Connection, ledger: Ledger, history: History | None, fresh: set[date], executor: Executor
+) -> None:
+    """`fresh` cutoffs were scored again, maybe over a longer window that is still open."""
+    if history and not history.project.config.churn.is_dated:
+        history = None
+    _fill_scored(db, history, fresh, executor)
+    if history:
+        _fill_listed(db, ledger, history, executor)
+    counted = "semi join (from ledger where status in ('new', 'sent')) using (run_id)"
+    insert(db, "list_outcomes", f"published.list_outcomes {counted} anti join list_outcomes using (run_id)")
+    insert(db, "campaign_results", campaign_results(as_experiment(fetch(db, render("warehouse/assigned")))))
+
+
+def _is_due(window: Window, is_stored: bool, history: History) -> bool:
+    closed_by = history.complete_until()
+    return window.closes <= closed_by and (not is_stored or REVISED_FOR.after(window.closes) > closed_by)
+
+
+def _fill_scored(db: Connection, history: History | None, fresh: set[date], executor: Executor) -> None:
+    settled = {cutoff for (cutoff,) in db.execute("select cutoff_date from published.performance").fetchall()} - fresh
+    outcomes, performance = (dict.fromkeys(fresh, f"{name} where false") for name in OBSERVED)
+    for row in records(db, "from cutoffs where window_closes is not null order by cutoff_date"):
+        window = Window(cutoff := row["cutoff_date"], row["window_starts"], row["window_ends"], row["window_closes"])
+        if not history or row["definition"] != history.project.config.churn.definition:
+            continue
+        if not _is_due(window, cutoff in settled, history):
+            continue
+        observed = Cohorts.of(history, [window], ALL_DATA, executor).all_rows(executor)
+        db.register("observed", observed[["customer_id", "churned"]])
+        outcomes[cutoff] = name = f"outcomes_{cutoff:%Y%m%d}"
+        db.execute(f"create temp table {name} as {render('warehouse/outcomes')}", {"cutoff": cutoff})
+        known = f"from {name} where churned is not null and risk_decile is not null"
+        if len(rows := fetch(db, f"select cutoff_date as cutoff, churned, churn_probability, backfilled {known}")):
+            performance[cutoff] = f"performance_{cutoff:%Y%m%d}"
+            db.register(performance[cutoff], pd.DataFrame([_realised(rows)]))
+    fill_by_cutoff(db, "outcomes", outcomes)
+    fill_by_cutoff(db, "performance", performance)
+
+
+def _fill_listed(db: Connection, ledger: Ledger, history: History, executor: Executor) -> None:
+    """Each list is measured over its own window and by its own terms, whatever the config says now."""
+    project = history.project
+    stored = {run_id for (run_id,) in db.execute("select distinct run_id from published.list_outcomes").fetchall()}
+
+    @cache
+    def history_under(terms: Churn) -> History:
+        changed = replace(project, config=project.config.model_copy(update={"churn": terms}))
+        return history if terms == project.config.churn else load_history(changed, history.today, executor)
+
+    for each in ledger.lists:
+        is_measurable = each.counts and each.definition == project.config.churn.definition
+        if is_measurable and _is_due(each.window, each.run_id in stored, history):
+            sql = "select customer_id, cutoff_date::timestamp as cutoff from lists where run_id = $1"
+            cohorts = Cohorts.of(
+                history_under(_terms_of(each, project.config.churn)), [each.window], ALL_DATA, executor
+            )
+            db.register("observed", cohorts.rows_among(fetch(db, sql, [each.run_id]))[["customer_id", "churned"]])
+            db.execute(f"insert into list_outcomes {render('warehouse/list_outcomes')}", {"run_id": each.run_id})
+
+
+def _terms_of(made: CallList, churn: Churn) -> Churn:
+    lengths = {"grace": Span.parse(made.grace), "active_within": Span.parse(made.active_within)}
+    return churn.model_copy(update=lengths | {"counts_when": made.counts_when})
+
+
+def _realised(rows: pd.DataFrame) -> dict[str, Any]:
+    rows, risk = rows.assign(weight=1.0, relative_risk=1.0), rows.churn_probability.to_numpy()
+    deciles = metrics.deciles(rows, risk)
+    return {
+        "cutoff_date": rows.cutoff[0],
+        "backfilled": rows.backfilled[0],
+        "customer_count": len(rows),
+        "predicted_rate": risk.mean(),
+        "churn_rate": rows.churned.mean(),
+        "auc": metrics.auc(rows, risk),
+        "brier": metrics.brier(rows, risk),
+        "calibration_error": metrics.calibration_error(deciles),
+        "top_decile_lift": deciles.lift.iloc[0],
+        "top_30_capture": deciles.cumulative_capture[deciles.decile <= 3].max(),
+    }

@@ -1,0 +1,55 @@
+"""The record as a run sees it: the ledger that it reads at its start, and a stand-in for runs that must leave none."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from datetime import datetime
+from pathlib import Path
+
+from churn_pipeline import layout
+from churn_pipeline.campaign.ledger import ASSIGNMENT_TYPES, CallList, Ledger
+from churn_pipeline.engine import fetch
+from churn_pipeline.project import Project
+from churn_pipeline.warehouse import journal
+from churn_pipeline.warehouse.read import is_published, open_warehouse, records
+
+CURRENT = """
+    select ledger.run_id, if(beats_chance, auc, null) as auc
+    from current_cutoff join models using (cutoff_date) join ledger using (cutoff_date)
+    where status in ('new', 'sent', 'replay') order by ledger.run_id
+"""
+ASSUMED = "select arg_max(coalesce(assumed_save_rate, save_rate), cutoff_date) from cutoffs"
+
+
+def read_ledger(folder: Path, now: datetime) -> Ledger:
+    if not is_published(folder):
+        return Ledger()
+    with open_warehouse(folder) as db:
+        lists = [CallList(**row) for row in records(db, "from ledger order by run_id")]
+        columns = ", ".join(ASSIGNMENT_TYPES)
+        assignments = fetch(db, f"select {columns} from (select *, cutoff_date::timestamp as cutoff from assignments)")
+        *_, (run_id, auc) = (None, None), *db.execute(CURRENT).fetchall()
+        [(assumed,)] = db.execute(ASSUMED).fetchall()
+    ledger = Ledger(tuple(lists), assignments.astype(ASSIGNMENT_TYPES), run_id, auc, assumed)
+    sent = journal.sent_lists(folder)
+    ledger = replace(
+        ledger, lists=tuple(each.sent(*sent[each.run_id]) if each.run_id in sent else each for each in lists)
+    )
+    return ledger.as_of(journal.utc(now))
+
+
+@contextmanager
+def scratch_record(project: Project) -> Iterator[Project]:
+    """The project, pointed at a copy of its record that is thrown away. The warehouse is only ever replaced, never
+    written, so a link stands in for it."""
+    (spill := project.cache / "spill").mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=spill) as scratch:
+        (Path(scratch) / layout.OUTPUT).mkdir()
+        for part in (layout.WAREHOUSE, layout.SNAPSHOTS, layout.JOURNAL, layout.MODELS):
+            if (original := project.record / part).is_dir():
+                shutil.copytree(original, scratch / part)
+            elif original.exists():
+                (scratch / part).symlink_to(original)
+        yield project.pointed_at(Path(scratch))

@@ -1,0 +1,31 @@
+-- One row per draw whose window has closed. Later lists that contact the customer again inside that window
+-- add to its cost, since their effect shows in its outcome.
+with costs as (
+    select
+        customer_id,
+        drawn_by,
+        sum((contact_cost + if(offer_paid = 'on_contact', offer_cost, 0))::decimal(38, 9))::double as cost,
+        sum(if(offer_paid = 'if_stays', offer_cost, 0)::decimal(38, 9))::double as cost_if_stays
+    from assignments
+    where action = 'contact'
+    group by all
+)
+
+select
+    run_id,
+    cutoff_date,
+    action,
+    offer,
+    control_share,
+    churn_probability,
+    customer_value as value,
+    save_rate,
+    cost,
+    cost_if_stays,
+    churned,
+    is_missing
+from assignments
+join list_outcomes using (run_id, customer_id)
+left join costs using (customer_id, drawn_by)
+where not is_carried_over
+order by run_id, action, contact_rank, churn_probability, customer_id

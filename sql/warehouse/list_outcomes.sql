@@ -1,0 +1,11 @@
+-- One row per customer on the list of $run_id. Where the sources no longer hold them, a stored outcome stands.
+select
+    run_id,
+    customer_id,
+    if(observed.customer_id is null, stored.churned, observed.churned) as churned,
+    observed.customer_id is null and coalesce(stored.is_missing, true) as is_missing
+from lists
+left join observed using (customer_id)
+left join published.list_outcomes as stored using (run_id, customer_id)
+where run_id = $run_id
+order by customer_id
