@@ -28,8 +28,8 @@ KEYS_BY_KIND = {
         {"end_known_at", "end_inclusive", "no_end", "id", "known_at", "static"},
     ),
     "events": ({"customer", "time"}, {"known_at"}),
-    "attributes": (set(), {"customer", "static", "valid_from", "known_at"}),
-    "contacts": ({"customer", "time"}, {"known_at"}),
+    "attributes": (set(), {"customer", "static", "valid_from", "known_at", "offer", "control", "chance"}),
+    "contacts": ({"customer", "time"}, {"known_at", "offer", "control", "chance"}),
 }
 KIND_BY_DEFINITION = {"subscription": "subscriptions", "inactivity": "events", "labelled": "attributes"}
 KEYS_BY_DEFINITION = {
@@ -110,6 +110,9 @@ class SourceConfig(Section):
     id: str | None = None
     known_at: str | None = None
     valid_from: str | None = None
+    offer: str | None = None
+    control: str | int | None = None
+    chance: str | None = None
 
     static: list[str] = []
     ignore: list[str] = []
@@ -134,6 +137,8 @@ class SourceConfig(Section):
     @model_validator(mode="after")
     def keys_fit_kind(self) -> Self:
         self.check_keys(KEYS_BY_KIND, self.kind)
+        if (self.control is not None and not self.offer) or (self.chance and self.control is None):
+            raise ValueError("`control` needs `offer`, and `chance` needs both")
         if bool(self.path) == bool(self.url):
             raise ValueError("give either `path` or `url`")
         if bool(self.table) + bool(self.query) != bool(self.url):

@@ -48,7 +48,19 @@ def notes(name: str, inputs: Sequence[Input], schema: Schema, without_customer: 
     yield from (reading.note for reading in schema.readings.values() if reading.note)
 
 
-ROLE_ORDER = ("_customer", "_row", "_time", "_known_at", "_end", "_end_known_at", "_id", "_counts", "_label")
+ROLE_ORDER = (
+    "_customer",
+    "_row",
+    "_time",
+    "_known_at",
+    "_end",
+    "_end_known_at",
+    "_id",
+    "_counts",
+    "_label",
+    "_offer",
+    "_chance",
+)
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,8 @@ Expectation = Literal["id", "time", "end", "maybe_time", "text", "any"]
 # Each key that names a column: the role that it fills and what it must hold. A later one wins.
 ROLES: dict[str, tuple[str, Expectation]] = {
     "label": ("_label", "text"),
+    "offer": ("_offer", "text"),
+    "chance": ("_chance", "any"),
     "end": ("_end", "end"),
     "end_known_at": ("_end_known_at", "end"),
     "known_at": ("_known_at", "time"),
