@@ -24,14 +24,23 @@ Share = Annotated[float, Field(ge=0, le=1)]
 # The keys that each kind of source needs, then those that it may have.
 KEYS_BY_KIND = {
     "subscriptions": (
-        {"customer", "start", "end"},
-        {"end_known_at", "end_inclusive", "no_end", "id", "known_at", "static"},
+        {"start", "end"},
+        {"end_known_at", "end_inclusive", "no_end", "id", "known_at", "static"}
+        | {"trial_end", "paused_at", "resumed_at", "migrated_on", "complete_from"},
     ),
-    "events": ({"customer", "time"}, {"known_at"}),
-    "attributes": (set(), {"customer", "static", "valid_from", "known_at", "offer", "control", "chance"}),
-    "contacts": ({"customer", "time"}, {"known_at", "offer", "control", "chance"}),
+    "states": (
+        {"time"},
+        {"ended_when", "paused_when", "every", "end", "end_known_at", "end_inclusive", "no_end", "id", "complete_from"},
+    ),
+    "events": ({"time"}, {"known_at", "id", "per_order", "void_when", "user"}),
+    "attributes": (set(), {"static", "valid_from", "known_at", "offer", "control", "chance"}),
+    "contacts": ({"time"}, {"known_at", "offer", "control", "chance"}),
 }
-KIND_BY_DEFINITION = {"subscription": "subscriptions", "inactivity": "events", "labelled": "attributes"}
+KINDS_BY_DEFINITION = {
+    "subscription": ("subscriptions", "states"),
+    "inactivity": ("events",),
+    "labelled": ("attributes",),
+}
 KEYS_BY_DEFINITION = {
     "subscription": ({"window"}, {"lead", "grace", "counts_when"}),
     "inactivity": ({"window", "active_within"}, {"lead", "counts_when"}),
@@ -62,6 +71,19 @@ class Section(BaseModel):
             raise ValueError("; ".join(faults))
 
 
+def sections(parent: type[Section] = Section) -> list[type[Section]]:
+    return [parent, *(each for child in parent.__subclasses__() for each in sections(child))]
+
+
+def require_answers(keys: object) -> object:
+    """`unanswered` holds the questions of `churn init`, each under the key that answers it."""
+    if isinstance(keys, dict) and isinstance(asked := keys.get("unanswered"), dict):
+        if still_open := [f"{question} Answer with `{key}`." for key, question in asked.items() if key not in keys]:
+            raise ValueError(" ".join(still_open))
+        return {key: value for key, value in keys.items() if key != "unanswered"}
+    return keys
+
+
 class Churn(Section):
     definition: Literal["subscription", "inactivity", "labelled"]
     source: str
@@ -73,6 +95,8 @@ class Churn(Section):
     label: str | None = None
     churned: str | bool | int | None = None
     score: str | None = None
+
+    _answered = model_validator(mode="before")(require_answers)
 
     @model_validator(mode="after")
     def keys_fit_definition(self) -> Self:
@@ -93,14 +117,52 @@ class Churn(Section):
         return Window.following(cutoff, self.lead, self.window or Span(months=1), grace)
 
 
-class SourceConfig(Section):
-    kind: Literal["subscriptions", "events", "attributes", "contacts"]
+class TableConfig(Section):
+    """Where a table is, and how to read it."""
+
     path: str | None = None
     url: str | None = Field(None, repr=False)
     table: str | None = None
     query: str | None = None
 
+    types: dict[str, Literal["number", "time", "text"]] = {}
+    date_format: str | dict[str, str] | None = None
+    decimal: Literal[".", ","] | None = None
+    delimiter: Annotated[str, Field(min_length=1, max_length=1)] | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+
+    def date_format_of(self, column: str) -> str | None:
+        if isinstance(self.date_format, dict):
+            return {name.casefold(): format for name, format in self.date_format.items()}.get(column.casefold())
+        return self.date_format
+
+    @model_validator(mode="after")
+    def has_one_location(self) -> Self:
+        if bool(self.path) == bool(self.url):
+            raise ValueError("give either `path` or `url`")
+        if bool(self.table) + bool(self.query) != bool(self.url):
+            raise ValueError("`url` goes with either `table` or `query`")
+        return self
+
+
+class Lookup(TableConfig):
+    on: str
+    key: str | None = None
+
+
+class Via(Section):
+    source: str
+    on: str
+    key: str | None = None
+
+
+class SourceConfig(TableConfig):
+    kind: Literal["subscriptions", "states", "events", "attributes", "contacts"]
+
     customer: str | None = None
+    via: Via | None = None
+    user: str | None = None
     time: str | None = None
     start: str | None = None
     end: str | None = None
@@ -110,6 +172,15 @@ class SourceConfig(Section):
     id: str | None = None
     known_at: str | None = None
     valid_from: str | None = None
+    trial_end: str | None = None
+    paused_at: str | None = None
+    resumed_at: str | None = None
+    migrated_on: date | tuple[date, date] | None = None
+    every: Literal["month"] | None = None
+    ended_when: str | None = None
+    paused_when: str | None = None
+    void_when: str | None = None
+    per_order: list[str] = []
     offer: str | None = None
     control: str | int | None = None
     chance: str | None = None
@@ -119,15 +190,13 @@ class SourceConfig(Section):
     trust: list[str] = []
     derive: dict[str, str] = {}
     where: str | None = None
+    lookups: dict[str, Lookup] = {}
+    complete_from: date | None = None
     complete_through: date | None = None
-
+    confirmed: list[str] = []
     lowercase_ids: bool = False
-    types: dict[str, Literal["number", "time", "text"]] = {}
-    date_format: str | None = None
-    decimal: Literal[".", ","] | None = None
-    delimiter: Annotated[str, Field(min_length=1, max_length=1)] | None = None
-    encoding: str | None = None
-    sheet: str | None = None
+
+    _answered = model_validator(mode="before")(require_answers)
 
     @property
     def is_history_table(self) -> bool:
@@ -139,10 +208,13 @@ class SourceConfig(Section):
         self.check_keys(KEYS_BY_KIND, self.kind)
         if (self.control is not None and not self.offer) or (self.chance and self.control is None):
             raise ValueError("`control` needs `offer`, and `chance` needs both")
-        if bool(self.path) == bool(self.url):
-            raise ValueError("give either `path` or `url`")
-        if bool(self.table) + bool(self.query) != bool(self.url):
-            raise ValueError("`url` goes with either `table` or `query`")
+        if self.customer and self.via:
+            raise ValueError("give either `customer` or `via`")
+        if self.kind == "states" and not (self.ended_when or self.end or self.every):
+            raise ValueError('nothing ends a state: give `ended_when`, `end` or every = "month"')
+        for key, needed in (("resumed_at", "paused_at"), ("per_order", "id"), ("end_known_at", "end")):
+            if getattr(self, key) and not getattr(self, needed):
+                raise ValueError(f"`{key}` needs the key `{needed}`")
         return self
 
 
@@ -219,16 +291,26 @@ class Config(Section):
     schedule: Schedule = Schedule()
     run: RunConfig = RunConfig()
 
+    def route(self, name: str) -> list[str]:
+        """The source, and those through which its rows reach their customers."""
+        names = [name]
+        while via := self.sources[names[-1]].via:
+            if via.source not in self.sources or via.source in names:
+                raise ValueError(f"sources.{names[-1]}.via must name another source, which leads to a `customer`")
+            names.append(via.source)
+        return names
+
     @model_validator(mode="after")
     def sections_agree(self) -> Self:
-        churn, kind = self.churn, KIND_BY_DEFINITION[self.churn.definition]
+        churn, kinds = self.churn, KINDS_BY_DEFINITION[self.churn.definition]
         for key, name in (("source", churn.source), ("score", churn.score)):
-            if name is not None and (name not in self.sources or self.sources[name].kind != kind):
-                raise ValueError(f'churn.{key} = "{name}" must name a source with kind = "{kind}"')
+            if name is not None and (name not in self.sources or self.sources[name].kind not in kinds):
+                raise ValueError(f'churn.{key} = "{name}" must name a source with kind = "{kinds[0]}"')
         tables = {churn.source, churn.score} if churn.definition == "labelled" else set()
         for name, source in self.sources.items():
-            if name not in tables and not source.customer:
-                raise ValueError(f"sources.{name} needs the key `customer`")
+            if name not in tables and not (source.customer or source.via):
+                raise ValueError(f"sources.{name} needs the key `customer`, or `via`")
+            self.route(name)
             if tables and (source.kind != "attributes" or source.valid_from):
                 raise ValueError(
                     f"sources.{name} is dated, but a label has no date, so its rows could come from after "

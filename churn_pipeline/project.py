@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from churn_pipeline import layout
-from churn_pipeline.config import Config, Section
+from churn_pipeline.config import Config, sections
 from churn_pipeline.errors import ChurnError
 
 
@@ -50,7 +50,7 @@ def describe(fault: ErrorDetails) -> str:
     where = ".".join(str(step) for step in fault["loc"] if "[" not in str(step) and "-float" not in str(step))
     message = fault["msg"].removeprefix("Value error, ")
     if fault["type"] == "extra_forbidden":
-        keys = {key for section in Section.__subclasses__() for key in section.model_fields}
+        keys = {key for section in sections() for key in section.model_fields}
         close = difflib.get_close_matches(str(fault["loc"][-1]), sorted(keys), n=1)
         message = f"unknown key; did you mean `{close[0]}`?" if close else "unknown key; remove it"
     elif fault["type"] == "missing":

@@ -1,12 +1,13 @@
 """The commands that look at the sources. None of them trains or publishes."""
 
+import sys
 from datetime import date
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from churn_pipeline.cli.common import ProjectOption, date_option, progress, say, show_table
+from churn_pipeline.cli.common import CutoffOption, ProjectOption, console, date_option, progress, say, show_table
 from churn_pipeline.errors import ChurnError
 
 
@@ -17,9 +18,24 @@ def init(
     """Profile the data and write a churn.toml that runs."""
     from churn_pipeline.init.propose import write_config
 
+    if sys.stdin.isatty() and console.is_terminal:
+        say("Profiling the data")
+        say(*write_config(project, inputs, ask))
+        return
     with progress("Profiling the data"):
         lines = write_config(project, inputs)
     say(*lines)
+
+
+def ask(question: str, answers: list[str]) -> int | None:
+    from rich.prompt import IntPrompt
+
+    say("", question, *(f"  {number}. {answer}" for number, answer in enumerate(answers, 1)), "  0. decide later")
+    try:
+        number = IntPrompt.ask("Answer", choices=list(map(str, range(len(answers) + 1))), default=0)
+    except EOFError:
+        return None
+    return number - 1 if number else None
 
 
 def check(project: ProjectOption = Path()) -> None:
@@ -39,8 +55,8 @@ def check(project: ProjectOption = Path()) -> None:
 
 
 def training_table(
-    cutoff: Annotated[date, date_option("--cutoff", help="Features use only what was known before this day.")],
     out: Annotated[Path, typer.Option(metavar="FILE", help="A .parquet, .csv or .xlsx file.")],
+    cutoff: CutoffOption = None,
     project: ProjectOption = Path(),
 ) -> None:
     """Write the active base at a cutoff, with labels and features."""
@@ -53,7 +69,7 @@ def training_table(
     write = writer_for(opened, out)
     with progress("Building the table"):
         history = load_history(opened, date.today())
-        table, plan = table_at(history, cutoff)
+        table, plan = table_at(history, cutoff or history.latest_cutoff())
         write(table)
     say(
         *history.notes,

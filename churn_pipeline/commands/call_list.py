@@ -1,7 +1,6 @@
 """The current call list, with columns such as name and phone as the sources show them today."""
 
 from collections.abc import Callable
-from functools import cache, partial
 from itertools import groupby
 
 import pandas as pd
@@ -9,7 +8,7 @@ import pandas as pd
 from churn_pipeline.engine import fetch
 from churn_pipeline.errors import ChurnError
 from churn_pipeline.history.asof import current_names, current_rows, describing_sources
-from churn_pipeline.history.overlaps import load_without_overlaps
+from churn_pipeline.history.shapes import source_loader
 from churn_pipeline.project import Project
 from churn_pipeline.sources.names import snake_case
 from churn_pipeline.sources.source import Column, Source
@@ -30,7 +29,7 @@ def call_list(project: Project, columns: list[str]) -> pd.DataFrame:
                 "exclusions. Run `churn score` for a list to call."
             )
         table = fetch(db, f"select {COLUMNS} from call_list")
-    load = cache(partial(load_without_overlaps, project))
+    load = source_loader(project)
     for position, column in enumerate(filter(None, map(str.strip, columns)), 2):
         name, found = find_column(project, column, load)
         values = current_rows(project, table.customer_id, {name: found}, one_each=True)[name]

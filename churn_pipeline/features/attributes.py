@@ -53,7 +53,12 @@ def recorded_family(project: Project, source: Source, cutoff: date, closed: list
             columns = [column for column in snapshots.undated_columns(project, source) if column.key in held]
     recorded = snapshots.snapshots(project, source, cutoff) if columns else []
     rows = snapshots.recorded_rows(project, recorded, columns)
-    return AttributeFamily(values_of(source, columns, False), columns, rows, valid_from=True)
+    # A column that was taken for static keeps its own name, for rules to read.
+    features = [
+        replace(each, name=f"{each.name}_recorded", theme=f"{each.theme}_recorded") if column.is_overwritten else each
+        for each, column in zip(values_of(source, columns, False), columns, strict=True)
+    ]
+    return AttributeFamily(tuple(features), columns, rows, valid_from=True)
 
 
 def reading_from(project: Project, family: AttributeFamily, other: Source, wanted: set[str]) -> AttributeFamily:

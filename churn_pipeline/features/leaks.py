@@ -6,6 +6,7 @@ was written after the outcome leaves none, so the tests here look for certainty 
 
 from dataclasses import replace
 from datetime import date
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
@@ -19,6 +20,7 @@ from churn_pipeline.parallel import Executor, locally
 
 SCREENED_CUSTOMERS = 30_000
 FEW_ROWS = 50
+OVERWRITTEN = "it changed between two runs, so it is not static. It is recorded from now on, and used later"
 
 
 def screened(plan: FeaturePlan, rows: pd.DataFrame, executor: Executor = locally) -> FeaturePlan:
@@ -32,9 +34,24 @@ def screened(plan: FeaturePlan, rows: pd.DataFrame, executor: Executor = locally
     newest = rows.index[rows.cutoff == rows.cutoff.max()]
     values = plan.compute(rows.loc[once_each.union(newest)], list(features), executor)
     reasons = {name: reason for name in features if (reason := names_rows(values[name][once_each]))}
+    reasons |= {
+        name: OVERWRITTEN
+        for name, each in features.items()
+        if each.is_undated and each.column and each.column.is_overwritten
+    }
     undated = {name: each for name, each in features.items() if each.is_undated and name not in reasons}
     for chosen in [once_each] if len(newest) == len(rows) else [newest, once_each]:
         reasons |= screen_labels(values.loc[chosen, list(undated)], rows.churned[chosen])
+    if plan.history.is_labelled:
+        numbers = [name for name, each in undated.items() if each.unit == "number" and name not in reasons]
+        # Of a date and a length of time, the date goes: in a table to be scored, its meaning has moved on.
+        dates = [name for name in numbers if (column := undated[name].column) and column.kind == "time"]
+        pairs = screen_pairs(
+            values.loc[once_each, list(dict.fromkeys(dates + numbers))], rows.churned[once_each], dates
+        )
+        reasons |= {
+            name: f"with {features[other].label}, it shows when customers left" for name, other in pairs.items()
+        }
     if undated and plan.history.project.config.churn.definition == "subscription":
         reasons |= screen_subscriptions(latest_subscriptions(plan, undated), plan.cutoff)
     return replace(
@@ -89,6 +106,7 @@ ENOUGH = 20  # outcomes needed before their absence or purity means anything
 NEAR_PERFECT_AUC = 0.975
 EXCEPTIONS = 0.01  # outcomes seen, as a share of those expected, that still count as none
 MAX_CATEGORIES = 50
+SAME_CLOCK = 0.85  # a correlation with a date; whole years of membership still reach it over a few years
 
 
 def screen_labels(values: pd.DataFrame, churned: pd.Series) -> dict[str, str]:
@@ -98,6 +116,28 @@ def screen_labels(values: pd.DataFrame, churned: pd.Series) -> dict[str, str]:
         return {}
     found = {name: gives_label_away(comparable(values[name]), label) for name in values}
     return {str(name): reason for name, reason in found.items() if reason}
+
+
+def screen_pairs(values: pd.DataFrame, churned: pd.Series, dates: list[str]) -> dict[str, str]:
+    """Columns that follow a later one exactly for stayers and not for churners, each with that other column.
+
+    A start date and the months of membership do: they add up to today only for those who are still there.
+    Other numbers must agree almost exactly, as usage that falls behind last year's is an honest sign.
+    """
+    label = churned.to_numpy(bool)
+    if min(label.sum(), (~label).sum()) < ENOUGH:
+        return {}
+    stayers, found = values[~label], {}
+    correlations = stayers.head(2000).corr().abs()
+    for name, other in combinations(values.columns, 2):
+        if name not in found and correlations.at[name, other] > (SAME_CLOCK if name in dates else 0.995):
+            slope = stayers[name].cov(stayers[other]) / stayers[other].var()
+            residuals = values[name] - slope * values[other]
+            low, high = residuals[~label].quantile([0.01, 0.99])
+            margin = 0.1 * (high - low) + 1e-6 * stayers[name].std()
+            if ((residuals < low - margin) | (residuals > high + margin))[label].mean() >= 0.3:
+                found[name] = other
+    return found
 
 
 def screen_subscriptions(frame: pd.DataFrame, cutoff: date) -> dict[str, str]:

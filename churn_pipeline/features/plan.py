@@ -12,9 +12,11 @@ import pyarrow as pa
 from churn_pipeline.dates import days_into_month
 from churn_pipeline.engine import connect, render
 from churn_pipeline.features.attributes import AttributeFamily, attribute_family, reading_from, recorded_family
+from churn_pipeline.features.changes import change_family
 from churn_pipeline.features.custom import custom_families
 from churn_pipeline.features.events import event_family
 from churn_pipeline.features.feature import Family, Feature
+from churn_pipeline.features.members import member_family
 from churn_pipeline.features.subscriptions import subscription_family
 from churn_pipeline.history.history import History
 from churn_pipeline.history.shards import Shard, split_by_shard
@@ -91,13 +93,17 @@ def plan_features(history: History, cutoff: date, closed: list[date], executor: 
 def all_families(history: History, cutoff: date, closed: list[date], executor: Executor) -> Iterator[Family]:
     project = history.project
     with connect(project) as db:
+        changes = {name: change_family(db, project, source, cutoff) for name, source in history.sources.items()}
         for source in history.of_kind("subscriptions"):
-            yield subscription_family(db, project, source, cutoff)
+            yield subscription_family(db, project, source, cutoff, [each for _, each in changes[source.name].changed])
+        yield from changes.values()
         for stream in history.streams.values():
             if history.sources[stream.source].config.kind == "events" and (
                 not stream.follows or history.parts_before(stream.key, cutoff)
             ):
                 yield event_family(db, history, stream, cutoff, executor)
+    for source in history.of_kind("events"):
+        yield member_family(project, source, cutoff, executor)
     for source in history.of_kind("attributes"):
         if source.name != project.config.churn.score:
             yield attribute_family(project, source)

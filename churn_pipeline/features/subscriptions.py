@@ -10,7 +10,7 @@ from churn_pipeline.features.feature import Feature, select, value_feature
 from churn_pipeline.history.asof import dated_columns, subscriptions_as_of, versions_sql
 from churn_pipeline.history.shards import Shard
 from churn_pipeline.project import Project
-from churn_pipeline.sources.source import Source
+from churn_pipeline.sources.source import Column, Source
 
 # The columns of sql/features/subscriptions.sql, each with its theme and label.
 OF_SUBSCRIPTIONS = {
@@ -24,6 +24,7 @@ OF_SUBSCRIPTIONS = {
     "days_since_notice": ("ending", "days since they gave notice"),
     "days_until_end": ("ending", "days until the subscription ends"),
 }
+OF_STATES = {"days_since_last": "days since the latest change or payment", "count_all": "changes or periods so far"}
 WHEN_BLANK = {"days_since_notice": "no notice given", "days_until_end": "no end date"}
 
 
@@ -43,7 +44,10 @@ class SubscriptionFamily:
         return db.sql(select(features, rows), params=values).to_arrow_table()
 
 
-def subscription_family(db: Connection, project: Project, source: Source, cutoff: date) -> SubscriptionFamily:
+def subscription_family(
+    db: Connection, project: Project, source: Source, cutoff: date, changing: list[Column]
+) -> SubscriptionFamily:
+    """`changing` are the columns whose changes the rows show, so that they are dated beyond doubt."""
     is_defining, features = source.name == project.config.churn.source, []
     for sql, (theme, label) in OF_SUBSCRIPTIONS.items():
         if theme == "ending" and not source.config.end_known_at:
@@ -51,11 +55,12 @@ def subscription_family(db: Connection, project: Project, source: Source, cutoff
         if sql == "days_until_end" and has_notices_without_ends(db, project, source, cutoff):
             continue
         name = sql if is_defining and sql == "tenure_days" else f"{source.key}_{sql}"
+        label = OF_STATES.get(sql, label) if source.has_states else label
         if not is_defining:
             theme, label = f"{source.key}_{theme}", f"{label} ({source.name})"
         features.append(Feature(name, sql, label, theme, source.name, when_blank=WHEN_BLANK.get(sql, "")))
     for position, column in enumerate(dated_columns(project.config, source), 1):
-        value = value_feature(source.name, source.key, column, f"value_{position}", is_undated=True)
+        value = value_feature(source.name, source.key, column, f"value_{position}", is_undated=column not in changing)
         features.append(value)
         if column.kind == "number":
             for suffix, span in (("sum_all", "all"), ("sum_live", "live")):

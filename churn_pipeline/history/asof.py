@@ -19,6 +19,7 @@ from churn_pipeline.quoting import identifier, literal, parquet
 from churn_pipeline.sources.names import snake_case
 from churn_pipeline.sources.source import Column, Source
 from churn_pipeline.sources.spec import ROLES
+from churn_pipeline.sources.vocabulary import suggests
 
 
 def dated_columns(config: Config, source: Source) -> list[Column]:
@@ -26,6 +27,9 @@ def dated_columns(config: Config, source: Source) -> list[Column]:
     usable = [column for column in source.columns if not column.is_ignored]
     if config.churn.definition == "labelled":
         return [column for column in usable if "_label" not in column.uses]
+    if source.has_states or source.config.is_history_table:
+        # Whether a row is still the current one is written when the next one is.
+        usable = [column for column in usable if column.is_trusted or not suggests(column.name, "row_validity")]
     if source.config.is_history_table:
         return usable
     fixed = {"_customer", "_time", "_id", *(column.key for column in source.columns if column.is_static)}
@@ -40,7 +44,9 @@ def dated_columns(config: Config, source: Source) -> list[Column]:
 def versions_sql(project: Project, source: Source, shard: Shard) -> str:
     """The rows of sql/history/versions.sql, with `dated_columns` as value_1 onwards. They are built once."""
     churn, keys = project.config.churn, [column.key for column in dated_columns(project.config, source)]
-    has_counts = source.name == churn.source and bool(churn.counts_when)
+    has_counts = bool(
+        (source.name == churn.source and churn.counts_when) or source.has_states or source.config.paused_at
+    )
 
     def write(target: Path) -> None:
         sql = render(

@@ -7,6 +7,7 @@ from pathlib import Path
 from churn_pipeline.config import Churn
 from churn_pipeline.engine import Connection, connect, render
 from churn_pipeline.files import cached
+from churn_pipeline.history.contradictions import find_contradictions
 from churn_pipeline.project import Project
 from churn_pipeline.quoting import literal
 from churn_pipeline.sources.source import Source
@@ -36,7 +37,10 @@ def find_faults(project: Project, sources: dict[str, Source]) -> Faults:
     checked = [source for source in sources.values() if source.config.kind != "events" or not source.rows]
     inputs = [(source.name, source.config, [part.fingerprint for part in source.parts]) for source in checked]
     file = cached(project.cache / "faults", (project.config.churn, inputs), ".json", write)
-    return Faults(**json.loads(file.read_text()))
+    faults = Faults(**json.loads(file.read_text()))
+    for contradiction in find_contradictions(project, sources):
+        (faults.problems if contradiction.stops else faults.notes).append(str(contradiction))
+    return faults
 
 
 def title(source: Source) -> str:

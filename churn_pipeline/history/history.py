@@ -11,8 +11,9 @@ from churn_pipeline.errors import ChurnError, TooLittleHistory, TransientError
 from churn_pipeline.history.asof import versions_sql
 from churn_pipeline.history.coverage import Coverage
 from churn_pipeline.history.faults import find_faults
-from churn_pipeline.history.overlaps import load_without_overlaps
+from churn_pipeline.history.shapes import source_loader
 from churn_pipeline.history.shards import Shard
+from churn_pipeline.history.snapshots import with_overwritten_marked
 from churn_pipeline.history.streams import Stream, day_spans, streams_of, with_tallies
 from churn_pipeline.parallel import Executor, locally
 from churn_pipeline.project import Project
@@ -70,7 +71,12 @@ class History:
             # Campaigns pause, so silence among contacts means nothing.
             is_judged = source.config.kind != "contacts" and coverage.has_rhythm(cutoff)
             last = coverage.quiet_since(cutoff)
-            if last and coverage.declared:
+            if last and coverage.declared and not self.project.config.sources[name].complete_through:
+                problems.append(
+                    f"The last month of source `{name}` ends on {last}, which does not reach the cutoff {cutoff}. "
+                    f"{newer_data(source)}, or use an earlier cutoff."
+                )
+            elif last and coverage.declared:
                 problems.append(
                     f"Source `{name}` has complete_through = {last}, which does not reach the cutoff "
                     f"{cutoff}. Use an earlier cutoff, or load newer data and move that key."
@@ -118,14 +124,15 @@ def load_sources(project: Project, executor: Executor = locally) -> tuple[dict[s
     """The sources that load, and the problems of those that do not."""
     sources = {}
     problems: list[str] = []
+    load = source_loader(project, executor)
     for name in project.config.sources:
         try:
-            sources[name] = load_without_overlaps(project, name, executor)
+            sources[name] = with_overwritten_marked(project, load(name))
         except TransientError:
             raise
         except ChurnError as fault:
             problems += fault.problems
-    return sources, problems
+    return sources, list(dict.fromkeys(problems))
 
 
 def tally_history(

@@ -1,17 +1,18 @@
-"""A config in the making: each key with the reason for it, written out as commented TOML."""
+"""A config in the making: each key with the reason for it, and the open questions, written as commented TOML."""
 
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-import tomlkit
-from tomlkit.items import Item
-
 from churn_pipeline.errors import ChurnError
+from churn_pipeline.history.contradictions import Remedy
+from churn_pipeline.quoting import inline_toml
 
 WIDTH = 100
+# Puts a question with its possible answers to the user, and returns the place of theirs, if they give one.
+Asker = Callable[[str, list[str]], int | None]
 
 HEADING = """\
 # Written by `churn init`. The comments say what it guessed, and why.
@@ -21,80 +22,117 @@ HEADING = """\
 timezone = "UTC"
 """
 
-CAMPAIGN = """\
-# Without a campaign the riskiest tenth is marked for contact. To rank by expected profit instead,
-# remove the # from the lines below and fill in your own figures.
-# [campaign]
-# customer_value = {value:<7}# what keeping a customer is worth: a number, or SQL over the features
-# offer_cost =            # the cost of one retention offer
-# save_rate =             # the share of contacted churners who stay, from 0 to 1
-# max_contacts =          # how many your team can contact in a month
-# cooldown = "3 months"   # how long a contacted customer is left alone
-# exclude_when =          # who must not be contacted, as SQL over <source>_<column>
-# control_share = 0.2     # left uncontacted, on top of max_contacts, to measure what the calls achieve
-"""
 
-
-@dataclass(frozen=True)
-class Entry:
-    key: str
-    value: object
-    why: str
-    is_set: bool  # else it is written as a comment, for users to decide
-
-    @property
-    def line(self) -> str:
-        return f"{self.key} = {on_one_line(self.value).as_string()}"
+def ask_nobody(question: str, answers: list[str]) -> None:
+    return None
 
 
 @dataclass
 class Section:
     title: str
-    entries: list[Entry] = field(default_factory=list)
+    asker: Asker = ask_nobody
+    values: dict[str, Any] = field(default_factory=dict)
+    reasons: dict[str, str] = field(default_factory=dict)
+    offers: list[tuple[str, dict[str, Any]]] = field(default_factory=list)  # keys to write as comments, and why
     questions: list[str] = field(default_factory=list)
-
-    def set(self, key: str, value: object, why: str = "") -> None:
-        self.entries.append(Entry(key, value, why, is_set=True))
-
-    def offer(self, key: str, value: object, why: str = "") -> None:
-        self.entries.append(Entry(key, value, why, is_set=False))
+    assumed: dict[str, Any] = field(default_factory=dict)  # answers to open questions, for trial loads only
 
     @property
-    def values(self) -> dict[str, Any]:
-        return {entry.key: entry.value for entry in self.entries if entry.is_set}
+    def trial(self) -> dict[str, Any]:
+        return {key: value for key, value in (self.values | self.assumed).items() if key != "unanswered"}
+
+    def set(self, key: str, value: object, why: str = "") -> None:
+        self.values[key] = self._merged(key, value)
+        self.reasons[key] = " ".join(dict.fromkeys(filter(None, [self.reasons.get(key), why])))
+
+    def _merged(self, key: str, value: Any) -> object:
+        """Lists, tables and filters add to what the key holds. Other values replace it."""
+        match self.values.get(key):
+            case list(held):
+                return list(dict.fromkeys([*held, *value]))
+            case dict(held) if isinstance(value, dict):
+                return held | value
+            case str(held) if key in ("where", "counts_when"):
+                return f"{held} and {value}"
+            case str(held) if key == "void_when":
+                return f"{held} or {value}"
+        return value
+
+    def take(self, remedy: Remedy, why: str) -> None:
+        for key, value in remedy.keys.items():
+            self.set(key, value, why)
+            why = ""
+
+    def offer(self, key: str, value: object, why: str = "") -> None:
+        self.offers.append((why, {key: value}))
+
+    def ask(self, question: str, answers: list[Remedy]) -> bool:
+        """Takes the user's answer, or else leaves the question open. Says whether it was answered."""
+        if question in self.questions:
+            return False
+        choice = self.asker(question, [answer.meaning for answer in answers]) if answers else None
+        if choice is not None:
+            self.take(answers[choice], f"You answered that {answers[choice].meaning}.")
+            return True
+        self.questions.append(question)
+        for answer in answers:
+            self.offers.append(
+                (f"If {answer.meaning}:", {key: self._merged(key, each) for key, each in answer.keys.items()})
+            )
+        return False
+
+    def ask_for(self, key: str, question: str, values: dict[str, object]) -> Any:
+        """`values` go by what each means. Until the key is set runs stop, and the first stands in for it here."""
+        if not self.ask(question, [Remedy(meaning, {key: value}) for meaning, value in values.items()]):
+            self.set("unanswered", {key: question}, "Runs stop until each of these keys is set.")
+            self.assume(key, next(iter(values.values())))
+        return self.trial[key]
+
+    def assume(self, key: str, value: Any) -> None:
+        held = self.trial.get(key)
+        self.assumed[key] = held | value if isinstance(held, dict) and isinstance(value, dict) else value
 
     def as_toml(self) -> str:
         lines = [f"[{self.title}]"]
+        for key, value in self.values.items():
+            lines += [*comment(self.reasons[key]), f"{key} = {inline_toml(value)}"]
         for question in self.questions:
             lines += comment(f"QUESTION: {question}")
-        for entry in self.entries:
-            lines += comment(entry.why)
-            lines.append(entry.line if entry.is_set else f"# {entry.line}")
+        for why, keys in self.offers:
+            lines += comment(why)
+            for key, value in keys.items():
+                lines.append(
+                    f"# {key} = {inline_toml(value)}{'  # in place of the one above' if key in self.values else ''}"
+                )
         return "\n".join(lines) + "\n"
 
     def guesses(self) -> list[str]:
         lines = [f"[{self.title}]"]
-        for entry in self.entries:
-            if entry.is_set:
-                written = textwrap.shorten(entry.line, 160, placeholder=" ...")
-                lines.append(f"  {written}  # {entry.why}" if entry.why else f"  {written}")
+        for key, value in self.values.items():
+            written = textwrap.shorten(f"{key} = {inline_toml(value)}", 160, placeholder=" ...")
+            if key != "unanswered":
+                lines.append(f"  {written}  # {self.reasons[key]}" if self.reasons[key] else f"  {written}")
         return lines
 
 
 @dataclass
 class Proposal:
-    churn: Section = field(default_factory=lambda: Section("churn"))
+    churn: Section
     sources: list[Section] = field(default_factory=list)
+    others: list[Section] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
-    export: Section = field(default_factory=lambda: Section("export"))
-    value_example: str = ""
+    campaign: str = ""  # comments only, as no data say what a company's offers cost
 
     @property
     def sections(self) -> list[Section]:
-        return [self.churn, *self.sources, *[self.export] * bool(self.export.entries)]
+        return [self.churn, *self.sources, *self.others]
 
     def leave_out(self, table: str, why: str) -> None:
         self.remarks.append(f"Left out {table}: {why}")
+
+    def as_toml(self) -> str:
+        noted = ["".join(f"{line}\n" for line in comment(remark)) for remark in self.remarks]
+        return "\n".join([HEADING, *(section.as_toml() for section in self.sections), *noted, self.campaign])
 
 
 @contextmanager
@@ -106,23 +144,6 @@ def asking(section: Section) -> Iterator[None]:
         section.questions += [problem for problem in fault.problems if problem not in section.questions]
 
 
-def as_toml(proposal: Proposal) -> str:
-    noted = ["".join(f"{line}\n" for line in comment(remark)) for remark in proposal.remarks]
-    campaign = CAMPAIGN.format(value=f'"{proposal.value_example}"  ' if proposal.value_example else "")
-    return "\n".join([HEADING, *(section.as_toml() for section in proposal.sections), *noted, campaign])
-
-
 def comment(text: str) -> list[str]:
     printable = "".join(letter if letter.isprintable() else " " for letter in text)
     return textwrap.wrap(printable, WIDTH, initial_indent="# ", subsequent_indent="# ", break_long_words=False)
-
-
-def on_one_line(value: Any) -> Item:
-    if isinstance(value, dict):
-        table = tomlkit.inline_table()
-        table.update({key: on_one_line(each) for key, each in value.items()})
-        return table
-    if isinstance(value, str) and '"' in value and value.isprintable() and "'''" not in value:
-        # SQL reads better with its double quotes unescaped.
-        return tomlkit.string(value, literal=True, multiline="'" in value)
-    return tomlkit.item(value)

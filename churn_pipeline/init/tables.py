@@ -10,13 +10,16 @@ from pathlib import Path
 from churn_pipeline.errors import ChurnError
 from churn_pipeline.layout import OUTPUT
 from churn_pipeline.sources.inputs import JSON_LINES, PARQUET, WORKBOOKS, suffix_of
-from churn_pipeline.sources.locate import find_files
+from churn_pipeline.sources.locate import DELTA_LOG, find_files
 from churn_pipeline.sources.names import snake_case
 
-DATA_FILES = (".csv", ".tsv", *PARQUET, *WORKBOOKS, *JSON_LINES)
+DATA_FILES = (".csv", ".tsv", ".txt", *PARQUET, *WORKBOOKS, *JSON_LINES)
 DIALECT_BY_SUFFIX = {".db": "sqlite", ".sqlite": "sqlite", ".sqlite3": "sqlite", ".duckdb": "duckdb"}
 NUMBERING = re.compile(r"\d[\d_-]*\d|\d")
 DATED = re.compile(r"(?<!\d)20\d\d([-_]?[01]\d)([-_]?[0-3]\d)?(?!\d)")
+GENERATED = re.compile(
+    r"[\da-f]{8}-?[\da-f]{4}-?[\da-f]{4}-?[\da-f]{4}-?[\da-f]{12}|^part[-.]\d+\b.*parquet$|^\d{6}_\d+$"
+)
 LAYER = re.compile(r"^(raw|stg|fct|fact|dim)_|_(daily|raw)$")  # says nothing in a feature's name
 PASSWORD_VARIABLE = "CHURN_DB_PASSWORD"
 
@@ -39,7 +42,9 @@ def find_tables(folder: Path, inputs: list[str]) -> list[Table]:
         elif dialect := DIALECT_BY_SUFFIX.get(path.suffix.lower()):
             tables += database_tables(folder, f"{dialect}:///{path}")
         elif path.is_dir():
-            files += data_files(path)
+            datasets = dataset_folders(path)
+            tables += [file_table(folder, each) for each in datasets]
+            files += [file for file in data_files(path) if not any(map(file.is_relative_to, datasets))]
         elif path.is_file():
             files.append(path)
         elif find_files(Path.cwd(), given):
@@ -56,6 +61,18 @@ def find_tables(folder: Path, inputs: list[str]) -> list[Table]:
 def data_files(directory: Path) -> list[Path]:
     found = [file for file in find_files(directory, "**/*") if suffix_of(file) in DATA_FILES]
     return [file for file in found if not file.is_relative_to(directory / OUTPUT)]
+
+
+def dataset_folders(directory: Path) -> list[Path]:
+    """Folders that are one table each, as Spark, pandas and Delta write them. Their files' names mean nothing."""
+    found = set()
+    for file in find_files(directory, "**/*"):
+        steps = file.relative_to(directory).parts
+        marks = [place for place, step in enumerate(steps) if step in (DELTA_LOG, "_SUCCESS") or "=" in step]
+        if marks or GENERATED.search(file.name):
+            found.add(directory.joinpath(*steps[: marks[0] if marks else -1]))
+    outermost = [each for each in found if not any(parent in found for parent in each.parents)]
+    return sorted(each for each in outermost if not each.is_relative_to(directory / OUTPUT))
 
 
 def join_series(files: list[Path]) -> Iterator[Path]:
@@ -129,14 +146,19 @@ def database_tables(folder: Path, given: str) -> list[Table]:
     url = open_url(given, Path.cwd(), "The URL")
     with urls.transaction(url, "The URL") as connection:
         inspector = sqlalchemy.inspect(connection)
-        names = sorted({*inspector.get_table_names(), *inspector.get_view_names()})
+        names = {*inspector.get_table_names(), *inspector.get_view_names()}
+        if url.get_backend_name() == "postgresql":
+            # A partitioned table holds the rows of its partitions.
+            partitions = "select relname from pg_class where relispartition and pg_table_is_visible(oid)"
+            names |= set(inspector.get_materialized_view_names())
+            names -= set(connection.exec_driver_sql(partitions).scalars())
     written, advice = without_secrets(given)
     if url.get_backend_name() in FILE_DATABASES and "${" not in given:
         given = f"{url.drivername}:///{url.database}"
         written = f"{url.drivername}:///{relative(Path(url.database or ''), folder)}"
     return [
         Table(source_name(name), {"url": written, "table": name}, {"url": given, "table": name}, advice)
-        for name in names
+        for name in sorted(names)
     ]
 
 

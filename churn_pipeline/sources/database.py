@@ -27,7 +27,7 @@ from churn_pipeline.sources.staging import (
 
 FILE_DATABASES = ("sqlite", "duckdb")
 BATCH_ROWS = 20_000
-NUMERIC = 1700
+NUMERIC, INTERVAL = 1700, 1186
 # By PostgreSQL's type number. Others, such as NUMERIC, are read as text, which loses no digit.
 POSTGRES_TYPES = {
     16: "boolean",
@@ -39,6 +39,7 @@ POSTGRES_TYPES = {
     1082: "date",
     1114: "timestamp",
     1184: "timestamptz",
+    INTERVAL: "double",  # days
 }
 
 
@@ -46,7 +47,16 @@ def open_url(written: str, folder: Path, key: str) -> sqlalchemy.URL:
     url = urls.resolve(written, folder, key)
     if url.get_backend_name() in FILE_DATABASES and not Path(url.database or "").is_file():
         raise ChurnError(f"{key}: there is no database file {url.database or ''}. Correct the path.")
-    return url
+    return url.update_query_dict({"access_mode": "read_only"}) if url.get_backend_name() == "duckdb" else url
+
+
+def without_ending(query: str) -> str:
+    """Less the semicolon, also where comments follow it, so that the query can stand inside another."""
+    tokens = [start for start, kind in duckdb.tokenize(query) if kind != duckdb.token_type.comment]
+    encoded = query.encode()
+    while tokens and encoded[tokens[-1] :].startswith(b";"):
+        encoded = encoded[: tokens.pop()]
+    return encoded.decode().strip()
 
 
 def stage_database(project: Project, name: str, config: SourceConfig) -> Path:
@@ -55,7 +65,7 @@ def stage_database(project: Project, name: str, config: SourceConfig) -> Path:
     folder = project.cache / "staged"
     with scratch_beside(folder / f"{PARTIAL}{uuid.uuid4().hex}") as dump:
         with urls.transaction(url, key) as connection:
-            query = (config.query or "").strip().rstrip(";") or select_all(connection, config.table or "")
+            query = without_ending(config.query or "") or select_all(connection, config.table or "")
             if connection.dialect.driver == "psycopg":
                 types = copy_from_postgres(connection, query, dump, config.decimal)
             else:
@@ -94,6 +104,13 @@ def copy_from_postgres(
         cursor.execute(f"select * from ({query}\n) as source limit 0")
         names = header_names(column.name for column in cursor.description)
         types = [known.get(column.type_code, "varchar") for column in cursor.description]
+        if any(column.type_code == INTERVAL for column in cursor.description):
+            values = [
+                f"extract(epoch from c{place}) / 86400" if column.type_code == INTERVAL else f"c{place}"
+                for place, column in enumerate(cursor.description)
+            ]
+            aliases = ", ".join(f"c{place}" for place in range(len(values)))
+            query = f"select {', '.join(values)} from ({query}\n) as source ({aliases})"
         with cursor.copy(f"copy ({query}\n) to stdout (format csv, header)") as rows:
             file.writelines(rows)
     return dict(zip(names, types, strict=True))

@@ -1,10 +1,12 @@
 """CSV and TSV files, in any common dialect."""
 
 import csv
+import io
 import re
+import zlib
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,6 +20,7 @@ from churn_pipeline.sources.staging import (
     MAX_LINE_LENGTH,
     Row,
     check_width,
+    count_footer_rows,
     filled,
     find_header,
     names_found,
@@ -25,44 +28,87 @@ from churn_pipeline.sources.staging import (
     stage_rows,
     write_staged,
 )
-from churn_pipeline.sources.text import is_gzipped, read_lines
+from churn_pipeline.sources.text import is_gzipped, open_bytes, read_lines
 
 if TYPE_CHECKING:
     from _csv import Reader
 
 DELIMITERS = ",;\t|"
+# Between aligned columns: two spaces, or else one that does not lead to a time of day.
+GAPS = (re.compile(r" {2,}"), re.compile(r" +(?! |\d\d?:\d\d|[AP]M\b)"))
 DECLARED_DELIMITER = re.compile(r'"?sep=(.)', re.IGNORECASE)
 
 
 def stage_delimited(
     db: Connection, file: Path, label: str, config: SourceConfig, expected: Collection[str], target: Path
 ) -> None:
+    if not config.encoding:
+        # DuckDB reads a regular file many times faster than Python, and fails on the others.
+        with suppress(duckdb.Error, UnicodeError, OSError, EOFError, zlib.error):
+            if stage_regular(db, file, label, config, expected, target):
+                return
     lines = read_lines(file, label, config.encoding)
     head = list(islice(lines, HEAD_ROWS))
-    declared = DECLARED_DELIMITER.match(head[0]) if head else None
-    if declared:
-        head[0] = "\n"
     if not any(line.strip() for line in head):
         write_staged(db, 'select null::varchar as "Unnamed: 0" limit 0', target)
         return
+    if declared := DECLARED_DELIMITER.match(head[0]):
+        head[0] = "\n"
     delimiter = config.delimiter or (declared[1] if declared else find_delimiter(head, expected))
     rows = list(split(head, delimiter))
     position = find_header(rows, expected)
     header = without_trailing_blanks(rows[position])
-    check_width(label, len(header))
-    origin = {"delimiter": delimiter, "has_footer": True}
-
-    is_padded = any(f'{delimiter} "' in line or '  "' in line for line in head)
-    if position == 0 and not is_padded and not config.encoding:
-        # DuckDB reads a regular file many times faster than Python, and fails on the others.
-        spare = max(map(len, rows)) - len(header)
-        with suppress(duckdb.Error, UnicodeError):
-            cells = select_cells(file, header, delimiter=delimiter, spare=spare, gzip=is_gzipped(file))
-            write_staged(db, cells, target, **origin)
-            return
+    if len(header) == 1 and len(header[0].split()) > 1 and not (config.delimiter or names_found(header, expected)):
+        header, *aligned = aligned_rows([*head, *lines], label, expected)
+        stage_rows(db, label, header, aligned, target, delimiter=" ", has_footer=True)
+        return
     lines_above = lines_taken(head, delimiter, rows=position + 1)
     body = read_rows(chain(head[lines_above:], lines), label, delimiter, len(header), lines_above)
-    stage_rows(db, label, header, body, target, **origin)
+    stage_rows(db, label, header, body, target, delimiter=delimiter, has_footer=True)
+
+
+def stage_regular(
+    db: Connection, file: Path, label: str, config: SourceConfig, expected: Collection[str], target: Path
+) -> bool:
+    """Stages the file if it is UTF-8 that starts with its header, and says whether it did."""
+    with io.TextIOWrapper(open_bytes(file), "utf-8-sig", newline="") as text:
+        head = list(islice(iter(lambda: text.readline(MAX_LINE_LENGTH), ""), HEAD_ROWS))
+    if not head or DECLARED_DELIMITER.match(head[0]) or any("\0" in line for line in head):
+        return False
+    delimiter = config.delimiter or find_delimiter(head, expected)
+    rows = list(split(head, delimiter))
+    header = without_trailing_blanks(rows[0])
+    is_padded = any(f'{delimiter} "' in line or '  "' in line for line in head)
+    if find_header(rows, expected) or is_padded or len(header) < 2:
+        return False
+    check_width(label, len(header))
+    spare = max(map(len, rows)) - len(header)
+    cells = select_cells(file, header, delimiter=delimiter, spare=spare, gzip=is_gzipped(file))
+    write_staged(db, cells, target, delimiter=delimiter, has_footer=True)
+    return True
+
+
+def aligned_rows(lines: list[str], label: str, expected: Collection[str]) -> list[Row]:
+    """The header and rows of a table whose columns are set apart by spaces."""
+    lines = [line.rstrip() for line in lines if line.strip(" -=+\r\n")]
+    lines = lines[find_header([line.split() for line in lines[:HEAD_ROWS]], expected) :]
+    lines = lines[: len(lines) - count_footer_rows([[line] for line in lines[-3:]])]
+    for gap in GAPS:
+        rows = [gap.split(line.strip()) for line in lines]
+        if len(rows[0]) > 1 and all(len(row) == len(rows[0]) for row in rows):
+            return list(rows)
+    # Some cells are blank or hold spaces, so only their positions tell the columns apart.
+    used = {place for line in lines for place, letter in enumerate(line) if letter != " "}
+    starts = [place for place in sorted(used) if place - 1 not in used]
+    named = [start for start, end in pairwise([*starts, None]) if lines[0][start:end].strip()]
+    rows = [[line[start:end].strip() for start, end in pairwise([0, *named[1:], None])] for line in lines]
+    is_split = len(named) >= max(2, len(GAPS[0].split(lines[0].strip())))
+    if not is_split or names_found(rows[0], expected) < names_found(lines[0].split(), expected):
+        raise ChurnError(
+            f"{label} has columns that are set apart by spaces, and they do not line up with its header. "
+            "Export it with commas or tabs, or set `delimiter`."
+        )
+    return list(rows)
 
 
 def split(lines: Iterable[str], delimiter: str, *, strict: bool = False) -> "Reader":

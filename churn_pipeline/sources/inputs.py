@@ -3,19 +3,20 @@
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 import duckdb
 from pydantic import TypeAdapter
 
-from churn_pipeline.errors import ChurnError, first_line
+from churn_pipeline.errors import ChurnError, TransientError, first_line
 from churn_pipeline.files import cached
 from churn_pipeline.parallel import Executor, Item, Result
 from churn_pipeline.sources.delimited import stage_delimited
 from churn_pipeline.sources.json_lines import stage_json_lines
-from churn_pipeline.sources.locate import content_hash, find_files, label_of
+from churn_pipeline.sources.locate import content_hash, label_of, partition_values, table_files, unchanged
+from churn_pipeline.sources.names import fold
 from churn_pipeline.sources.spec import Reader, Spec
 from churn_pipeline.sources.survey import Survey, survey_file
 from churn_pipeline.sources.text import is_gzipped
@@ -34,6 +35,7 @@ class Input:
     file: Path  # Parquet: the user's own, or staged
     content: str  # changes when the file's content does
     survey: Survey
+    is_json: bool = False
 
 
 def read_inputs(spec: Spec, executor: Executor) -> list[Input]:
@@ -44,7 +46,7 @@ def read_inputs(spec: Spec, executor: Executor) -> list[Input]:
         staged = stage_database(spec.project, spec.name, config)
         label = f"table {config.table}" if config.table else spec.key("query")
         return [survey(Reader(spec), label, staged, staged.stem)]
-    files = find_files(spec.project.folder, config.path)
+    files = table_files(spec.project.folder, config.path)
     if not files:
         raise ChurnError(
             f'{spec.key("path")} = "{config.path}" matches no file in {spec.project.folder}. '
@@ -60,7 +62,8 @@ def for_each(
     batches = [items[first : first + FILES_PER_JOB] for first in range(0, len(items), FILES_PER_JOB)]
     outcomes = [outcome for batch in executor(partial(run_batch, spec, job), batches) for outcome in batch]
     if faults := [outcome for outcome in outcomes if isinstance(outcome, ChurnError)]:
-        raise ChurnError(*dict.fromkeys(problem for fault in faults for problem in fault.problems))
+        kind = TransientError if all(isinstance(fault, TransientError) for fault in faults) else ChurnError
+        raise kind(*dict.fromkeys(problem for fault in faults for problem in fault.problems))
     return [outcome for outcome in outcomes if not isinstance(outcome, ChurnError)]
 
 
@@ -84,14 +87,52 @@ def read_file(reader: Reader, file: Path) -> Input:
     project = reader.spec.project
     label = label_of(file, project.folder)
     try:
-        content = content_hash(file, project.cache)
-        if suffix_of(file) in PARQUET:
-            return survey(reader, label, file, content)
-        recipe = (content, suffix_of(file), reader.spec.layout_keys)
-        staged = cached(project.cache / "staged", recipe, ".parquet", partial(stage, reader, file, label))
-        return survey(reader, label, staged, staged.stem)
+        with unchanged(file, label) as check:
+            stored, content = file, content_hash(file, project.cache)
+            if not is_parquet(file):
+
+                def write(target: Path) -> None:
+                    stage(reader, file, label, target)
+                    check()
+
+                recipe = (content, suffix_of(file), reader.spec.layout_keys)
+                stored = cached(project.cache / "staged", recipe, ".parquet", write)
+                content = stored.stem
+            if partitions := partition_values(label):
+                stored = with_partitions(reader, stored, content, partitions, check)
+                content = stored.stem
+            return replace(survey(reader, label, stored, content, check), is_json=suffix_of(file) in JSON_LINES)
     except (OSError, duckdb.InvalidInputException, duckdb.IOException) as fault:
         raise ChurnError(f"{label} cannot be read: {first_line(fault)}") from None
+
+
+def with_partitions(
+    reader: Reader, file: Path, content: str, values: dict[str, str], check: Callable[[], None]
+) -> Path:
+    """A copy with the columns that Spark and pandas write only as the names of folders."""
+
+    def write(target: Path) -> None:
+        stored = pq.ParquetFile(file)
+        table, held = stored.read(), set(map(fold, stored.schema_arrow.names))
+        for name, value in values.items():
+            if fold(name) not in held:
+                table = table.append_column(name, pa.repeat(value, len(table)))
+        has_int96 = any(column.physical_type == "INT96" for column in stored.schema)
+        pq.write_table(table, target, use_deprecated_int96_timestamps=has_int96)
+        check()
+
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    return cached(reader.spec.project.cache / "staged", (content, values), ".parquet", write)
+
+
+def is_parquet(file: Path) -> bool:
+    """Hive and Athena write Parquet files with no suffix."""
+    if file.suffix:
+        return suffix_of(file) in PARQUET
+    with file.open("rb") as content:
+        return content.read(4) == b"PAR1"
 
 
 def suffix_of(file: Path) -> str:
@@ -109,11 +150,13 @@ def stage(reader: Reader, file: Path, label: str, target: Path) -> None:
     stage_format(reader.db, file, label, reader.spec.config, reader.spec.expectations, target)
 
 
-def survey(reader: Reader, label: str, file: Path, content: str) -> Input:
+def survey(reader: Reader, label: str, file: Path, content: str, check: Callable[[], None] = lambda: None) -> Input:
     spec = reader.spec
 
     def write(target: Path) -> None:
         target.write_bytes(SURVEYS.dump_json(survey_file(reader, file, label)))
+        check()
 
-    record = cached(spec.project.cache / "surveys", (content, spec.expectations, spec.macro_values), ".json", write)
+    recipe = (content, spec.expectations, spec.macro_values, spec.config.date_format)
+    record = cached(spec.project.cache / "surveys", recipe, ".json", write)
     return Input(label, file, content, SURVEYS.validate_json(record.read_bytes()))

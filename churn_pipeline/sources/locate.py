@@ -2,13 +2,20 @@
 
 import glob
 import hashlib
+import json
 import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from urllib.parse import unquote
 
+from churn_pipeline.errors import ChurnError, TransientError
 from churn_pipeline.files import cached
 
 # Reading a file this small is as quick as looking up its hash.
 SMALL_FILE_BYTES = 200_000
+DELTA_LOG = "_delta_log"
+NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
 def find_files(folder: Path, pattern: str) -> list[Path]:
@@ -19,6 +26,68 @@ def find_files(folder: Path, pattern: str) -> list[Path]:
     matches = glob.glob(str(written), root_dir=folder, recursive=True)  # noqa: PTH207 - may be absolute
     files = [folder / match for match in sorted(matches, key=natural_order)]
     return [file for file in files if file.is_file() and not file.name.startswith("~$")]
+
+
+def table_files(folder: Path, pattern: str) -> list[Path]:
+    """Those of `find_files`, or all in a folder. Of a Delta table, only those that its log still counts."""
+    root = folder / Path(pattern.replace("\\", "/")).expanduser()
+    files = find_files(root, "**/*") if root.is_dir() else find_files(folder, pattern)
+    while not root.is_dir() and root != root.parent:
+        root = root.parent
+    # Spark leaves _SUCCESS, _temporary and the like beside the data.
+    files = [file for file in files if not _is_bookkeeping(file, root)]
+    for table in sorted({parent for file in files for parent in file.parents}):
+        if (table / DELTA_LOG).is_dir():
+            current = _delta_files(table)
+            files = [file for file in files if file in current or not file.is_relative_to(table)]
+    return files
+
+
+def _is_bookkeeping(file: Path, root: Path) -> bool:
+    *folders, name = file.relative_to(root).parts if file.is_relative_to(root) else [file.name]
+    is_marker = name.startswith("_") and "." not in name
+    return is_marker or any(step.startswith("_") and "=" not in step for step in folders)
+
+
+def _delta_files(table: Path) -> set[Path]:
+    """Replays the log from its latest whole checkpoint. https://github.com/delta-io/delta/blob/master/PROTOCOL.md"""
+    import pyarrow.parquet as pq
+
+    def refusal(cause: str) -> ChurnError:
+        return ChurnError(f"{table} is a Delta table {cause}. Export its rows as plain Parquet.")
+
+    log = table / DELTA_LOG
+    checkpoints = sorted(log.glob(f"{'[0-9]' * 20}.checkpoint.parquet"))[-1:]
+    first = int(checkpoints[0].name[:20]) + 1 if checkpoints else 0
+    commits = [file for file in sorted(log.glob(f"{'[0-9]' * 20}.json")) if int(file.stem) >= first]
+    if not checkpoints + commits or [int(file.stem) for file in commits] != list(range(first, first + len(commits))):
+        raise refusal("whose log is not whole")
+    try:
+        actions = [action for file in checkpoints for action in pq.read_table(file).to_pylist()]
+        actions += [json.loads(line) for file in commits for line in file.read_bytes().splitlines() if line.strip()]
+    except ValueError:
+        raise refusal("whose log cannot be read") from None
+    current: dict[str, dict] = {}
+    for action in actions:
+        if action.get("add"):
+            current[action["add"]["path"]] = action["add"]
+        if (removed := action.get("remove")) and not current.get(removed["path"], {}).get("deletionVector"):
+            current.pop(removed["path"], None)
+        settings = dict((action.get("metaData") or {}).get("configuration") or {})
+        if settings.get("delta.columnMapping.mode", "none") != "none" or action.get("sidecar"):
+            raise refusal("with column mapping or sidecar files, which are not read")
+    if any(added.get("deletionVector") for added in current.values()):
+        raise refusal("with deletion vectors, which are not read")
+    files = {table / unquote(path) for path in current}
+    if lost := [file for file in files if not file.is_file()]:
+        raise refusal(f"that lacks its file {min(lost).name}")
+    return files
+
+
+def partition_values(label: str) -> dict[str, str]:
+    """From folders such as `country=DE`."""
+    pairs = [re.fullmatch(r"([^=]+)=([^=]*)", step) for step in label.split("/")[:-1]]
+    return {unquote(pair[1]): unquote(pair[2]).replace(NO_PARTITION, "") for pair in pairs if pair}
 
 
 def natural_order(name: str) -> list[str]:
@@ -36,8 +105,26 @@ def hash_file(file: Path) -> str:
 
 def content_hash(file: Path, cache: Path) -> str:
     """`hash_file`, remembered for as long as the file system says that the file is untouched."""
-    status = file.stat()
-    if status.st_size < SMALL_FILE_BYTES:
+    if file.stat().st_size < SMALL_FILE_BYTES:
         return hash_file(file)
-    stamp = (str(file), status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
-    return cached(cache / "hashes", stamp, ".txt", lambda memo: memo.write_text(hash_file(file))).read_text()
+    return cached(cache / "hashes", _stamp(file), ".txt", lambda memo: memo.write_text(hash_file(file))).read_text()
+
+
+def _stamp(file: Path) -> tuple[object, ...]:
+    status = file.stat()
+    return str(file), status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+
+
+@contextmanager
+def unchanged(file: Path, label: str) -> Iterator[Callable[[], None]]:
+    """Fails if the file is written to meanwhile. Call the check that it yields before caching what was read."""
+    before = _stamp(file)
+
+    def check() -> None:
+        if _stamp(file) != before:
+            raise TransientError(f"{label} changed while it was read. Run again once it is written.")
+
+    try:
+        yield check
+    finally:
+        check()

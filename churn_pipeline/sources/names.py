@@ -15,6 +15,7 @@ IDENTIFIER = re.compile(
 )
 TIME = re.compile(
     r"(^|_)(at|on|(?<!to_)date|datetime|timestamp|created|updated|closed)(_utc)?$|^(time|ts|start|end)$|^date_|_period_end$"
+    r"|^((billing|report|reporting|snapshot|calendar|year)_?)?month$|^period$"
 )
 UNNAMED = re.compile(r"Unnamed: \d+")
 

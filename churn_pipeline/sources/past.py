@@ -10,6 +10,7 @@ from churn_pipeline.parallel import locally
 from churn_pipeline.project import Project
 from churn_pipeline.quoting import identifier, literal
 from churn_pipeline.sources.inputs import read_inputs
+from churn_pipeline.sources.load import computed_rows, load_lookups
 from churn_pipeline.sources.names import fold
 from churn_pipeline.sources.schema import Schema, find_schema
 from churn_pipeline.sources.spec import Reader, Spec
@@ -23,17 +24,19 @@ def write_past(project: Project, name: str, cutoff: date, folder: Path) -> Sourc
     """Writes the typed rows, before `where` and `derive`, less the future. Returns the copy's config."""
     spec = Spec(project, name)
     inputs = read_inputs(spec, locally)
-    schema = find_schema(spec, inputs)
+    schema = find_schema(spec, inputs, load_lookups(spec, inputs))
     reader = Reader(spec)
+    # The future is cut by the roles, so those that are looked up or derived are stored as they come out.
+    computed_roles = set(schema.roles.values()) - set(schema.readings)
     values = {
-        "casts": {column: cast_of(schema, column) for column in schema.readings},
+        "casts": {column: cast_of(schema, column) for column in [*schema.readings, *computed_roles]},
         "roles": {role: identifier(column) for role, column in schema.roles.items()},
         "hidden_until": hidden_until(spec, schema),
     }
     copies = folder.resolve() / name
     copies.mkdir(parents=True, exist_ok=True)
     for place, input in enumerate(inputs):
-        select = render("sources/past", rows=typed_rows(reader, schema, input).sql, **values)
+        select = render("sources/past", rows=computed_rows(schema, typed_rows(reader, schema, input).sql), **values)
         reader.db.execute(f"copy ({select}) to {literal(copies / f'{place}.parquet')}", {"cutoff": cutoff})
 
     # Fewer rows must not turn a column of text into one of numbers.
@@ -44,6 +47,7 @@ def write_past(project: Project, name: str, cutoff: date, folder: Path) -> Sourc
     }
     kept = spec.config.model_dump(exclude_unset=True, exclude=READING_KEYS)
     pattern = f"{glob.escape(str(copies))}/*.parquet"
+    kept["derive"] = {name: sql for name, sql in spec.config.derive.items() if name not in computed_roles}
     return SourceConfig.model_validate(kept | {"path": pattern, "types": spec.config.types | types})
 
 
@@ -51,7 +55,7 @@ def cast_of(schema: Schema, column: str) -> str:
     if column in schema.empty:
         return "::varchar"
     # These are local by now, and must not be converted twice.
-    return "::timestamptz" if schema.readings[column].is_utc else ""
+    return "::timestamptz" if column in schema.readings and schema.readings[column].is_utc else ""
 
 
 def hidden_until(spec: Spec, schema: Schema) -> dict[str, str]:
@@ -60,6 +64,7 @@ def hidden_until(spec: Spec, schema: Schema) -> dict[str, str]:
     hidden = {}
     if spec.config.kind == "events":
         hidden = {name: identifier(name) for name, read in schema.readings.items() if read.kind == "time"}
+    hidden |= {roles[role]: identifier(roles[role]) for role in ("_paused_at", "_resumed_at") if role in roles}
     if "_end" in roles:
         stops = identifier(roles["_end"])
         if spec.config.end_inclusive:

@@ -5,13 +5,15 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from churn_pipeline.errors import ChurnError
-from churn_pipeline.quoting import literal
+from churn_pipeline.quoting import inline_toml, literal
 from churn_pipeline.sources import names
 from churn_pipeline.sources.inputs import Input
 from churn_pipeline.sources.names import fold
 from churn_pipeline.sources.source import Kind
 from churn_pipeline.sources.spec import Spec
 from churn_pipeline.sources.survey import Form
+
+NO_VALUE = {"blank", "gap", "not_found"}
 
 
 @dataclass(frozen=True)
@@ -22,7 +24,7 @@ class Evidence:
     @property
     def forms(self) -> set[str]:
         """Less those that hold no value."""
-        return {name for _, name, _ in self.sightings} - {"blank", "gap"}
+        return {name for _, name, _ in self.sightings} - NO_VALUE
 
     @property
     def currency_signs(self) -> tuple[str, ...]:
@@ -56,7 +58,9 @@ WHOLE = {"small_integer", "integer", "code", "counted_time", "zero", "stored_int
 BY_MARK = {".": "point", ",": "comma"}
 EITHER_MARK = {"point_or_thousands", "comma_or_thousands"}
 NUMBERS = WHOLE | EITHER_MARK | {"point", "comma", "stored_number"}
-TIMES = {"time", "time_with_offset", "day_first", "month_first", "either_order", "year_in_doubt", "stored_time"}
+ORDERS = ("day_first", "month_first")
+EITHER_ORDER = {"either_order", "first_if_day_first", "first_if_month_first"}
+TIMES = {"time", "time_with_offset", "year_in_doubt", "stored_time", *ORDERS, *EITHER_ORDER}
 # Whole numbers in a column that is named like a time. Zero is how programs write "never".
 COUNTED = {"counted_time", "zero"}
 FLAGS = {"flag", "stored_flag"}
@@ -68,7 +72,7 @@ class Undecided(ChurnError):
     """Values that can be read in several ways, between which a key must choose."""
 
     key: str
-    answers: tuple[str, ...]
+    answers: tuple[object, ...]
 
 
 @dataclass(frozen=True)
@@ -130,6 +134,8 @@ class ColumnReader:
                 column.describe({"rounded"}, "hold ids that were rounded as numbers")
                 + " Their last digits are lost: export the data again, with this column as text."
             )
+        if "error" in column.forms:
+            raise ChurnError(f"{column.describe({'error'}, 'hold an error of a spreadsheet, and no id')} Correct them.")
         value = "read_id({})"
         if column.rows({"gap"}) and "text" not in column.forms:
             value = f"nullif(nullif({value}, 'NA'), 'None')"
@@ -166,9 +172,12 @@ class ColumnReader:
         set_format = f"set {self.spec.key('date_format')}"
         if unreadable := column.forms - TIMES - COUNTED:
             raise ChurnError(f"{column.describe(unreadable, 'are not dates')} {self.ways_out(column, set_format)}")
+        if column.rows({"not_found"}) and column.rows({"blank"}):
+            # Alone, #N/A is a lookup that found no end. Beside blanks, it means something else.
+            raise ChurnError(f"{column.describe({'not_found'}, 'are neither dates nor blank')} {self.ways_out(column)}")
         if "year_in_doubt" in column.forms:
             doubt = column.describe({"year_in_doubt"}, "could start or end with the year")
-            raise self.undecided(doubt, "date_format", *formats_like(column.example({"year_in_doubt"}), "ymd", "dmy"))
+            raise self.undecided_format(column, doubt, {"year_in_doubt"}, "ymd", "dmy")
         order = self.date_order(column)
         if clashing := column.forms & ({"day_first", "month_first"} - {order}):
             raise ChurnError(
@@ -178,23 +187,35 @@ class ColumnReader:
         is_end = self.spec.expectations.get(names.fold(column.name)) == "end"
         text = "unless_no_end({})" if is_end else "{}"
         is_utc = names.says_utc(column.name) and self.spec.project.config.timezone != "UTC"
-        return Reading("time", f"read_time{'_in_utc' * is_utc}({text}, {order == 'day_first'})", is_utc=is_utc)
+        arguments = f"{text}, {order == 'day_first'}, {self.spec.format_of(column.name)}"
+        return Reading("time", f"read_time{'_in_utc' if is_utc else ''}({arguments})", is_utc=is_utc)
 
     def date_order(self, column: Evidence) -> str:
-        orders = ("day_first", "month_first")
-        if leading := re.match(r"%-?([dm])", self.spec.config.date_format or ""):
-            return orders[leading[1] == "m"]
-        if column.forms & set(orders) or "either_order" not in column.forms:
-            return max(orders, key=lambda order: column.rows({order}))
+        if leading := re.match(r"%-?([dm])", self.spec.config.date_format_of(column.name) or ""):
+            return ORDERS[leading[1] == "m"]
+        doubtful = column.forms & EITHER_ORDER
+        if column.forms & set(ORDERS) or not doubtful:
+            return max(ORDERS, key=lambda order: column.rows({order}))
+        # 02-01-2019, 03-01-2019, ... are months' 1sts, or else days of January, which do not recur year by year.
+        monthly = next((order for order in ORDERS if doubtful == {f"first_if_{order}"}), None)
+        if monthly and len({year for _, _, form in column.sightings for year in form.years}) > 1:
+            return monthly
         dated = [other for other in self.columns.values() if other.forms <= TIMES]
-        shown = [order for order in orders if any(order in other.forms for other in dated)]
-        if len(shown) == 1:
+        shown = [order for order in ORDERS if any(order in other.forms for other in dated)]
+        if len(shown) == 1 and monthly in (None, shown[0]):
             return shown[0]
-        doubt = column.describe({"either_order"}, "could have the day or the month first")
-        raise self.undecided(doubt, "date_format", *formats_like(column.example({"either_order"}), "dmY", "mdY"))
+        doubt = column.describe(doubtful, "could have the day or the month first")
+        raise self.undecided_format(column, doubt, doubtful, "dmY", "mdY")
 
-    def undecided(self, doubt: str, key: str, *answers: str) -> Undecided:
-        choices = " or ".join(f'"{answer}"' for answer in answers)
+    def undecided_format(self, column: Evidence, doubt: str, forms: set[str], *orders: str) -> Undecided:
+        formats = formats_like(column.example(forms), *orders)
+        has_own_order = any(other.forms & set(ORDERS) for other in self.columns.values())
+        if has_own_order or isinstance(self.spec.config.date_format, dict):
+            return self.undecided(doubt, "date_format", *({column.name: format} for format in formats))
+        return self.undecided(doubt, "date_format", *formats)
+
+    def undecided(self, doubt: str, key: str, *answers: object) -> Undecided:
+        choices = " or ".join(map(inline_toml, answers))
         fault = Undecided(f"{doubt} To say which, set {self.spec.key(key)} to {choices}.")
         fault.key, fault.answers = key, answers
         return fault

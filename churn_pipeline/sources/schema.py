@@ -91,6 +91,14 @@ def walk(tree: object) -> Iterator[dict[str, Any]]:
             yield from walk(branch)
 
 
+@dataclass(frozen=True)
+class LookupTable:
+    on: str
+    rows: str  # SQL for one row per value of `on`, which is its `_customer`
+    fingerprint: str
+    columns: dict[str, Column]  # by the names that they take in the source
+
+
 @dataclass
 class Schema:
     """Columns go by their written names."""
@@ -98,20 +106,36 @@ class Schema:
     readings: dict[str, Reading] = field(default_factory=dict)
     empty: set[str] = field(default_factory=set)  # with no value, and so of no certain kind
     roles: dict[str, str] = field(default_factory=dict)  # such as `_end`, and the column that fills it
+    lookups: Sequence[LookupTable] = ()
     derived: dict[str, Expression] = field(default_factory=dict)
-    conditions: dict[str, Expression] = field(default_factory=dict)  # `where` and `counts_when`
+    conditions: dict[str, Expression] = field(default_factory=dict)  # `where`, `counts_when` and the like
     columns: tuple[Column, ...] = ()
 
+    @property
+    def kinds(self) -> dict[str, Kind]:
+        """Of the stored, looked-up and derived columns."""
+        looked_up = {name: column.kind for lookup in self.lookups for name, column in lookup.columns.items()}
+        stored = {name: reading.kind for name, reading in self.readings.items()}
+        return stored | looked_up | {name: expression.kind for name, expression in self.derived.items()}
 
-def find_schema(spec: Spec, inputs: Sequence[Input]) -> Schema:
+    def reads(self, name: str) -> set[str]:
+        """The folded names of the columns that a looked-up or derived one is made from."""
+        if name not in self.derived:
+            return {fold(lookup.on) for lookup in self.lookups if name in lookup.columns}
+        by_fold, direct = {fold(each): each for each in self.kinds}, self.derived[name].reads
+        return {source for folded in direct for source in self.reads(by_fold[folded]) or [folded]}
+
+
+def find_schema(spec: Spec, inputs: Sequence[Input], lookups: Sequence[LookupTable]) -> Schema:
     """Raises all the problems that it finds together."""
     evidence = {
         folded: column
         for folded, column in gather_evidence(inputs).items()
         if column.forms or not names.is_unnamed(column.name)
     }
-    problems = [*missing_roles(spec, inputs), *unknown_names(spec, evidence)]
-    schema = Schema()
+    added = [*(name for lookup in lookups for name in lookup.columns), *spec.config.derive]
+    problems = [*missing_roles(spec, inputs, added), *unknown_names(spec, evidence, added)]
+    schema = Schema(lookups=lookups)
     columns_reader = ColumnReader(spec, evidence, {input.survey.delimiter for input in inputs})
     for folded, column in evidence.items():
         with collecting(problems):
@@ -122,12 +146,16 @@ def find_schema(spec: Spec, inputs: Sequence[Input]) -> Schema:
     add_user_sql(spec, schema, unread, problems)
     if problems:
         raise ChurnError(*problems)
-    schema.roles = {ROLES[key][0]: evidence[fold(name)].name for key, name in spec.role_columns.items()}
+    written = {fold(name): name for name in schema.kinds}
+    for key, name in spec.role_columns.items():
+        if ROLES[key][1] in ("time", "end") and schema.kinds[written[fold(name)]] != "time":
+            raise ChurnError(f'{spec.key(key)} names "{name}", which holds no dates.')
+        schema.roles[ROLES[key][0]] = written[fold(name)]
     schema.columns = describe_columns(spec, schema)
     return schema
 
 
-def missing_roles(spec: Spec, inputs: Sequence[Input]) -> Iterator[str]:
+def missing_roles(spec: Spec, inputs: Sequence[Input], added: list[str]) -> Iterator[str]:
     if all(is_blank_file(input) for input in inputs):
         yield f"{inputs[0].label} is empty. Export it again."
         return
@@ -136,11 +164,15 @@ def missing_roles(spec: Spec, inputs: Sequence[Input]) -> Iterator[str]:
         for input in inputs
         if not is_blank_file(input)
     }
-    for key, name in spec.role_columns.items():
+    json_files = {input.label for input in inputs if input.is_json}
+    joins = {f"lookups.{name}.on": lookup.on for name, lookup in spec.config.lookups.items()}
+    for key, name in (spec.role_columns | joins).items():
+        if fold(name) in map(fold, added):
+            continue
         lacking = [label for label, header in headers.items() if fold(name) not in header]
         # JSON leaves out a key that has no value, so a file of live subscriptions may lack its end.
-        may_lack = ROLES[key][1] == "end" and len(lacking) < len(headers)
-        lacking = [label for label in lacking if not (may_lack and "json" in label.lower())]
+        may_lack = key in ROLES and ROLES[key][1] == "end" and len(lacking) < len(headers)
+        lacking = [label for label in lacking if not (may_lack and label in json_files)]
         if lacking:
             others = f" and {len(lacking) - 1} more file(s)" if lacking[1:] else ""
             yield (
@@ -155,11 +187,12 @@ def is_blank_file(input: Input) -> bool:
     return not input.survey.rows and all(names.is_unnamed(column.name) for column in input.survey.columns)
 
 
-def unknown_names(spec: Spec, evidence: dict[str, Evidence]) -> Iterator[str]:
+def unknown_names(spec: Spec, evidence: dict[str, Evidence], added: list[str]) -> Iterator[str]:
     config = spec.config
     stored = [column.name for column in evidence.values()]
-    for key in ("static", "ignore", "trust", "types"):
-        known = stored if key == "types" else [*stored, *config.derive]
+    by_column = ["types", "date_format"] if isinstance(config.date_format, dict) else ["types"]
+    for key in ("static", "ignore", "trust", "per_order", *by_column):
+        known = stored if key in by_column else [*stored, *added]
         for name in getattr(config, key):
             if known and fold(name) not in map(fold, known):
                 yield f'{spec.key(key)} lists "{name}", which is no column. {names.suggestion(name, known)}'
@@ -172,26 +205,23 @@ def unknown_names(spec: Spec, evidence: dict[str, Evidence]) -> Iterator[str]:
 
 def add_user_sql(spec: Spec, schema: Schema, unread: set[str], problems: list[str]) -> None:
     reader = Reader(spec)
-    kinds: dict[str, Kind | None] = {name: reading.kind for name, reading in schema.readings.items()}
-    kinds |= dict.fromkeys(sorted(schema.empty | unread))
+    kinds: dict[str, Kind | None] = {**schema.kinds, **dict.fromkeys(sorted(schema.empty | unread))}
     if not kinds:
         return
     for name, written in spec.config.derive.items():
         with collecting(problems):
             schema.derived[name] = compile_expression(reader.db, spec.key(f"derive.{name}"), written, kinds)
     kinds |= dict.fromkeys(spec.config.derive) | {name: value.kind for name, value in schema.derived.items()}
-    for key, condition in (("where", spec.config.where), ("counts_when", spec.counts_when)):
-        if condition:
-            with collecting(problems):
-                schema.conditions[key] = compile_expression(reader.db, spec.key(key), condition, kinds)
-                if schema.conditions[key].kind != "flag":
-                    raise ChurnError(f'{spec.key(key)} must be true or false for each row, as "amount > 0" is.')
+    for key, condition in spec.conditions.items():
+        with collecting(problems):
+            schema.conditions[key] = compile_expression(reader.db, spec.key(key), condition, kinds)
+            if schema.conditions[key].kind != "flag":
+                raise ChurnError(f'{spec.key(key)} must be true or false for each row, as "amount > 0" is.')
 
 
 def describe_columns(spec: Spec, schema: Schema) -> tuple[Column, ...]:
     config, churn = spec.config, spec.project.config.churn
-    kinds = {name: reading.kind for name, reading in schema.readings.items()}
-    kinds |= {name: expression.kind for name, expression in schema.derived.items()}
+    kinds = schema.kinds
     hidden = {fold(name) for name in schema.roles.values()}
     if spec.name == churn.score:
         hidden.add(fold(churn.label or ""))
@@ -199,17 +229,31 @@ def describe_columns(spec: Spec, schema: Schema) -> tuple[Column, ...]:
     places = [(fold(name), place) for name, place in keys.items()]
     places += [(fold(name), role) for role, name in schema.roles.items()]
     static, trusted, ignored = (set(map(fold, listed)) for listed in (config.static, config.trust, config.ignore))
+    links = set(map(fold, spec.link_columns))
+    if label := schema.roles.get("_label"):
+        ignored |= schema.reads(label)
+    looked_up = [name for lookup in schema.lookups for name in lookup.columns]
+    own_ids = {fold(name) for role, name in schema.roles.items() if role in ("_customer", "_id")}
+
+    def direct(name: str) -> tuple[str, ...]:
+        return schema.derived[name].reads if name in schema.derived else ()
 
     def describe(name: str) -> Column:
-        reads = schema.derived[name].reads if name in schema.derived else ()
+        # What is looked up by customer is that customer's value today, however fixed their id is.
+        is_current = any(
+            schema.reads(each) & own_ids for each in looked_up if fold(each) in {fold(name), *direct(name)}
+        )
+        reads = set() if is_current else schema.reads(name)
         return Column(
             name=name,
             key=keys[name],
             kind=kinds[name],
-            is_identifier=kinds[name] == "text" and names.is_identifier(name),
+            is_identifier=kinds[name] == "text" and (names.is_identifier(name) or fold(name) in links),
             is_static=fold(name) in static,
             is_trusted=fold(name) in trusted,
-            is_ignored=fold(name) in ignored or names.is_unnamed(name),
+            is_ignored=fold(name) in ignored
+            or names.is_unnamed(name)
+            or (is_current and config.kind in ("events", "states") and fold(name) not in trusted),
             uses=tuple(sorted(place for folded, place in places if folded in reads)),
             currency_signs=schema.readings[name].currency_signs if name in schema.readings else (),
         )

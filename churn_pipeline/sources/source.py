@@ -11,10 +11,12 @@ Every part of a source has the same columns. First come those of its roles that 
 | `_end`          | TIMESTAMP | `end` as written; NULL for every way to say "no end yet"     |
 | `_end_known_at` | TIMESTAMP | `end_known_at`                                               |
 | `_id`           | VARCHAR   | `id`                                                         |
+| `_user`         | VARCHAR   | `user`                                                       |
 | `_counts`       | BOOLEAN   | `counts_when`, in the source that defines churn; may be NULL |
 | `_label`        | VARCHAR   | `label`, in the source that defines churn; NULL when blank   |
 
-Then come its other columns, each under its `key`.
+Then come its other columns, each under its `key`. `spec.py` names a few more roles, which last only until
+`history/shapes.py` has turned the source into plain subscriptions or events.
 """
 
 from dataclasses import dataclass
@@ -35,6 +37,7 @@ class Column:
     is_static: bool = False  # listed under `static`
     is_trusted: bool = False  # listed under `trust`
     is_ignored: bool = False  # listed under `ignore`: never a feature, but exports may show it
+    is_overwritten: bool = False  # listed under `static`, but snapshots show it changing
     uses: tuple[str, ...] = ()  # the keys and roles (`_end`) that a derived column reads
     currency_signs: tuple[str, ...] = ()  # those that its numbers were written with
 
@@ -62,6 +65,7 @@ class Source:
     columns: tuple[Column, ...]
     parts: tuple[Part, ...]
     notes: tuple[str, ...] = ()  # what users should know, such as rows skipped for having no customer
+    has_states: bool = False  # its subscriptions are the periods between changes of state
 
     @property
     def sql(self) -> str:

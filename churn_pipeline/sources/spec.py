@@ -25,13 +25,19 @@ ROLES: dict[str, tuple[str, Expectation]] = {
     "chance": ("_chance", "any"),
     "end": ("_end", "end"),
     "end_known_at": ("_end_known_at", "end"),
+    "trial_end": ("_trial_end", "end"),
+    "paused_at": ("_paused_at", "end"),
+    "resumed_at": ("_resumed_at", "end"),
     "known_at": ("_known_at", "time"),
     "time": ("_time", "time"),
     "start": ("_time", "time"),
     "valid_from": ("_time", "time"),
     "id": ("_id", "id"),
+    "user": ("_user", "id"),
     "customer": ("_customer", "id"),
 }
+# The role of each condition that is kept with the row.
+CONDITION_ROLES = {"counts_when": "_counts", "void_when": "_void", "ended_when": "_ended", "paused_when": "_paused"}
 EXPECTATION_BY_TYPE: dict[str, Expectation] = {"number": "any", "time": "time", "text": "text"}
 
 
@@ -56,12 +62,30 @@ class Spec:
     def role_columns(self) -> dict[str, str]:
         """The column that each of the keys in `ROLES` names, as it is written in the config."""
         label = self.project.config.churn.label if self.defines_churn else None
-        written = self.config.model_dump() | {"label": label}
+        # Until `via` is followed, its column stands for the customer.
+        customer = self.config.via.on if self.config.via else self.config.customer
+        written = self.config.model_dump() | {"label": label, "customer": customer}
         return {key: str(written[key]) for key in ROLES if written[key]}
+
+    @property
+    def link_columns(self) -> list[str]:
+        """Those by which other sources reach this one, and by which it reaches its lookup tables."""
+        vias = [source.via for source in self.project.config.sources.values() if source.via]
+        reached = [via.key or via.on for via in vias if via.source == self.name]
+        return [*reached, *(lookup.on for lookup in self.config.lookups.values())]
+
+    @property
+    def conditions(self) -> dict[str, str]:
+        """The SQL under each key that is true or false for a row."""
+        written = {key: getattr(self.config, key) for key in ("where", "void_when", "ended_when", "paused_when")}
+        return {key: sql for key, sql in (written | {"counts_when": self.counts_when}).items() if sql}
 
     @cached_property
     def expectations(self) -> dict[str, Expectation]:
         typed = {fold(name): EXPECTATION_BY_TYPE[type] for name, type in self.config.types.items()}
+        typed |= dict.fromkeys(map(fold, self.link_columns), "id")
+        if isinstance(self.config.date_format, dict):
+            typed |= dict.fromkeys(map(fold, self.config.date_format), "maybe_time")
         return typed | {fold(name): ROLES[key][1] for key, name in self.role_columns.items()}
 
     @property
@@ -79,9 +103,19 @@ class Spec:
         """All that decides how text is read."""
         return {
             "timezone": self.project.config.timezone,
-            "date_format": self.config.date_format,
+            "date_formats": self.date_formats,
             "no_end_words": [fold(str(word)) for word in self.config.no_end if not date_or_none(word)],
         }
+
+    @property
+    def date_formats(self) -> list[str]:
+        written = self.config.date_format or {}
+        return [written] if isinstance(written, str) else list(written.values())
+
+    def format_of(self, column: str) -> str:
+        """SQL for the place of a column's format in `date_formats`."""
+        written = self.config.date_format_of(column)
+        return str(self.date_formats.index(written)) if written else "null"
 
     def key(self, key: str) -> str:
         return f"churn.{key}" if key in ("label", "counts_when") else f"sources.{self.name}.{key}"
@@ -107,17 +141,16 @@ class Reader:
         """Runs SQL that may call the macros in `sql/sources/`. They are slow to define, so only if needed."""
         for kind in ("text", "number", "time"):
             if kind not in self.macros and (kind == "text" or f"read_{kind}" in sql):
-                if kind == "time":
-                    self.check_date_format()
+                for written in self.spec.date_formats if kind == "time" else []:
+                    self.check_date_format(written)
                 self.db.execute(render(f"sources/{kind}_macros", **self.spec.macro_values))
                 self.macros.add(kind)
         return self.db.execute(sql)
 
-    def check_date_format(self) -> None:
-        written = self.spec.config.date_format
+    def check_date_format(self, written: str) -> None:
         try:
-            self.db.execute(f"select try_strptime('', {literal(written or '%Y')})")
-            is_valid = not written or any(f"%{year}" in written for year in "YyGcx")
+            self.db.execute(f"select try_strptime('', {literal(written)})")
+            is_valid = any(f"%{year}" in written for year in "YyGcx")
         except duckdb.Error:
             is_valid = False
         if not is_valid:

@@ -14,6 +14,7 @@ from churn_pipeline.sources.staging import ORIGIN, TAIL_ROWS, check_width, count
 
 Native = Literal["integer", "number", "time", "flag"]
 
+INT96 = "TIMESTAMP_INT96"  # Spark writes instants in UTC so, and DuckDB takes them for local times
 TALL_ROWS = 100_000
 NARROW_COLUMNS = 50
 INTEGERS = {f"{sign}{size}" for sign in ("", "U") for size in ("TINYINT", "SMALLINT", "INTEGER", "BIGINT")}
@@ -28,6 +29,7 @@ class Form:
     is_tidy: bool = True  # none needs trimming or blanking to serve as text
     is_plain: bool = True  # all are spelt as DuckDB's casts expect
     currency_signs: tuple[str, ...] = ()
+    years: tuple[str, ...] = ()  # of dates that may be the 1st of a month
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,7 @@ def survey_file(reader: Reader, file: Path, label: str) -> Survey:
     check_width(label, len(stored.columns))
     names = header_names(stored.columns)
     facts = render("sources/file_facts", file=file_literal(file), key=ORIGIN)
-    rows, noted, repetitive, empty = db.execute(facts).fetchall()[0]
+    rows, noted, repetitive, empty, in_utc = db.execute(facts).fetchall()[0]
     origin = json.loads(noted or "{}")
     footer = read_footer(db, select_stored(file, names, None), rows) if origin.get("has_footer") else []
     rows -= len(footer)
@@ -85,6 +87,7 @@ def survey_file(reader: Reader, file: Path, label: str) -> Survey:
     scans: dict[object, Scan] = {}
     for place, (name, type) in enumerate(zip(names, map(str, stored.types), strict=True)):
         expected = reader.spec.expectations.get(fold(name), "maybe_time" if suggests_time(name) else "any")
+        type = INT96 if name in in_utc else type
         # The type of a column with no values is an accident of the program that wrote it.
         native = None if name in empty or type == '"NULL"' else native_kind(type, expected)
         forms = {f"stored_{native}": Form(rows, f"a stored {native}")} if native and rows else {}
@@ -94,20 +97,21 @@ def survey_file(reader: Reader, file: Path, label: str) -> Survey:
             scan = scans.setdefault(group, Scan(expected, bool(native), name in repetitive, {}))
             scan.columns[place] = f"c{place}" if native else as_written(place, type)
     select = select_stored(file, names, rows if footer else None)
-    for place, name, form in find_forms(reader, select, list(scans.values())) if scans else ():
+    for place, name, form in find_forms(reader, select, names, list(scans.values())) if scans else ():
         columns[place].forms[name] = form
     return Survey(rows, columns, origin.get("delimiter"), footer)
 
 
-def find_forms(reader: Reader, stored: str, scans: list[Scan]) -> Iterator[tuple[int, str, Form]]:
+def find_forms(reader: Reader, stored: str, names: list[str], scans: list[Scan]) -> Iterator[tuple[int, str, Form]]:
     reader.db.execute(render("sources/samples", stored=stored, scans=scans, **reader.spec.macro_values))
+    formats = list(map(reader.spec.format_of, names))
     for kind in ("text", "number", "time"):
-        reader.run(render(f"sources/{kind}_forms", **reader.spec.macro_values))
+        reader.run(render(f"sources/{kind}_forms", format_by_place=formats, **reader.spec.macro_values))
         if not reader.db.execute("select 1 from samples where form is null limit 1").fetchall():
             break
     forms = reader.db.execute(render("sources/forms")).fetchall()
-    for place, name, rows, example, is_tidy, is_plain, signs in forms:
-        yield place, name, Form(rows, example, is_tidy, is_plain, tuple(signs))
+    for place, name, rows, example, is_tidy, is_plain, signs, years in forms:
+        yield place, name, Form(rows, example, is_tidy, is_plain, tuple(signs), tuple(sorted(years)))
 
 
 def read_footer(db: Connection, stored: str, rows: int) -> list[str]:
@@ -118,6 +122,8 @@ def read_footer(db: Connection, stored: str, rows: int) -> list[str]:
 
 def native_kind(type: str, expected: Expectation) -> Native | None:
     kind: Native | None = None
+    if type.endswith("]"):  # a list
+        return None
     if type in INTEGERS:
         kind = "integer"
     elif type in ("DOUBLE", "FLOAT") or type.startswith("DECIMAL"):

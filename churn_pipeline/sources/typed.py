@@ -9,11 +9,11 @@ from churn_pipeline.files import cached, digest
 from churn_pipeline.quoting import identifier, literal
 from churn_pipeline.sources.inputs import Input
 from churn_pipeline.sources.names import fold
-from churn_pipeline.sources.readings import Reading
+from churn_pipeline.sources.readings import NO_VALUE, Reading
 from churn_pipeline.sources.schema import Schema, finite
 from churn_pipeline.sources.source import SQL_TYPES
 from churn_pipeline.sources.spec import Reader, Spec
-from churn_pipeline.sources.survey import Surveyed, as_written, select_stored
+from churn_pipeline.sources.survey import INT96, Surveyed, as_written, select_stored
 
 # No column of a file has this name, as theirs are trimmed.
 POSITION = identifier(" position")
@@ -62,9 +62,11 @@ def stored_value(value: str, column: Surveyed, reading: Reading, timezone: str) 
         case "number", "number":
             # By way of text, or the FLOAT 9.99 would become 9.989999771118164.
             return finite(f"{value}::varchar::double" if column.type == "FLOAT" else f"{value}::double")
-        case "time", "time" if "ZONE" in column.type and timezone == "UTC":
-            return f"case when isfinite({value}) then make_timestamp(epoch_us({value})) end"
-        case "time", "time" if reading.is_utc and "ZONE" not in column.type and column.type != "DATE":
+        case "time", "time" if "ZONE" in column.type or "TZ" in column.type:
+            instant = f"{value}::timestamptz"
+            local = f"make_timestamp(epoch_us({instant}))" if timezone == "UTC" else f"{instant}::timestamp"
+            return f"case when isfinite({instant}) then {local} end"
+        case "time", "time" if column.type == INT96 or (reading.is_utc and column.type != "DATE"):
             return f"case when isfinite({value}) then timezone('UTC', {value}::timestamp)::timestamp end"
         case "time", "time":
             return f"case when isfinite({value}) then {value}::timestamp end"
@@ -76,11 +78,11 @@ def stored_value(value: str, column: Surveyed, reading: Reading, timezone: str) 
 def parsed_value(spec: Spec, place: int, column: Surveyed, reading: Reading) -> str:
     """SQL that reads a column's text, by a cast if the survey found that enough."""
     text = as_written(place, column.type)
-    forms = {name: form for name, form in column.forms.items() if name not in ("blank", "gap")}
+    forms = {name: form for name, form in column.forms.items() if name not in NO_VALUE}
     if all(form.is_plain for form in forms.values()) and not column.native:
         if reading.kind == "number":
             return finite(f"try_cast({text} as double)")
-        if reading.kind == "time" and forms.keys() <= {"time"} and not (spec.config.date_format or reading.is_utc):
+        if reading.kind == "time" and forms.keys() <= {"time"} and not (spec.date_formats or reading.is_utc):
             return finite(f"try_cast({text} as timestamp)")
     return reading.parse.format(f"text{place}")
 

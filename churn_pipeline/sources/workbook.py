@@ -8,8 +8,9 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
-from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+from python_calamine import CalamineError, CalamineWorkbook, CellError, SheetTypeEnum, SheetVisibleEnum
 from xlsxwriter.utility import xl_cell_to_rowcol
 
 from churn_pipeline.config import SourceConfig
@@ -44,7 +45,8 @@ def stage_workbook(
     }
     name = choose_sheet(heads, label, expected)
     position = find_header(heads[name], expected)
-    rows = (as_text(row, config.decimal) for row in islice(sheets[name].iter_rows(), position + 1, None))
+    cells: Iterator[Any] = islice(sheets[name].iter_rows(preserve_errors=True), position + 1, None)
+    rows = (as_text([cell.value if type(cell) is CellError else cell for cell in row], config.decimal) for row in cells)
     stage_rows(db, label, heads[name][position], rows, target, has_footer=True)
 
 

@@ -9,6 +9,11 @@ with written as materialized (  -- so that a file of one row group still uses ev
 {% else %}
         _end as _stops_at,
 {% endif %}
+{% if config.trial_end %}
+        if(_trial_end > _time, _trial_end{{ "::date + 1" if config.end_inclusive else "" }}, null) as _pays_from,
+{% else %}
+        null::timestamp as _pays_from,
+{% endif %}
         {{ "_end_known_at" if config.end_known_at else "null::timestamp" }} as _notice_at,
         {{ "coalesce(_counts, true)" if has_counts else "true" }} as _is_churn
     from ({{ subscriptions }})
@@ -55,15 +60,18 @@ select
     _key as customer_key,
     _customer as customer_id,
     {% with id = "_customer" %}{% include "history/seed.sql" %}{% endwith %} as seed,
-    _time as started_at,
+    greatest(_time, _pays_from) as started_at,
     if(_stops_at < _time, _time, _stops_at) as ended_at,
     _notice_at as notice_at,
     coalesce(_notice_at, ended_at) as end_known_at,
-    {{ "greatest(_time, _known_at)" if config.known_at else "_time" }} as known_from,
+    greatest(started_at{{ ", _known_at" if config.known_at else "" }}{% if config.complete_from %},
+        {{ config.complete_from | literal }}::timestamp - interval 1 microsecond{% endif %}) as known_from,
     coalesce(_replaced_at, 'infinity') as known_until,
 {% for key in columns %}
     {{ key | identifier }} as value_{{ loop.index }},
 {% endfor %}
     _is_churn as is_churn
 from replaced
-where _stops_at is null or _stops_at::date >= _time::date or _notice_at > _time
+where (_stops_at is null or _stops_at::date >= _time::date or _notice_at > _time)
+    -- A trial that ended unpaid made no customer.
+    and coalesce(_stops_at::date > _pays_from::date, true)

@@ -1,9 +1,8 @@
 -- One row per sampled customer: the latest subscription, and the columns to screen for leaks.
 with latest as (
     select * from ({{ subscriptions }})
+    where hash(_customer) % {{ one_in }} = 0
     qualify row_number() over (partition by _customer order by _time desc, _row desc) = 1
-    order by md5_number_lower(_customer)
-    limit {{ customers }}
 )
 
 select

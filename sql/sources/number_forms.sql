@@ -11,7 +11,7 @@ with readings as (
 
 select * exclude (candidate, with_point, with_comma) replace (case
     when candidate is null then form
-    when expected = 'maybe_time' and regexp_full_match(text, '([34]\d{4}|[1-9]\d{7,18})(\.0)?') then null
+    when expected = 'maybe_time' and regexp_full_match(text, '([34]\d{4}|20[0-4]\d[01]\d|[1-9]\d{7,18})(\.0)?') then null
     when expected = 'maybe_time' and text = '0' then 'zero'
     when regexp_full_match(text, '0\d+|\d{16,}|\d+E\d+') then 'code'
     when regexp_full_match(text, '1[0-2]|\d') then 'small_integer'
@@ -20,8 +20,9 @@ select * exclude (candidate, with_point, with_comma) replace (case
         then if(contains(text, ','), 'comma_or_thousands', 'point_or_thousands')
     when with_point is not null then 'point'
     when with_comma is not null then 'comma'
+    when expected = 'maybe_time' and regexp_full_match(text, '(19|20)\d\d-[01]\d') then null
     when regexp_full_match(text, '\d+ ?(\+|(-|–|to) ?\d+|or \w+)|[<>≤≥]=? ?\d+') then 'band'
-    {% if not date_format %}
+    {% if not date_formats %}
     when not regexp_matches(text, '(19|20|99)\d\d|\d[-/.]\w+[-/.]\d\d|^\d+ \pL+ \d\d$') then 'text'
     {% endif %}
     -- 1.2.10 is a version.

@@ -37,7 +37,7 @@ recognised_{{ loop.index }} as (
         when regexp_full_match(cell, '-?(\d{1,15}\.(\d\d?|\d{4,})|0\.\d{3})') then 'point'
         when regexp_full_match(cell, '1[0-2]|\d') then 'small_integer'
         when regexp_full_match(cell, '-?[1-9]\d{0,14}') then 'integer'
-        {% if not date_format %}
+        {% if not date_formats %}
         -- Codes, addresses and links, which are nearly all distinct.
         when regexp_full_match(cell, '\w+[_@][\w.@-]*\w|[\w.+-]+@[\w.-]+|[A-Za-z]+\d\w*|[\da-f-]{32,36}|https?://[!-~]+')
             then 'text'

@@ -6,7 +6,10 @@ with tidied as (
 
 select * replace (case
     when form is not null then form
-    when is_blank(text) or (expected = 'end' and is_no_end_word(text)) then 'blank'
+    when expected = 'end' and is_no_end_word(text) then 'blank'
+    when expected = 'end' and upper(text) in ('#N/A', '#NV') then 'not_found'
+    when is_blank(text) then 'blank'
+    when is_error(text) and expected <> 'text' then if(expected in ('id', 'time', 'end'), 'error', 'gap')
     when expected = 'id' then case
         when is_rounded_id(text) then 'rounded'
         when text in ('NA', 'None') then 'gap'

@@ -16,9 +16,12 @@ create or replace temp macro is_blank(tidied) as coalesce(lower(tidied) in (
 -- These do among numbers and times. Among words they are words: NA is Namibia.
 create or replace temp macro is_gap(tidied) as regexp_full_match(
     lower(tidied),
-    'n\.?a\.?|none|nil|\.|\?|-+|[$€£] *-|[+-]?inf(inity)?|#div/0!|#nv'
+    'n\.?a\.?|none|nil|\.|\?|-+|[$€£] *-|[+-]?inf(inity)?'
     || '|0+[-./]00?[-./]0+([ t]00:00.*)?'
 );
+
+-- What a spreadsheet shows for a formula that failed, such as #REF! or #DIV/0!.
+create or replace temp macro is_error(tidied) as regexp_full_match(tidied, '#[\pL/0_¡¿]+[!?]|#{3,}|(?i)#nv|Err:\d+');
 
 create or replace temp macro read_text(tidied) as case when not is_blank(tidied) then tidied end;
 

@@ -21,15 +21,20 @@ create or replace temp macro counted_time(digits) as case
     {% endfor %}
 end;
 
-create or replace temp macro formatted_time(tidied) as
-    {% if date_format %}
-    list_filter([try_strptime(tidied, {{ date_format | literal }})::timestamp], lambda time: year(time) >= 1000)[1];
+-- `format` is a place among the source's `date_format`s, or NULL.
+create or replace temp macro formatted_time(tidied, format) as
+    {% if date_formats %}
+    list_filter([case format
+        {% for written in date_formats %}
+        when {{ loop.index0 }} then try_strptime(tidied, {{ written | literal }})::timestamp
+        {% endfor %}
+    end], lambda time: year(time) >= 1000)[1];
     {% else %}
     null::timestamp;
     {% endif %}
 
-create or replace temp macro read_time(tidied, day_first) as case
-    when formatted_time(tidied) is not null then formatted_time(tidied)
+create or replace temp macro read_time(tidied, day_first, format) as case
+    when formatted_time(tidied, format) is not null then formatted_time(tidied, format)
     when tidied is null then null
     when regexp_full_match(tidied, '{{ iso }}') then try_cast(tidied as timestamp)
     when regexp_full_match(tidied, '{{ iso_with_offset }}')
@@ -44,13 +49,16 @@ create or replace temp macro read_time(tidied, day_first) as case
         try_strptime(replace(tidied, '.', '/'), '%m/%d/%Y{{ clock }}')
     )
     {% endfor %}
+    when regexp_full_match(tidied, '(19|20)\d\d[-/M]?\d\d') then try_strptime(tidied[:4] || tidied[-2:], '%Y%m')
+    when regexp_full_match(tidied, '\d\d?[-/](19|20)\d\d') then try_strptime(replace(tidied, '-', '/'), '%m/%Y')
     when regexp_full_match(tidied, '\d+([.,]\d+)?') then counted_time(tidied)
-    else list_transform([time_parts(tidied)], lambda p: from_parts(p, day_first))[1]
+    -- A month with no day, such as Feb 2024, stands for its 1st.
+    else list_transform([time_parts(regexp_replace(tidied, '^(\pL+)[ -](\d{4})$', '1 \1 \2'))], lambda p: from_parts(p, day_first))[1]
 end;
 
 -- For a column whose header says UTC. Offsets and epoch numbers are converted already, and a bare date is no instant.
-create or replace temp macro read_time_in_utc(tidied, day_first) as list_transform(
-    [read_time(tidied, day_first)],
+create or replace temp macro read_time_in_utc(tidied, day_first, format) as list_transform(
+    [read_time(tidied, day_first, format)],
     lambda time: case
         when regexp_matches(tidied, '(?i)\d(z| ?(utc|gmt))|:\d\d([.,]\d+)?( ?[ap]m)? ?[+-]\d') then time
         when regexp_full_match(tidied, '\d{9,13}(\.\d+)?|\d{15,}(\.0)?') then time

@@ -14,7 +14,7 @@ from postgres import PASSWORD
 from projects import INACTIVITY, edit_config, overlay, score
 
 from churn_pipeline import query, training_table, urls
-from churn_pipeline.config import Config, Section
+from churn_pipeline.config import Config, sections
 from churn_pipeline.demo.business import business_until
 from churn_pipeline.warehouse.schema import VIEWS, tables
 
@@ -93,7 +93,7 @@ def test_config_fragments_are_valid(block):
 
 
 def test_every_key_and_table_is_in_the_manual():
-    keys = {field.alias or name for section in Section.__subclasses__() for name, field in section.model_fields.items()}
+    keys = {field.alias or name for section in sections() for name, field in section.model_fields.items()}
     config_page, tables_page = ((ROOT / "docs" / name).read_text("utf-8") for name in ("config.md", "tables.md"))
     assert [key for key in keys if not re.search(rf"`\[?{key}\b", config_page)] == []
     assert [

@@ -2,6 +2,7 @@ import io
 import tomllib
 from datetime import date
 
+import duckdb
 import numpy as np
 import pandas as pd
 import psycopg
@@ -50,8 +51,8 @@ def init(folder, tables, inputs=None, loads=True):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         frame.to_csv(folder / name, index=False)
     said = write_config(folder, inputs or [str(folder)])
-    project = Project.open(folder)
     if loads:
+        project = Project.open(folder)
         assert all(load_source(project, name).rows for name in project.config.sources)
     text = (folder / "churn.toml").read_text("utf-8")
     return tomllib.loads(text), text, "\n".join(said)
@@ -73,7 +74,7 @@ def test_a_folder_of_tables(tmp_path, rng, subs, orders):
     config, text, said = init(tmp_path, tables)
     sources = config["sources"]
     assert config["churn"] == {"definition": "subscription", "source": "subscriptions", "window": "1 month"}
-    assert (sources["subscriptions"]["static"], sources["subscriptions"]["ignore"]) == (["plan"], ["price"])
+    assert (sources["subscriptions"]["static"], sources["subscriptions"]["ignore"]) == ([], ["price"])
     assert sources["usage"] == {
         "kind": "events",
         "path": "usage/[0-9]*.csv",
@@ -90,11 +91,14 @@ def test_a_folder_of_tables(tmp_path, rng, subs, orders):
 
 def test_a_placeholder_end_and_endings_that_may_not_be_churn(tmp_path, rng, subs):
     reason = np.where(subs.ended_at.isna(), "In force", rng.choice(["Surrender", "Death"], CUSTOMERS))
-    config, text, said = init(tmp_path, {"policies.csv": subs.fillna(LAST_DAY).assign(reason=reason)})
+    config, text, said = init(tmp_path, {"policies.csv": subs.fillna(LAST_DAY).assign(reason=reason)}, loads=False)
     policies = config["sources"]["policies"]
     assert (policies["no_end"], policies["complete_through"]) == ([date(2024, 1, 1)], date(2023, 12, 31))
     assert """# counts_when = '''"reason" not in ('Death')'''""" in text
-    assert "Question: Are endings with reason 'Death' churn?" in said
+    assert "Question: Are endings with reason Death churn?" in said
+    assert "Are endings with reason Death churn?" in refusal(Project.open, tmp_path)
+    (tmp_path / "churn.toml").write_text(text.replace("# counts_when", "counts_when", 1))
+    assert Project.open(tmp_path).config.churn.counts_when == """"reason" not in ('Death')"""
 
 
 def test_inclusive_periods(tmp_path):
@@ -128,7 +132,7 @@ def test_stripe(tmp_path, subs):
         "end": "Ended At (UTC)",
         "end_known_at": "Canceled At (UTC)",
         "id": "id",
-        "static": ["Plan", "Amount"],
+        "static": [],
         "ignore": ["Customer Email"],
     }
     assert config["export"]["columns"] == ["Customer Email", "Canceled At (UTC)", "Ended At (UTC)"]
@@ -139,25 +143,26 @@ def test_a_dated_export_becomes_a_glob_that_finds_next_months(tmp_path, subs):
     assert config["sources"]["billing"]["path"] == "billing_[0-9]*.csv"
 
 
-def test_the_example_value_puts_yearly_plans_on_a_monthly_footing(tmp_path, subs):
+def test_revenue_puts_yearly_plans_on_a_monthly_footing(tmp_path, subs):
     is_yearly = subs.index % 3 == 0
-    rows = subs[["customer_id", "started_at", "ended_at"]]
-    init(
-        tmp_path,
-        {"subs.csv": rows.assign(Amount=np.where(is_yearly, 240, 20), Interval=np.where(is_yearly, "year", "month"))},
-    )
-    assert '# customer_value = "12 * subs_monthly_amount_sum_live"' in (tmp_path / "churn.toml").read_text()
-    assert set(training_table(subs.started_at.median().date(), tmp_path).subs_monthly_amount_sum_live) == {20}
+    rows = subs.assign(Amount=np.where(is_yearly, 240, 20), Interval=np.where(is_yearly, "year", "month"))
+    config, _, _ = init(tmp_path / "one", {"subs.csv": rows.assign(currency="eur")})
+    assert duckdb.from_df(rows).select(config["revenue"]["amount"]).distinct().fetchall() == [(20,)]
+    config, _, said = init(tmp_path / "two", {"subs.csv": rows.assign(currency=np.resize(["eur", "jpy"], CUSTOMERS))})
+    assert "revenue" not in config and "several currencies" in said
 
 
-def test_the_items_of_a_subscription_all_count_in_any_order(tmp_path, subs):
+def test_the_items_of_a_subscription_all_count(tmp_path, subs):
     plans = subs[["customer_id", "started_at", "ended_at"]].assign(id="sub_" + subs.customer_id, plan="main", price=90)
     config, _, _ = init(tmp_path, {"subs.csv": pd.concat([plans.assign(plan="storage", price=10), plans])})
-    table = training_table(subs.started_at.median().date(), tmp_path)
     assert "id" not in config["sources"]["subs"]
-    assert table[["subs_plan", "subs_price", "subs_price_sum_live"]].drop_duplicates().values.tolist() == [
-        ["main", 90, 100]
-    ]
+    assert set(training_table(subs.started_at.median().date(), tmp_path).subs_live_count) == {2}
+
+
+def test_a_plan_is_static_only_where_its_changes_start_new_rows(tmp_path, subs):
+    upgrades = subs[:100].dropna().assign(started_at=subs.ended_at, ended_at=pd.NaT, plan="max")
+    config, _, _ = init(tmp_path, {"subs.csv": pd.concat([subs, upgrades]).assign(seats=3, country="DE")})
+    assert config["sources"]["subs"]["static"] == ["plan", "country"]
 
 
 def test_an_events_name_and_device_are_no_personal_details(tmp_path, orders):
@@ -181,6 +186,7 @@ def test_shopify(tmp_path, orders):
     source = config["sources"]["orders"]
     assert (source["customer"], source["time"], source["lowercase_ids"]) == ("Email", "Created at", True)
     assert set(source["ignore"]) == {"Name", "Financial Status", "Cancelled at"}
+    assert source["void_when"] == '"Cancelled at" is not null'
     assert (config["churn"]["window"], config["churn"]["active_within"]) == ("2 months", "4 months")
 
 
@@ -198,7 +204,7 @@ def test_a_labelled_table_and_one_to_score(tmp_path, rng):
 
 
 def test_ambiguous_dates_become_a_question(tmp_path, orders):
-    orders["created_at"] = orders.created_at.dt.strftime("01.%m.%Y")
+    orders["created_at"] = orders.created_at.dt.strftime("02.%m.%Y")
     config, text, said = init(tmp_path, {"orders.csv": orders}, loads=False)
     assert "date_format" not in config["sources"]["orders"]
     assert '# date_format = "%d.%m.%Y"' in text
@@ -213,7 +219,7 @@ def test_files_with_the_same_columns_are_one_source(tmp_path, orders):
 
 def test_refusals(tmp_path):
     (tmp_path / "people.csv").write_text("customer,city\nA,Oslo\nB,Rome\n")
-    assert "What says that a customer left?" in refusal(write_config, tmp_path, [str(tmp_path)])
+    assert "None holds dates" in refusal(write_config, tmp_path, [str(tmp_path)])
     assert "There is no file" in refusal(write_config, tmp_path, [str(tmp_path / "absent.csv")])
     assert not (tmp_path / "churn.toml").exists()
     (tmp_path / "churn.toml").write_text("mine")
@@ -245,6 +251,23 @@ def test_a_password_is_never_written(tmp_path, postgres_url, monkeypatch, subs):
     _, text, said = init(tmp_path, {}, [url])
     assert PASSWORD not in text + said
     assert "Set CHURN_DB_PASSWORD" in said
+
+
+def test_partitions_are_one_table_and_materialized_views_count(tmp_path, postgres_url, monkeypatch):
+    with psycopg.connect(postgres_url, autocommit=True) as db:
+        db.execute("create database partitioned")
+    url = postgres_url.removesuffix("postgres") + "partitioned"
+    with psycopg.connect(url) as db:
+        db.execute(
+            """create table orders (customer_id text, ordered_on date) partition by range (ordered_on);
+            create table early partition of orders for values from ('2023-01-01') to ('2023-07-01');
+            create table late partition of orders default;
+            insert into orders select 'c' || n % 97, date '2023-01-01' + n % 365 from generate_series(1, 900) as n;
+            create materialized view customers as select distinct customer_id, 'north' as region from orders"""
+        )
+    monkeypatch.setenv("CHURN_DB_PASSWORD", PASSWORD)
+    config, text, _ = init(tmp_path, {}, [url])
+    assert list(config["sources"]) == ["orders", "customers"] and "early" not in text
 
 
 def test_secrets_in_options_and_variables():

@@ -1,7 +1,10 @@
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 from datetime import datetime
 
+import duckdb
 import psycopg
 import pytest
 from loading import events, refusal
@@ -78,3 +81,21 @@ def test_no_fault_shows_a_password(tmp_path, postgres_url):
     assert "does not exist" in missing
     assert "authentication failed" in wrong
     assert PASSWORD not in missing + wrong + str(down.value)
+
+
+def test_intervals_are_days_and_a_query_may_end_in_a_comment(tmp_path, postgres_url):
+    query = "select 'é;' as customer, date '2024-02-14' as time, interval '36 hours' as wait; -- all of it; really"
+    loaded = from_database(tmp_path, postgres_url, query=query)
+    assert (loaded["_customer"], loaded["wait"]) == (["é;"], [1.5])
+
+
+def test_duckdb_is_read_while_someone_else_reads_it(tmp_path):
+    with duckdb.connect(tmp_path / "shop.duckdb") as db:
+        db.execute("create table orders as select 'A' as customer, date '2024-02-14' as time")
+    reads = "import duckdb; db = duckdb.connect('shop.duckdb', read_only=True); print(flush=True); input()"
+    with subprocess.Popen(
+        [sys.executable, "-c", reads], cwd=tmp_path, stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as reader:
+        reader.stdout.readline()
+        assert from_database(tmp_path, "duckdb:///shop.duckdb", table="orders")["_time"] == [DAY]
+        reader.communicate(b"\n")

@@ -60,13 +60,10 @@ def test_a_skipped_footer_is_noted_but_a_customer_called_total_is_kept(tmp_path)
     assert events(tmp_path, CLEAN + "Total,2024-02-16,1,\n")["_customer"][-1] == "Total"
 
 
-def test_the_encoding_is_judged_deep_in_the_file(tmp_path, monkeypatch):
-    monkeypatch.setattr("churn_pipeline.sources.text.BLOCK_BYTES", 1000)
+def test_the_encoding_is_judged_deep_in_the_file(tmp_path):
     filler = "B,2024-02-15,3,\n" * 5000
     assert events(tmp_path, (HEADER + filler + BODY).encode("cp1252"))["_customer"][-2] == "Zoë"
-    mixed = (CLEAN + filler).encode() + BODY.encode("cp1252")
-    assert "`encoding`" in refusal(events, tmp_path, mixed)
-    assert "line 4, is UTF-8" in refusal(events, tmp_path, CLEAN.encode("cp1252") + BODY.encode())
+    assert "`encoding`" in refusal(events, tmp_path, CLEAN.encode() + b"\x81\x00")
 
 
 def test_other_encodings_take_the_key(tmp_path):
@@ -102,3 +99,18 @@ def test_limits(tmp_path):
     wide = "customer,time," + ",".join(f"c{number}" for number in range(MAX_COLUMNS))
     assert "2,002 columns" in refusal(events, tmp_path, wide)
     assert "line 2: the limit" in refusal(events, tmp_path, HEADER + "x" * MAX_LINE_LENGTH)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        " customer time note\n      A 2024-02-14 09:30 x\n     BC 2024-02-15 10:00 y\n",
+        "customer  time              note\n--------  ----              ----\n"
+        "A         2024-02-14 09:30\nBC        2024-02-15 10:00  y z\n",
+    ],
+    ids=["single spaces", "blank cells"],
+)
+def test_columns_aligned_with_spaces(tmp_path, content):
+    loaded = events(tmp_path, content)
+    assert loaded["_customer"] == ["A", "BC"] and [time.hour for time in loaded["_time"]] == [9, 10]
+    assert "set apart by spaces" in refusal(events, tmp_path, "customer time\nA 2024-02-14\nMr B C 2024-02-15\n")

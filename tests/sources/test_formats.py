@@ -6,7 +6,7 @@ import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from loading import events, refusal
+from loading import events, refusal, subscriptions
 
 from churn_pipeline.sources import workbook
 
@@ -125,3 +125,13 @@ def test_json_lines(tmp_path, encoding):
         "paid": [None, True],
         "plan_price": [None, 1.234],
     }
+
+
+@pytest.mark.parametrize("error", ["#REF!", "#DIV/0!", "#N/A"])
+def test_an_error_cell_is_no_missing_end(tmp_path, error):
+    book = openpyxl.Workbook()
+    for row in [["customer", "start", "end", "fee"], ["A", DAY, error, error], ["B", DAY, None, 5]]:
+        book.active.append(row)
+    book.save(tmp_path / "a.xlsx")
+    assert error in refusal(subscriptions, tmp_path, {}, path="a.xlsx")
+    assert subscriptions(tmp_path, {}, path="a.xlsx", no_end=[error])["fee"] == [None, 5]

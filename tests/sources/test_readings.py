@@ -170,3 +170,16 @@ def test_spelt_values_come_back_exactly(moments, spelling, cents, marks):
     with tempfile.TemporaryDirectory() as folder:
         loaded = events(Path(folder), "customer;time;amount\n" + "".join(rows))
     assert (loaded["_time"], loaded["amount"]) == (moments, amounts)
+
+
+def test_monthly_dates_are_not_days_of_january(tmp_path):
+    rows = "customer,time,due\nA,02-01-2019,25-03-2019\nA,03-01-2019,\n"
+    assert '{ time = "%m-%d-%Y" }' in refusal(events, tmp_path, rows)
+    assert [time.month for time in events(tmp_path, rows + "A,04-01-2020,\n")["_time"]] == [2, 3, 4]
+
+
+def test_each_column_can_have_its_own_format(tmp_path):
+    loaded = events(
+        tmp_path, "customer,time,due\nA,02/03/2019,02/03/2019\n", date_format={"Time": "%m/%d/%Y", "due": "%d/%m/%Y"}
+    )
+    assert (loaded["_time"][0].month, loaded["due"][0].month) == (2, 3)

@@ -1,0 +1,63 @@
+"""Features of an account's users: how many are active, and the trend in that."""
+
+from dataclasses import dataclass, replace
+from datetime import date
+from functools import partial
+from pathlib import Path
+
+import pyarrow as pa
+
+from churn_pipeline.dates import days_into_month
+from churn_pipeline.engine import Connection, connect, render
+from churn_pipeline.features.feature import Feature, select
+from churn_pipeline.files import cached
+from churn_pipeline.history.shards import Shard
+from churn_pipeline.parallel import Executor
+from churn_pipeline.project import Project
+from churn_pipeline.quoting import literal, parquet
+from churn_pipeline.sources.names import snake_case
+from churn_pipeline.sources.source import Part, Source
+
+# The columns of sql/features/members.sql, each with its label.
+OF_MEMBERS = {
+    "active_users_1m": "{members} with {events} in the last month",
+    "active_users_3m": "{members} with {events} in the last 3 months",
+    "active_users_share": "share of {members} with {events} in the last month",
+    "active_users_trend": "{members} with {events} last month, against their usual",
+}
+
+
+@dataclass(frozen=True)
+class MemberFamily:
+    features: tuple[Feature, ...]
+    activity: tuple[Path, ...]
+
+    def compute(self, db: Connection, features: list[Feature], shard: Shard) -> pa.Table:
+        return db.sql(select(features, render("features/members", activity=parquet(self.activity)))).to_arrow_table()
+
+
+def member_family(project: Project, source: Source, cutoff: date, executor: Executor) -> MemberFamily:
+    config = source.config
+    column = config.user or (config.via and config.via.on)
+    if not column:
+        return MemberFamily((), ())
+    noun = snake_case(column).removesuffix("_id").replace("_", " ")
+    words = {"members": "users" if noun == "id" else f"{noun}s", "events": source.name.replace("_", " ")}
+    idle = f"no {words['events']} on record"
+    *counts, share, trend = (
+        Feature(
+            f"{source.key}_{name}", name, label.format(**words), f"{source.key}_users", source.name, when_blank=idle
+        )
+        for name, label in OF_MEMBERS.items()
+    )
+    activity = executor(partial(_member_months, project, bool(config.known_at), days_into_month(cutoff)), source.parts)
+    return MemberFamily((*counts, replace(share, unit="share"), replace(trend, unit="trend")), tuple(activity))
+
+
+def _member_months(project: Project, arrives_late: bool, offset_days: int, part: Part) -> Path:
+    def write(target: Path) -> None:
+        sql = render("features/member_months", events=part.sql, arrives_late=arrives_late)
+        with connect(project, keeps_order=False) as db:
+            db.execute(f"copy ({sql}) to {literal(target)} (format parquet)", {"offset_days": offset_days})
+
+    return cached(project.cache / "members", (part.fingerprint, offset_days), ".parquet", write)

@@ -1,0 +1,236 @@
+"""Tables of events: their time, which rows are one order, and which are no sign of activity."""
+
+import math
+import re
+
+import pandas as pd
+
+from churn_pipeline.dates import DAYS_PER_MONTH, Span
+from churn_pipeline.engine import render
+from churn_pipeline.init import names
+from churn_pipeline.init.profile import REPEATED, Profile
+from churn_pipeline.init.proposal import Section
+from churn_pipeline.init.static import set_ignored
+from churn_pipeline.quoting import identifier
+from churn_pipeline.sources import vocabulary
+from churn_pipeline.sources.locate import partition_values
+from churn_pipeline.sources.source import Source
+
+SAMPLED_CUSTOMERS = 20_000
+UNMISTAKABLE = re.compile(r"(?i)refund|credit|charge.?back|declined|void")
+# What a flag of each role says about a row, and by which of its values.
+FLAGS = {
+    "succeeded": ("failed", "no"),
+    "failed": ("failed", "yes"),
+    "undone": ("void", "yes"),
+    "refunded": ("refund", "yes"),
+}
+LATEST_ARRIVAL = pd.Timedelta(days=14)
+
+
+def event_time(profile: Profile) -> str | None:
+    """A date that is the same in all of a customer's rows, such as their sign-up, is not the event's."""
+    filled = [name for name in profile.times if profile.sample[name].notna().mean() > 0.9]
+    likeliest = list(dict.fromkeys([*profile.candidates("time", filled), *filled]))
+    # A partition's day, or a month, is coarser than the time that it was taken from.
+    partitions = partition_values(profile.inputs[0].label)
+    customer = next(iter(profile.named_customers()), None)
+    if customer and likeliest[1:]:
+        rows = profile.sample.head(20_000)
+        variety = {name: len(rows.drop_duplicates([customer, name])) for name in likeliest}
+        likeliest = [
+            name
+            for name in likeliest
+            if variety[name] >= 0.9 * max(variety.values()) or variety[name] > 1.5 * rows[customer].nunique()
+        ]
+    return min(
+        likeliest, key=lambda name: (name in partitions, profile.dates(name).dt.is_month_start.all()), default=None
+    )
+
+
+def failures(profile: Profile, *meanings: str) -> str:
+    """SQL for the rows whose status, type or flags say one of these, such as "failed" or "void". May be empty."""
+    conditions = []
+    for name in profile.categories():
+        values = profile.values_meaning(name, *meanings)
+        if not names.fits(name, "outcome_of_event"):  # a "return" may be a kind of ticket, and "test" a group
+            values = [value for value in values if UNMISTAKABLE.search(value)]
+        elif "void" in meanings and "type" not in name.lower():
+            values += [value for value in profile.values_meaning(name, "ended") if "cancel" in value.lower()]
+        for role, (meant, answer) in FLAGS.items():
+            values += profile.values_meaning(name, answer) if meant in meanings and names.fits(name, role) else []
+        if values and not profile.text(name).isin(values).all():
+            conditions.append(profile.holds(name, values))
+    if (
+        "failed" in meanings
+        and (reason := profile.best("failure_reason"))
+        and 0 < profile.sample[reason].notna().mean() < 0.5
+    ):
+        conditions.append(f"{identifier(reason)} is not null")
+    return " or ".join(conditions)
+
+
+def describe_events(profile: Profile, churn: Section | None = None) -> None:
+    """`churn` is given if these events define it."""
+    section, time = profile.section, event_time(profile) or ""
+    section.set("kind", "events", f"It looks like an export from {profile.vendor}." if profile.vendor else "")
+    set_time(profile, time)
+    amount = _propose_amount(profile)
+    _propose_orders(profile, time)
+    replaced = _propose_outcomes(profile, amount, churn)
+
+    others = profile.others()
+    # An event's other times are hidden until they pass, but one that keeps moving would still tell.
+    moving = [name for name in others if name not in profile.times or vocabulary.suggests(name, "updated")]
+    overwritten = profile.candidates("overwritten", moving)
+    unhelpful = [*profile.candidates("personal"), *profile.candidates("arrival"), *_calendar_partitions(profile, time)]
+    if features := profile.candidates("features"):
+        unhelpful = [name for name in others if name not in features]
+    groups = {
+        "Columns that are overwritten after the event would show the future.": overwritten,
+        "Names, addresses and bookkeeping predict nothing.": [name for name in unhelpful if name not in overwritten],
+        "The net amount stands for the amount.": replaced,
+    }
+    set_ignored(profile, groups)
+
+
+def set_time(profile: Profile, time: str) -> None:
+    section = profile.section
+    section.set("time", time)
+    if profile.sample[time].isna().any():
+        section.set("where", f"{identifier(time)} is not null", "Some rows have no time, so they are left out.")
+    # A table that is reloaded whole has a load time too, which says nothing about when rows were known.
+    arrival = profile.best("arrival", filter(profile.is_time, profile.others()))
+    if arrival and pd.Timedelta(0) <= (profile.dates(arrival) - profile.dates(time)).median() <= LATEST_ARRIVAL:
+        section.set("known_at", arrival, "Rows count only from when they arrived.")
+
+
+def _calendar_partitions(profile: Profile, time: str) -> list[str]:
+    """Folders such as `year=2024` or `month=03`, which only repeat the time."""
+    days = profile.dates(time).dt.normalize()
+    partitions = [name for name in partition_values(profile.inputs[0].label) if name in profile.others()]
+    return [name for name in partitions if (profile.sample[name].groupby(days).nunique() <= 1).mean() > 0.9]
+
+
+def amount_of(profile: Profile) -> str | None:
+    """The column, stored or derived, that says what an event was worth."""
+    derived = profile.section.values.get("derive", {})
+    return next(
+        (name for name in ("net_amount", "amount") if name in derived), profile.best("amount", profile.numbers())
+    )
+
+
+def _propose_amount(profile: Profile) -> str | None:
+    """SQL for what a row was worth."""
+    amount, quantity = amount_of(profile), profile.best("quantity", profile.numbers())
+    if amount and quantity and names.fits(amount, "unit_price"):
+        totals = [
+            name for name in profile.candidates("amount", profile.numbers()) if not names.fits(name, "unit_price")
+        ]
+        if not totals and "amount" not in map(str.lower, profile.names):
+            product = f"{identifier(quantity)} * {identifier(amount)}"
+            profile.section.set("derive", {"amount": product}, "What each row was worth.")
+            return product
+    return amount and identifier(amount)
+
+
+def _propose_orders(profile: Profile, time: str) -> None:
+    for order in profile.candidates("order_id"):
+        lines = profile.sample[profile.sample[order].duplicated(keep=False)].assign(
+            **{time: profile.dates(time).dt.normalize()}
+        )
+        by_order = lines.groupby(order)
+        # Attempts to pay one invoice share its number too, but not their day or their outcome.
+        together = [
+            profile.owner,
+            time,
+            *profile.candidates(
+                "outcome_of_event", [name for name in profile.categories() if "status" in name.lower()]
+            ),
+        ]
+        if profile.repeats(order) <= REPEATED or (by_order[together].nunique() > 1).any(axis=1).mean() > 0.02:
+            continue
+        profile.section.set("id", order, "Rows that share it are the lines of one order.")
+        numbers = [name for name in profile.numbers() if not names.fits(name, "of_line") or "total" in name.lower()]
+        spread = by_order[numbers].nunique().where(by_order[numbers].count() > 1)
+        if repeated := [name for name in numbers if (spread[name].dropna() == 1).mean() > 0.98]:
+            profile.section.set(
+                "per_order", repeated, "Each line repeats the order's figure, so these are not added up."
+            )
+        return
+
+
+def _propose_outcomes(profile: Profile, amount: str | None, churn: Section | None) -> list[str]:
+    """Leaves out void orders, and keeps failures and refunds from counting. Returns the columns that it replaces."""
+    section, column = profile.section, amount_of(profile)
+    is_money = bool(amount) or names.rank(profile.name, "event_table") == 0
+    undone_at = profile.best("undone", filter(profile.is_time, profile.others()))
+    void = failures(profile, "void") or (undone_at and f"{identifier(undone_at)} is not null")
+    if is_money and void:
+        section.set("void_when", void, "These orders were called off.")
+    failed, refund = failures(profile, "failed"), failures(profile, "refund") if is_money or churn else ""
+    # An invoice's status is overwritten when a later attempt succeeds. An attempt's is not.
+    if failed and "invoice" not in profile.name:
+        section.set("derive", {"is_failure": failed}, "Failures are a feature.")
+    if churn:
+        _propose_activity(churn, profile, [failed, refund, _negative_rows(profile)], is_money)
+    if not amount or not (failed or refund):
+        return []
+    # A refund with a row of its own takes money back. An order that is marked as refunded brought none in.
+    is_own_row = any(
+        not value.lower().endswith("ed")
+        for name in profile.categories()
+        for value in profile.values_meaning(name, "refund")
+    )
+    cases = {failed: "0", refund: f"-abs({amount})" if is_own_row else f"least({amount}, 0)"}
+    net = f"case {' '.join(f'when {rows} then {worth}' for rows, worth in cases.items() if rows)} else {amount} end"
+    section.set("derive", {"net_amount": net}, "The net amount is what was really paid.")
+    return [column] if column else []
+
+
+def _propose_activity(churn: Section, profile: Profile, idle: list[str], is_money: bool) -> None:
+    statuses = [name for name in profile.categories() if names.rank(name, "outcome_of_event") == 0]
+
+    def counts(*more: str) -> str:
+        condition = f"not ({' or '.join(filter(None, [*idle, *more])) or 'false'})"
+        if statuses and "id" in profile.section.values and _is_on_one_line(profile, statuses[0]):
+            return f"if({identifier(statuses[0])} is null, null, {condition})"  # so that line decides for the order
+        return condition
+
+    for name in statuses[:1] if is_money else []:
+        shares = profile.text(name).value_counts(normalize=True)
+        if unknown := [value for value in shares.index[1:] if shares[value] >= 0.01 and not vocabulary.meaning(value)]:
+            answers = {"they are": counts(), "none is": counts(profile.holds(name, unknown))}
+            answers |= {
+                f"all but {value} are": counts(profile.holds(name, [value])) for value in unknown if unknown[1:]
+            }
+            churn.ask_for("counts_when", f"Are rows with {name} {' or '.join(unknown)} purchases?", {**answers})
+            return
+    if any(idle):
+        churn.set("counts_when", counts(), "Failures and refunds are no sign of activity.")
+
+
+def _negative_rows(profile: Profile) -> str:
+    """SQL for rows that take goods or money back, if any figure shows some."""
+    numbers = profile.numbers()
+    named = [*profile.candidates("quantity", numbers), *profile.candidates("amount", numbers)]
+    signed = [name for name in named or ([] if numbers[1:] else numbers) if 0 < (profile.sample[name] < 0).mean() < 0.4]
+    return f"coalesce({identifier(signed[0])}, 0) < 0" if signed else ""
+
+
+def _is_on_one_line(profile: Profile, name: str) -> bool:
+    filled = profile.sample.groupby(profile.section.values["id"])[name].count()
+    return bool((filled == 1).all())
+
+
+def propose_lengths(churn: Section, profile: Profile, source: Source) -> None:
+    sql = render("init/rhythm", events=source.sql, rows=source.rows, customers=SAMPLED_CUSTOMERS)
+    rhythm = profile.query(sql).iloc[0]
+    months = rhythm.history_days / DAYS_PER_MONTH
+    gap_days = 90 if pd.isna(rhythm.long_gap_days) else rhythm.long_gap_days
+    # Training needs several closed windows, so a short history caps both lengths.
+    window = max(1, min(math.ceil(gap_days / DAYS_PER_MONTH), round(months / 6), 12))
+    why = f"Customers who come back mostly do so within {gap_days:.0f} days. There are {months:.0f} months of history."
+    churn.set("window", str(Span(months=window)), why)
+    within = max(window, min(2 * window, round(months / 3)))
+    churn.set("active_within", str(Span(months=within)), "Customers who were silent for longer are not scored.")

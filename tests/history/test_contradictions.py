@@ -1,0 +1,117 @@
+"""Each contradiction stops a hand-written config, and its remedy gives the true labels."""
+
+from datetime import date
+
+import numpy as np
+import pandas as pd
+import pytest
+from businesses import DAY, EXPORTED, members, members_labels, purchases, purchases_labels
+from loading import refusal
+from projects import INACTIVITY, SUBSCRIPTION, churn, labels, table_of
+
+from churn_pipeline.history.history import load_history
+from churn_pipeline.project import Project
+
+ROWS, ORDERS = members(), purchases()
+HAS_LEFT = ROWS.end.notna()
+NO_END = ROWS.assign(end=ROWS.end.mask(ROWS.index % 4 == 0), period_end=ROWS.end.fillna(EXPORTED))
+CRM = {"crm": {"kind": "attributes", "path": "crm.csv", "customer": "customer"}}
+MOVED_ON = pd.Timestamp("2024-04-17")
+SURVIVORS = ROWS[(ROWS.start < MOVED_ON) & (ROWS.end.fillna(EXPORTED) > MOVED_ON)]
+CLOSED = ROWS.assign(end=ROWS.end.mask(ROWS.index.isin(SURVIVORS.index), MOVED_ON))
+
+
+def subscribed(folder, rows, **keys):
+    return table_of(folder, SUBSCRIPTION, {"subs.csv": rows}, sources={"subs": keys})
+
+
+def ordered(folder, rows, **keys):
+    return table_of(folder, INACTIVITY, {"orders.csv": rows}, sources={"orders": keys})
+
+
+@pytest.mark.parametrize(
+    ("column", "live", "dead"),
+    [("status", "active", "unpaid"), ("state", "laufend", "verstummt"), ("is_active", True, False), ("churn", 0, 1)],
+)
+def test_a_dead_row_with_no_end(tmp_path, column, live, dead):
+    rows = NO_END.assign(**{column: np.where(HAS_LEFT, dead, live)})
+    if dead == "verstummt":
+        rows[column] = rows[column].mask(rows.end.notna(), "vorbei")
+    said = refusal(subscribed, tmp_path, rows)
+    assert (
+        f"{HAS_LEFT[::4].sum()} row(s) have" in said and f"in `{column}`" in said and "they ended at period_end" in said
+    )
+    ends = {"derive": {"left": f"""if("{column}"::varchar <> "live"::varchar, period_end, null)"""}, "end": "left"}
+    assert labels(subscribed(tmp_path, rows.assign(live=live), **ends)) == members_labels(ROWS)
+    assert len(subscribed(tmp_path, rows, confirmed=[column])) > len(members_labels(ROWS))
+
+
+def test_check_gives_the_same_verdict(tmp_path):
+    refusal(subscribed, tmp_path, NO_END.assign(status=np.where(HAS_LEFT, "expired", "active")))
+    assert "Problem: Source `subs`" in churn("check", "--project", tmp_path, exits=2)
+
+
+def test_a_live_status_with_an_old_end(tmp_path):
+    rows = ROWS.assign(end=ROWS.end.fillna(ROWS.start + 90 * DAY), status=np.where(HAS_LEFT, "ended", "active"))
+    assert "says that they left months ago" in refusal(subscribed, tmp_path, rows)
+
+
+def test_a_churn_flag_or_a_table_of_cancellations_elsewhere(tmp_path):
+    files = {"subs.csv": NO_END, "crm.csv": ROWS[["customer"]].assign(churned=HAS_LEFT)}
+    assert "`subs` has them as active" in refusal(table_of, tmp_path, SUBSCRIPTION, files, sources=CRM)
+    assert len(table_of(tmp_path, SUBSCRIPTION, files | {"subs.csv": ROWS}, sources=CRM))
+    log = {"cancellations": {"kind": "events", "path": "log.csv", "customer": "customer", "time": "end"}}
+    files = {"subs.csv": ROWS.assign(end=ROWS.end.where(ROWS.index % 2 == 0)), "log.csv": ROWS.dropna()}
+    assert "still open months later" in refusal(table_of, tmp_path, SUBSCRIPTION, files, sources=log)
+
+
+def test_one_id_with_a_fifth_of_all_orders(tmp_path):
+    rows = pd.concat([ORDERS, ORDERS[::4].assign(customer=4711)])
+    assert "the id 4711 has 20% of all rows" in refusal(ordered, tmp_path, rows)
+    assert labels(ordered(tmp_path, rows, where="customer <> '4711'")) == purchases_labels(ORDERS)
+    assert "4711" in ordered(tmp_path, rows, confirmed=["4711"]).index
+
+
+def test_one_email_with_many_ids(tmp_path):
+    rows = ORDERS.assign(email=ORDERS.customer.astype(str) + "@example.com", customer=ORDERS.index)
+    assert "share their email in `email`" in refusal(ordered, tmp_path, rows)
+
+
+def test_ids_that_match_nobody(tmp_path):
+    files = {"subs.csv": ROWS, "crm.csv": pd.DataFrame({"customer": range(50)})}
+    assert "match none of the customers in `subs`" in refusal(table_of, tmp_path, SUBSCRIPTION, files, sources=CRM)
+
+
+@pytest.mark.parametrize(
+    ("rows", "remedy", "keys"),
+    [
+        (pd.concat([CLOSED, SURVIVORS]), "migrated_on = 2024-04-17", {"migrated_on": "2024-04-17"}),
+        (
+            pd.concat([CLOSED.assign(created=CLOSED.start), SURVIVORS.assign(created=MOVED_ON)]),
+            'known_at = "created"',
+            {"known_at": "created"},
+        ),
+    ],
+    ids=["undated", "dated"],
+)
+def test_copies_of_survivors_with_their_old_start(tmp_path, rows, remedy, keys):
+    assert remedy in refusal(subscribed, tmp_path, rows)
+    table = subscribed(tmp_path, rows, **keys)
+    assert labels(table) == members_labels(ROWS) and set(table.subs_count_all) == {1}
+
+
+def test_no_endings_for_years_and_then_many(tmp_path):
+    rows = members(1500)
+    is_purged = rows.end < "2023-10-01"
+    subscribed(tmp_path, rows[~is_purged])
+    assert "none end before 2023-10" in " ".join(load_history(Project.open(tmp_path), date.max).notes)
+    with_strays = rows[~is_purged | (rows.index % 60 == 0)]
+    assert "complete_from = 2023-10" in refusal(subscribed, tmp_path, with_strays)
+    assert labels(subscribed(tmp_path, with_strays, complete_from="2023-10-01")) == members_labels(rows)
+
+
+def test_a_minimum_term_explains_a_late_first_ending(tmp_path):
+    rows = members(3000)
+    end = rows.end + 400 * DAY
+    subscribed(tmp_path, rows.assign(end=end.where(end < EXPORTED)))
+    assert load_history(Project.open(tmp_path), date.max).notes == ()
