@@ -185,6 +185,7 @@ class SourceConfig(TableConfig):
     control: str | int | None = None
     chance: str | None = None
 
+    noun: str | tuple[str, str] | None = None
     static: list[str] = []
     ignore: list[str] = []
     trust: list[str] = []
@@ -260,6 +261,7 @@ class ModelConfig(Section):
 class Publish(Section):
     url: str = Field(repr=False)
     schema_name: str | None = Field(None, alias="schema")
+    columns: list[str] = []
 
 
 class Export(Section):
