@@ -238,6 +238,12 @@ class Revenue(Section):
     horizon: Length = Span(months=12)
     margin: Annotated[float, Field(gt=0, le=1)] = 1
 
+    @model_validator(mode="after")
+    def horizon_is_in_months(self) -> Self:
+        if not 1 <= self.horizon.months <= 60:
+            raise ValueError('`horizon` must be from "1 month" to "60 months", in whole months')
+        return self
+
 
 class Estimator(Section):
     path: str

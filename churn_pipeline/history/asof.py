@@ -49,9 +49,8 @@ def versions_sql(project: Project, source: Source, shard: Shard) -> str:
     )
 
     def write(target: Path) -> None:
-        sql = render(
-            "history/versions", subscriptions=source.sql, config=source.config, has_counts=has_counts, columns=keys
-        )
+        values = {"config": source.config, "has_counts": has_counts, "columns": keys, "amount": source.amount}
+        sql = render("history/versions", subscriptions=source.sql, **values)
         with connect(project, keeps_order=False) as db:
             db.execute(f"copy ({sql}) to {literal(target)} (format parquet, dictionary_size_limit 1000)")
 

@@ -14,7 +14,7 @@ from churn_pipeline.sources import names
 from churn_pipeline.sources.inputs import Input
 from churn_pipeline.sources.names import fold, suggestion
 from churn_pipeline.sources.readings import ColumnReader, Evidence, Reading, gather_evidence
-from churn_pipeline.sources.source import SQL_TYPES, Column, Kind
+from churn_pipeline.sources.source import AMOUNT, SQL_TYPES, Column, Kind
 from churn_pipeline.sources.spec import ROLES, Reader, Spec
 from churn_pipeline.sources.survey import native_kind
 
@@ -212,6 +212,12 @@ def add_user_sql(spec: Spec, schema: Schema, unread: set[str], problems: list[st
         with collecting(problems):
             schema.derived[name] = compile_expression(reader.db, spec.key(f"derive.{name}"), written, kinds)
     kinds |= dict.fromkeys(spec.config.derive) | {name: value.kind for name, value in schema.derived.items()}
+    config = spec.project.config
+    if config.revenue and spec.name in (config.churn.source, config.churn.score):
+        with collecting(problems):
+            schema.derived[AMOUNT] = compile_expression(reader.db, AMOUNT, config.revenue.amount, kinds)
+            if schema.derived[AMOUNT].kind != "number":
+                raise ChurnError(f'{AMOUNT} must be a number for each row, as "quantity * price" is.')
     for key, condition in spec.conditions.items():
         with collecting(problems):
             schema.conditions[key] = compile_expression(reader.db, spec.key(key), condition, kinds)
@@ -229,6 +235,7 @@ def describe_columns(spec: Spec, schema: Schema) -> tuple[Column, ...]:
     places = [(fold(name), place) for name, place in keys.items()]
     places += [(fold(name), role) for role, name in schema.roles.items()]
     static, trusted, ignored = (set(map(fold, listed)) for listed in (config.static, config.trust, config.ignore))
+    ignored.add(AMOUNT)
     links = set(map(fold, spec.link_columns))
     if label := schema.roles.get("_label"):
         ignored |= schema.reads(label)

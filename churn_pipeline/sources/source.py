@@ -25,6 +25,7 @@ from typing import Literal
 from churn_pipeline.config import SourceConfig
 
 Kind = Literal["number", "time", "flag", "text"]
+AMOUNT = "revenue.amount"  # the name of the ignored column that is derived from that key
 SQL_TYPES: dict[Kind, str] = {"number": "double", "time": "timestamp", "flag": "boolean", "text": "varchar"}
 
 
@@ -70,6 +71,10 @@ class Source:
     @property
     def sql(self) -> str:
         return " union all ".join(f"({part.sql})" for part in self.parts)
+
+    @property
+    def amount(self) -> Column | None:
+        return next((column for column in self.columns if column.name == AMOUNT), None)
 
     @property
     def rows(self) -> int:

@@ -70,6 +70,9 @@ select
 {% for key in columns %}
     {{ key | identifier }} as value_{{ loop.index }},
 {% endfor %}
+{% if amount %}
+    {{ amount.key | identifier }} as amount,
+{% endif %}
     _is_churn as is_churn
 from replaced
 where (_stops_at is null or _stops_at::date >= _time::date or _notice_at > _time)
