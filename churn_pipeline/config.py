@@ -220,7 +220,7 @@ class SourceConfig(TableConfig):
 
 
 class Campaign(Section):
-    customer_value: Money | str
+    customer_value: Money | str | None = None
     offer_cost: Money = 0
     save_rate: Share | Literal["measured"]
     assumed_save_rate: Share | None = None
@@ -324,6 +324,8 @@ class Config(Section):
                     f"sources.{name} is dated, but a label has no date, so its rows could come from after "
                     'the churn; remove it, or use the definition "subscription" or "inactivity"'
                 )
+        if self.campaign and self.campaign.customer_value is None and not self.revenue:
+            raise ValueError("campaign needs the key `customer_value`, or a [revenue] section to learn it from")
         if self.model.select_by == "profit" and not self.campaign:
             raise ValueError('model.select_by = "profit" needs a [campaign] section')
         return self

@@ -44,7 +44,7 @@ def hint(said: str, names: Collection[str]) -> str:
 
 def customer_values(plan: FeaturePlan, campaign: Campaign, rows: pd.DataFrame, features: pd.DataFrame) -> np.ndarray:
     if not isinstance(campaign.customer_value, str):
-        return np.full(len(rows), campaign.customer_value)
+        return np.full(len(rows), campaign.customer_value, float)  # NaN where [revenue] gives it
     table = features[mentioned(features, campaign.customer_value)].assign(customer_id=rows.customer_id)
     values = evaluate("customer_value", campaign.customer_value, "double", table, plan.everything).to_numpy(float)
     return np.where(np.isfinite(values), values, np.nan)

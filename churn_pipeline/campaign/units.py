@@ -5,11 +5,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import date
 
+from churn_pipeline.config import Config
 from churn_pipeline.engine import connect
 from churn_pipeline.history.history import History
 from churn_pipeline.quoting import identifier, literal
 from churn_pipeline.sources.names import snake_case
-from churn_pipeline.sources.source import Column, Source
+from churn_pipeline.sources.source import AMOUNT, Column, Source
 
 MONEY = re.compile(r"(^|_)((amount|price|mrr|arr|revenue|sales|spen[dt]|fee|premium|value)($|_)|(sub)?total$)")
 MONTHS_BY_PERIOD = {"month": 1, "monthly": 1, "quarter": 3, "quarterly": 3, "year": 12, "yearly": 12, "annual": 12}
@@ -38,17 +39,24 @@ PERIOD = Unit(
 
 
 def mixed_units(history: History, cutoff: date, used: list[str]) -> Iterator[str]:
-    """`used` names the features in `customer_value`."""
+    """Of revenue.amount, and of the features in `customer_value`, which `used` names."""
     for source in history.sources.values():
         for column in source.columns:
-            if is_used(source, column, used) and column.kind == "number" and not column.is_trusted:
+            if column.name == AMOUNT:
+                if not any(each.is_trusted for each in source.columns if each.key in column.uses):
+                    yield from unit_problems(history, source, column, cutoff, [])
+            elif is_used(source, column, used) and column.kind == "number" and not column.is_trusted:
                 yield from unit_problems(history, source, column, cutoff, used)
 
 
 def unit_problems(history: History, source: Source, amount: Column, cutoff: date, used: list[str]) -> Iterator[str]:
     inputs = [amount, *(each for each in source.columns if each.key in amount.uses)]
-    found = f'campaign.customer_value uses "{amount.name}" of `{source.name}`'
-    way_out = f'If it is in one unit already, list "{amount.name}" under `trust`.'
+    key, named = "campaign.customer_value", amount
+    if amount.name == AMOUNT:
+        inputs = inputs[1:]
+        key, named = AMOUNT, next((each for each in inputs if MONEY.search(each.key)), inputs[0] if inputs else amount)
+    found = f'{key} uses "{named.name}" of `{source.name}`'
+    way_out = f'If it is in one unit already, list "{named.name}" under `trust`.'
     signs = sorted({sign for each in inputs for sign in each.currency_signs})
     if len(signs) > 1 and not stating(source, CURRENCY):
         fix = "Export it in one currency, or with a currency column."
@@ -65,7 +73,8 @@ def unit_problems(history: History, source: Source, amount: Column, cutoff: date
                 factors[stated.name] = factor(unit, stated.name, list(typical), [each.name for each in source.columns])
     if factors:
         varies = " and ".join(f'"{name}"' for name in factors)
-        yield f"{found}, whose unit varies with {varies}. {how_to_convert(source, amount, factors.values())} {way_out}"
+        fix = how_to_convert(history.project.config, source, amount, factors.values())
+        yield f"{found}, whose unit varies with {varies}. {fix} {way_out}"
 
 
 def stating(source: Source, unit: Unit) -> Column | None:
@@ -100,11 +109,14 @@ def factor(unit: Unit, column: str, values: list[str], others: list[str]) -> str
     return f"{operator} case {stated} {cases} else error({unknown}) end{divisors}"
 
 
-def how_to_convert(source: Source, amount: Column, factors: Iterable[str]) -> str:
-    derived = source.config.derive.get(amount.name)
+def how_to_convert(config: Config, source: Source, amount: Column, factors: Iterable[str]) -> str:
+    revenue = config.revenue if amount.name == AMOUNT else None
+    derived = revenue.amount if revenue else source.config.derive.get(amount.name)
     sql = " ".join([f"({derived})" if derived else identifier(amount.name), *factors])
     fix = f"Under [sources.{source.name}], set derive.{amount.name if derived else 'converted'} = '''{sql}'''"
-    if not derived:
+    if revenue:
+        fix = f"Under [revenue], set amount = '''{sql}'''"
+    elif not derived:
         static = "" if source.config.kind == "events" else ', add "converted" to `static`'
         fix += f"{static}, and write {source.key}_converted for {source.key}_{amount.key} in customer_value"
     return f"{fix}.{' Put your own figures in place of the capitals.' * bool(re.search('then [A-Z]', sql))}"

@@ -25,6 +25,8 @@ from churn_pipeline.model.store import newest_model
 from churn_pipeline.model.user_code import user_metrics
 from churn_pipeline.model.validation import Evaluator
 from churn_pipeline.parallel import Executor, locally
+from churn_pipeline.revenue.forecast import Forecaster, learn_revenue
+from churn_pipeline.revenue.past import amount_problems
 from churn_pipeline.training import Base, TrainingSet, base_to_score, require_enough, screened_plan, training_set
 
 
@@ -37,6 +39,7 @@ class Inputs:
     training: TrainingSet
     contacts: PastContacts
     base: Base
+    forecaster: Forecaster | None
 
 
 @dataclass(frozen=True)
@@ -60,13 +63,18 @@ def build_training(history: History, ledger: Ledger, cutoff: date, executor: Exe
     require_enough(history, cutoff, sample)
     plan = screened_plan(history, cutoff, sample, executor)
     for_value = mentioned(plan.everything, campaign and campaign.customer_value)
-    if problems := list(mixed_units(history, cutoff, for_value)):
+    if problems := [*amount_problems(history), *mixed_units(history, cutoff, for_value)]:
         raise ChurnError(*problems)
     training, extra = training_set(plan, sample, for_value, executor)
+    base = base_to_score(history, cutoff, executor)
+    forecaster = learn_revenue(plan, training, base.size, executor) if history.project.config.revenue else None
     if campaign:
-        values = customer_values(plan, campaign, training.rows, extra)
+        if forecaster and campaign.customer_value is None:
+            values = forecaster.values(training, executor)
+        else:
+            values = customer_values(plan, campaign, training.rows, extra)
         training = replace(training, rows=training.rows.assign(value=values))
-    return Inputs(plan, sample, contacts.marked(training), contacts, base_to_score(history, cutoff, executor))
+    return Inputs(plan, sample, contacts.marked(training), contacts, base, forecaster)
 
 
 def train(inputs: Inputs, ledger: Ledger) -> Trained:

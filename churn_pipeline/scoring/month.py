@@ -59,7 +59,7 @@ def score_month(trained: Trained, ledger: Ledger, run_id: str, is_live: bool, ex
     scores, inputs = score_base(trained, ledger, is_live, executor), inputs_digest(history, ledger, cutoff)
     window = churn.window_at(cutoff)
 
-    notes = [*history.notes, *plan.left_out.values(), *trained.notes]
+    notes = [*history.notes, *plan.left_out.values(), *trained.notes, *scores.revenue.notes]
     if policy and (unknown := scores.rows.customer_value.isna().sum()):
         notes.append(f"{unknown:,} customers have no customer_value, so they cannot be listed. Use coalesce() in it.")
     if is_live:
@@ -68,8 +68,8 @@ def score_month(trained: Trained, ledger: Ledger, run_id: str, is_live: bool, ex
     if churn.is_dated:
         facts |= {"window_starts": window.starts, "window_ends": window.ends, "window_closes": window.closes}
 
-    tables = trained.tables | diagnostics.tables(trained, scores)
-    tables |= {"risk_scores": scores.rows, "cutoffs": pd.DataFrame([facts])}
+    tables = trained.tables | diagnostics.tables(trained, scores) | scores.revenue.tables
+    tables |= {"risk_scores": scores.rows, "cutoffs": pd.DataFrame([facts | scores.revenue.totals])}
     if is_live:
         tables["lists"] = _assignments(scores, run_id, cutoff).assign(held_until=window.ends)
     shared = {"cutoff_date": cutoff, "model_id": f"{cutoff}-{inputs[:8]}", "run_id": run_id, "backfilled": not is_live}

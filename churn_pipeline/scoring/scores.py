@@ -1,6 +1,7 @@
 """Scoring the active base shard by shard, making the list, and giving its reasons."""
 
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from churn_pipeline.history.shards import Shard, split_by_shard
 from churn_pipeline.model.model import Model
 from churn_pipeline.model.reasons import NO_SIGN, REASONS, reasons
 from churn_pipeline.parallel import Executor
+from churn_pipeline.revenue.forecast import Forecast, Forecaster, Outlook
 from churn_pipeline.scoring.fitting import Trained
 
 DRIFT_ROWS = 20_000
@@ -31,14 +33,17 @@ class Scores:
     allocation: Allocation
     held: pd.DataFrame  # by customer id, the earlier assignments that fixed an arm
     sample: pd.DataFrame  # the features of some of the rows
+    revenue: Forecast
 
 
-def scoring_plan(plan: FeaturePlan, model: Model) -> tuple[FeaturePlan, list[str]]:
+def scoring_plan(plan: FeaturePlan, model: Model, more: Sequence[str] = ()) -> tuple[FeaturePlan, list[str]]:
     """The plan for the customers to score, and the features that the model, reasons and rules need."""
     config = plan.history.project.config
     usual = [name for each in model.encoder.names if (name := plan.everything[each].usual) in plan.everything]
     rules = [config.campaign.customer_value, config.campaign.exclude_when] if config.campaign else []
-    names = list(dict.fromkeys([*model.encoder.names, *filter(None, usual), *mentioned(plan.everything, *rules)]))
+    names = list(
+        dict.fromkeys([*model.encoder.names, *filter(None, usual), *more, *mentioned(plan.everything, *rules)])
+    )
     return plan.reading(config.churn.score, names) if config.churn.score else plan, names
 
 
@@ -52,8 +57,9 @@ class _Scorer:
     is_live: bool
     scratch: Path
     drift_share: float
+    forecaster: Forecaster | None
 
-    def score(self, job: tuple[Shard, pd.DataFrame]) -> tuple[pd.DataFrame, pd.DataFrame]:
+    def score(self, job: tuple[Shard, pd.DataFrame]) -> tuple[pd.DataFrame, pd.DataFrame, Outlook | None]:
         (shard, rows), campaign = job, self.plan.history.project.config.campaign
         features = self.plan.compute_shard(self.names, job)
         with replacing(self.scratch / f"{shard.index}.arrow") as unfinished:
@@ -64,10 +70,15 @@ class _Scorer:
             position=np.arange(len(rows)),
             exclusion_reason=pd.Series(None, rows.index, "str"),
         )
+        outlook = None
+        if self.forecaster:
+            outlook = self.forecaster.outlook(shard, rows, features, scores.churn_probability.to_numpy())
+            is_given = campaign and campaign.customer_value is not None
+            scores = scores.assign(**outlook.customers.drop(columns=["customer_value"] if is_given else []))
         if campaign and campaign.exclude_when:
             excluded = is_excluded(self.plan, campaign.exclude_when, rows, features, self.is_live)
             scores.loc[excluded, "exclusion_reason"] = f"exclude_when: {campaign.exclude_when}"
-        return scores, features[(rows.customer_key // 4096 % 10**6 < self.drift_share * 10**6).to_numpy()]
+        return scores, features[(rows.customer_key // 4096 % 10**6 < self.drift_share * 10**6).to_numpy()], outlook
 
     def explain(self, job: tuple[Shard, pd.DataFrame]) -> pd.DataFrame:
         shard, rows = job
@@ -82,10 +93,11 @@ def score_base(trained: Trained, ledger: Ledger, is_live: bool, executor: Execut
     history, project, ledger = plan.history, plan.history.project, ledger if is_live else Ledger()
     with tempfile.TemporaryDirectory(dir=project.cache / "spill") as scratch:
         Path(scratch).chmod(project.cache.stat().st_mode)  # workers write here too
-        drift_share = DRIFT_ROWS / base.size
-        scorer = _Scorer(*scoring_plan(plan, trained.model), trained.model, is_live, Path(scratch), drift_share)
-        scored = executor(scorer.score, split_by_shard(base.rows, history.shards))
-        rows, sample = (pd.concat(frames) for frames in zip(*scored, strict=True))
+        drift_share, forecaster = DRIFT_ROWS / base.size, trained.inputs.forecaster
+        needed = scoring_plan(plan, trained.model, forecaster.names if forecaster else ())
+        scorer = _Scorer(*needed, trained.model, is_live, Path(scratch), drift_share, forecaster)
+        *frames, outlooks = zip(*executor(scorer.score, split_by_shard(base.rows, history.shards)), strict=True)
+        rows, sample = map(pd.concat, frames)
         exclusions = [cooling_down(history, ledger, plan.cutoff)]
         if is_live:
             exclusions.insert(0, trained.inputs.sample.cohorts.definition.already_decided(plan.cutoff))
@@ -93,6 +105,8 @@ def score_base(trained: Trained, ledger: Ledger, is_live: bool, executor: Execut
             rows["exclusion_reason"] = rows.exclusion_reason.fillna(rows.customer_id.map(why))
 
         rows, held = _ranked(rows), ledger.holds(project.config.churn.window_at(plan.cutoff))
+        if forecaster and not trained.policy:  # the list is the first tenth
+            rows = rows.iloc[np.argsort(-(rows.churn_probability * rows.customer_value).to_numpy(), kind="stable")]
         risk, value = rows.churn_probability.to_numpy(), rows.customer_value.to_numpy()
         predictions = Predictions(rows.customer_id, risk, value, rows.exclusion_reason.notna().to_numpy())
         allocation = make_list(predictions, trained.policy, plan.cutoff, held.action)
@@ -103,9 +117,11 @@ def score_base(trained: Trained, ledger: Ledger, is_live: bool, executor: Execut
         is_listed = rows.action.isin(["contact", "control"])
         explained = rows.loc[(rows.risk_decile == 1) | is_listed, ["customer_key", "position", "bucket"]]
         rows[REASONS] = pd.concat(executor(scorer.explain, split_by_shard(explained, history.shards)))
-    if trained.policy:
+    if trained.policy or forecaster:
         _name_value_as_reason(rows, is_listed)
-    return Scores(rows.drop(columns=["customer_key", "position", "bucket"]), allocation, held, sample)
+    revenue = forecaster.forecast(outlooks) if forecaster else Forecast()
+    rows = rows.drop(columns=["customer_key", "position", "bucket"]).sort_index()
+    return Scores(rows, allocation, held, sample, revenue)
 
 
 def _ranked(rows: pd.DataFrame) -> pd.DataFrame:

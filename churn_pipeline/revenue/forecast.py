@@ -1,0 +1,294 @@
+"""Revenue for one cutoff: learning its model, each customer's outlook, and the tables that add them up."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+from operator import add
+from typing import Protocol
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from churn_pipeline.config import Revenue
+from churn_pipeline.dates import months_before
+from churn_pipeline.errors import ChurnError, TooLittleHistory
+from churn_pipeline.features.plan import FeaturePlan
+from churn_pipeline.history.asof import current_rows
+from churn_pipeline.history.history import History
+from churn_pipeline.history.shards import Shard
+from churn_pipeline.model.learner import Encoder, slots
+from churn_pipeline.model.model import on_all_cores
+from churn_pipeline.parallel import Executor, locally
+from churn_pipeline.revenue.curves import Curves, Customers, RevenueModel
+from churn_pipeline.revenue.hazard import HazardModel, fit_hazards, step_count
+from churn_pipeline.revenue.past import Accounts, cohort_retention, read_past, require_kept_amounts
+from churn_pipeline.revenue.regression import strongest
+from churn_pipeline.revenue.spend import fit_spend
+from churn_pipeline.training import TrainingSet
+
+DRAWS = 4000
+INTERVAL = (0.05, 0.95)
+BATCH_ROWS = 4096  # with all their months, they stay in the processor's cache
+GRAIN = 2.0**-16
+TENURE_BANDS = {"under 3 months": 3, "3 to 11 months": 12, "1 to 2 years": 36, "3 years or more": np.inf}
+MAX_FEATURES, SCREENED_ROWS = 12, 20_000
+SEGMENTED_CATEGORIES = 3
+CONTRACT_THEMES = ("anniversary", "ending")  # the hazard model knows these for each month, not just for the cutoff
+
+
+@dataclass(frozen=True)
+class Outlook:
+    """For the customers of one shard."""
+
+    customers: pd.DataFrame  # columns of `risk_scores`
+    blank_count: int  # of subscribers with no amount
+    months: pd.DataFrame = field(default_factory=pd.DataFrame)  # totals
+    tables: dict[str, pd.DataFrame] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Forecast:
+    tables: dict[str, pd.DataFrame] = field(default_factory=dict)
+    totals: dict[str, object] = field(default_factory=dict)  # columns of `cutoffs`
+    notes: list[str] = field(default_factory=list)
+
+
+class Forecaster(Protocol):
+    @property
+    def names(self) -> list[str]:
+        """The features that it needs."""
+
+    def values(self, training: TrainingSet, executor: Executor) -> np.ndarray:
+        """The customer_value of each training row."""
+
+    def outlook(self, shard: Shard, rows: pd.DataFrame, features: pd.DataFrame, risk: np.ndarray) -> Outlook: ...
+
+    def forecast(self, outlooks: Sequence[Outlook]) -> Forecast: ...
+
+
+@dataclass(frozen=True)
+class _Undated:
+    """A label says nothing about when customers leave, so each is worth their amount over the whole horizon."""
+
+    config: Revenue
+    history: History
+    names: list[str] = field(default_factory=list)
+
+    def amounts(self, name: str, rows: pd.DataFrame) -> np.ndarray:
+        source = self.history.sources[name]
+        assert source.amount
+        found = current_rows(self.history.project, rows.customer_id, {"amount": (source, source.amount)}, one_each=True)
+        return found.amount.to_numpy(float, na_value=np.nan)
+
+    def values(self, training: TrainingSet, executor: Executor) -> np.ndarray:
+        return self._worth(self.amounts(self.history.defining.name, training.rows))
+
+    def outlook(self, shard: Shard, rows: pd.DataFrame, features: pd.DataFrame, risk: np.ndarray) -> Outlook:
+        churn = self.history.project.config.churn
+        amounts = self.amounts(churn.score or churn.source, rows)
+        return Outlook(pd.DataFrame({"customer_value": self._worth(amounts)}, rows.index), int(np.isnan(amounts).sum()))
+
+    def forecast(self, outlooks: Sequence[Outlook]) -> Forecast:
+        note = (
+            f"A label has no date, so revenue is not forecast. A customer is worth {self.config.horizon} of `amount`."
+        )
+        return Forecast({}, {"revenue_amount": self.config.amount}, [note, *_blanks(outlooks)])
+
+    def _worth(self, amounts: np.ndarray) -> np.ndarray:
+        return self.config.margin * self.config.horizon.months * np.nan_to_num(amounts).clip(0)
+
+
+@dataclass(frozen=True)
+class _Dated:
+    config: Revenue
+    accounts: Accounts
+    encoder: Encoder
+    labels: dict[str, str]  # of the features that make segments
+    model: RevenueModel
+    cohorts: pd.DataFrame
+    seen_months: int  # the longest that anyone was followed
+    unit: float  # a power of two near a customer's usual month
+
+    @property
+    def names(self) -> list[str]:
+        return self.encoder.names
+
+    def values(self, training: TrainingSet, executor: Executor) -> np.ndarray:
+        customers = Customers.of(self.accounts.at(training.rows, executor), self.encoder.matrix(training.features))
+        return np.concatenate(on_all_cores(lambda own: self._value(self.model.curves(own)), _batches(customers)))
+
+    def outlook(self, shard: Shard, rows: pd.DataFrame, features: pd.DataFrame, risk: np.ndarray) -> Outlook:
+        accounts = self.accounts.at(rows)
+        customers = Customers.of(accounts, self.encoder.matrix(features), risk)
+        each, months = zip(*on_all_cores(self._summed, _batches(customers)), strict=True)
+        own = {name: np.concatenate([batch[name] for batch in each]) for name in each[0]}
+        curves = {name: _as_lists(own.pop(name)) for name in ("revenue", "retention") if name in own}
+        tables = {
+            "revenue_curves": pd.DataFrame({"customer_id": rows.customer_id.array, **curves}),
+            "revenue_segments": pd.concat(self._segments(customers, own["expected_revenue"], own.pop("at_risk"))),
+        }
+        if isinstance(self.model, HazardModel) and self.model.knows_ends:
+            tables["renewals"] = self._renewals(self.model, shard, rows, customers)
+        blank_count = int(accounts.amount.isna().sum()) if "amount" in accounts else 0
+        totals = pd.DataFrame({name: sum(batch[name] for batch in months) for name in months[0]})
+        return Outlook(pd.DataFrame(own, rows.index), blank_count, totals, tables)
+
+    def forecast(self, outlooks: Sequence[Outlook]) -> Forecast:
+        months = reduce(add, (each.months for each in outlooks))
+        paths = self._paths(months)
+        low, high = np.quantile(paths, INTERVAL, axis=0)
+        starts = [months_before(self.accounts.cutoff, -step) for step in range(len(months))]
+        tables = {name: pd.concat(each.tables[name] for each in outlooks) for name in outlooks[0].tables}
+        tables |= {
+            "revenue_forecast": months[["customer_count", "revenue", "revenue_at_risk"]].assign(
+                month=starts, revenue_low=np.fmin(low, months.revenue), revenue_high=np.fmax(high, months.revenue)
+            ),
+            "revenue_segments": tables["revenue_segments"]
+            .groupby(["position", "label", "segment"])
+            .sum()
+            .reset_index(),
+            "cohort_retention": self.cohorts,
+        }
+        if "renewals" in tables:
+            tables["renewals"] = tables["renewals"].sort_values(["renewal_date", "customer_id"])
+        totals = {"revenue_amount": self.config.amount, "expected_revenue": months.revenue.sum()}
+        totals["expected_revenue_low"], totals["expected_revenue_high"] = np.quantile(paths.sum(axis=1), INTERVAL)
+        notes = list(_blanks(outlooks))
+        if self.seen_months < len(months):
+            notes.append(
+                f"The history follows customers for {self.seen_months} month(s), which is less than the horizon. "
+                "Later months of the revenue forecast know nothing of seasons or first renewals."
+            )
+        return Forecast(tables, totals, notes)
+
+    def _paths(self, months: pd.DataFrame) -> np.ndarray:
+        """What total revenue may turn out to be, by draw and month."""
+        random, revenue = np.random.default_rng(0), months.revenue.to_numpy().clip(1e-9)
+        # One draw of luck serves all months, which can only widen the interval of their sum.
+        luck = random.standard_normal((DRAWS, 1)) * np.sqrt(months.variance.to_numpy()) / revenue
+        return revenue * np.exp(self.model.surprises(months, DRAWS, random) + luck.clip(-3, 3))
+
+    def _value(self, curves: Curves) -> np.ndarray:
+        return self.config.margin * curves.at_stake.sum(axis=1)
+
+    def _summed(self, customers: Customers) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+        """By customer, and by month."""
+        curves = self.model.curves(customers)
+        at_risk = customers.risk[:, None] * curves.at_stake
+        each = {
+            "expected_revenue": curves.revenue.sum(axis=1),
+            "customer_value": self._value(curves),
+            "at_risk": at_risk.sum(axis=1),
+            "revenue": curves.revenue.astype("float32"),
+        }
+        if curves.staying is not None:
+            each |= {"retention_probability": curves.staying[:, -1], "retention": curves.staying.astype("float32")}
+        money = {"revenue": curves.revenue, "revenue_at_risk": at_risk, **curves.parts}
+        totals = {name: _in_grains(values, self.unit) for name, values in money.items()}
+        totals |= {
+            "customer_count": _in_grains(curves.paying, 1),
+            "variance": _in_grains(curves.variance, self.unit**2),
+        }
+        return each, {name: values.sum(axis=0) for name, values in totals.items()}
+
+    def _segments(self, customers: Customers, revenue: np.ndarray, at_risk: np.ndarray) -> Iterator[pd.DataFrame]:
+        bands = np.searchsorted(list(TENURE_BANDS.values()), np.nan_to_num(customers["tenure_months"]), side="right")
+        splits = {"time as a customer": (bands, list(TENURE_BANDS))}
+        for name, label in self.labels.items():
+            values = [*self.encoder.categories[name], "other", "blank"]
+            splits[label] = slots(customers.matrix[:, self.encoder.names.index(name)], len(values) - 1), values
+        money = {"expected_revenue": _in_grains(revenue, self.unit), "revenue_at_risk": _in_grains(at_risk, self.unit)}
+        for position, (label, (codes, values)) in enumerate(splits.items()):
+            sums = {
+                name: np.bincount(codes, own, len(values)) for name, own in (money | {"customer_count": None}).items()
+            }
+            yield pd.DataFrame({"position": position, "label": label, "segment": values, **sums}).query(
+                "customer_count > 0"
+            )
+
+    def _renewals(self, model: HazardModel, shard: Shard, rows: pd.DataFrame, customers: Customers) -> pd.DataFrame:
+        ends = self.accounts.known_ends(rows, shard)
+        ends = ends[ends.end_step < self.config.horizon.months]
+        batches = [ends[start : start + BATCH_ROWS] for start in range(0, len(ends), BATCH_ROWS)]
+        return ends[["renewal_date", "amount"]].assign(
+            customer_id=rows.customer_id.array[ends.row_id.to_numpy()],
+            has_notice=ends.days_since_notice.notna(),
+            ending_probability=np.concatenate([[], *(model.renewal_risks(customers, each) for each in batches)]),
+        )
+
+
+def learn_revenue(plan: FeaturePlan, training: TrainingSet, base_size: int, executor: Executor = locally) -> Forecaster:
+    history, cutoff, config = plan.history, plan.cutoff, plan.history.project.config.revenue
+    assert config
+    if history.is_labelled:
+        undated = _Undated(config, history)
+        amounts = undated.amounts(history.defining.name, training.rows)
+        require_kept_amounts(config, amounts, training.rows.churned.to_numpy() == 1)
+        return undated
+    accounts, window = Accounts.of(history, cutoff, executor), history.project.config.churn.window_at(cutoff)
+    months, past = config.horizon.months, read_past(accounts, base_size, executor)
+    landmarks = past.landmarks(months if accounts.rollup else step_count(window, months))
+    if not landmarks.is_seen.any():
+        raise TooLittleHistory(f"No whole month before {cutoff} shows what customers pay. Remove [revenue] for now.")
+    if not (past.revenue > 0).any():
+        raise ChurnError(f'revenue.amount = "{config.amount}" is never above zero before {cutoff}. Correct it.')
+    if not accounts.rollup:
+        require_kept_amounts(config, past.active.amount.to_numpy(), past.active.ending_step.to_numpy() == 0)
+
+    encoder, segmented = _choose_features(plan, training)
+    features = _features_at(plan, landmarks.rows, encoder.names, executor)
+    customers = Customers.of(accounts.at(landmarks.rows, executor), encoder.matrix(features))
+    knows_ends = any(
+        each.sql == "days_until_end" and each.source == history.defining.name for each in plan.features.values()
+    )
+
+    def fit(_: None) -> RevenueModel:
+        if accounts.rollup:
+            return fit_spend(past, landmarks, customers, encoder.category_counts)
+        return fit_hazards(past, landmarks, customers, encoder.category_counts, window, months, knows_ends)
+
+    [model] = on_all_cores(fit, [None])  # on one thread, so that no sum depends on the number of cores
+    labels = {name: plan.everything[name].label for name in segmented}
+    seen_months = int(landmarks.is_seen.any(axis=0).sum())
+    unit = 2.0 ** np.round(np.log2(past.revenue[past.revenue > 0].mean()))
+    return _Dated(config, accounts, encoder, labels, model, cohort_retention(past), seen_months, unit)
+
+
+def _choose_features(plan: FeaturePlan, training: TrainingSet) -> tuple[Encoder, list[str]]:
+    """The few that say most about churn, and among them the plain categories, such as the plan, that make segments."""
+    sample = training.take(np.arange(0, len(training.rows), len(training.rows) // SCREENED_ROWS + 1))
+    usable = [name for name in sample.features if plan.everything[name].theme not in CONTRACT_THEMES]
+    encoder = Encoder.fit(sample.features[usable])
+    plain = [name for name in encoder.names if encoder.categories.get(name) and plan.everything[name].column]
+    segmented = sorted(plain, key=lambda name: len(encoder.categories[name]))[:SEGMENTED_CATEGORIES]
+    matrix, churned = encoder.matrix(sample.features), sample.rows.churned.to_numpy(float)
+    chosen = [encoder.names[each] for each in strongest(matrix, encoder.category_counts, churned, MAX_FEATURES)]
+    return encoder.only(list(dict.fromkeys([*chosen, *segmented]))), segmented
+
+
+def _features_at(plan: FeaturePlan, rows: pd.DataFrame, names: list[str], executor: Executor) -> pd.DataFrame:
+    """Before a feed began, its silence says nothing about a customer."""
+    features = plan.compute(rows, names, executor).copy()
+    for source in plan.history.of_kind("events"):
+        is_before = rows.cutoff.to_numpy("datetime64[D]") <= np.datetime64(plan.history.coverage[source.name].first_day)
+        features.loc[is_before, [name for name in names if plan.everything[name].source == source.name]] = np.nan
+    return features
+
+
+def _blanks(outlooks: Sequence[Outlook]) -> Iterator[str]:
+    if count := sum(each.blank_count for each in outlooks):
+        yield f"revenue.amount is blank for {count:,} active customer(s), who count as bringing in nothing."
+
+
+def _batches(customers: Customers) -> list[Customers]:
+    return [customers.take(slice(start, start + BATCH_ROWS)) for start in range(0, len(customers.risk), BATCH_ROWS)]
+
+
+def _in_grains(values: np.ndarray, unit: float) -> np.ndarray:
+    """Sums of these are exact, and so the same in any order and on any number of shards."""
+    return np.rint(values * (1 / (GRAIN * unit))) * (GRAIN * unit)
+
+
+def _as_lists(values: np.ndarray) -> pd.api.extensions.ExtensionArray:
+    return pd.arrays.ArrowExtensionArray(pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1]))
