@@ -73,11 +73,15 @@ def export(
 
 
 def explain(customer_id: str, project: ProjectOption = Path()) -> None:
-    """Show one customer's timeline, risk history and reasons."""
+    """Show one customer's timeline, risk history, reasons and revenue curve."""
     with progress("Looking the customer up"):
         story = churn_pipeline.explain(customer_id, project)
     say(story.headline, *(f"  - {reason}" for reason in story.reasons))
-    for title, rows in (("Risk history", story.risks), ("Timeline", story.timeline)):
+    for title, rows in (
+        ("Risk history", story.risks),
+        ("If nobody intervenes", story.curve),
+        ("Timeline", story.timeline),
+    ):
         if rows:
             say("", title)
             show_table(list(rows[0]), [list(row.values()) for row in rows])

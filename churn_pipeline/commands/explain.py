@@ -1,6 +1,6 @@
-"""`churn explain`: one customer's timeline, risk history and reasons."""
+"""`churn explain`: one customer's timeline, risk history, reasons and revenue curve."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, date, datetime
 from typing import Any
 
@@ -21,6 +21,7 @@ class Story:
     reasons: list[str]
     risks: list[dict[str, Any]]
     timeline: list[dict[str, Any]]
+    curve: list[dict[str, Any]] = field(default_factory=list)  # by month of the revenue horizon
 
 
 def explain_customer(project: Project, written_id: str) -> Story:
@@ -28,6 +29,7 @@ def explain_customer(project: Project, written_id: str) -> Story:
     customer_id = written_id.strip().lower() if is_lowercased else written_id.strip()
     with open_warehouse(project.folder) as db:
         risks = records(db, render("commands/risk_history"), [customer_id])
+        months = records(db, render("revenue/customer_curve"), [customer_id, risks[0]["cutoff"]]) if risks else []
     history = load_history(project, date.max)
     if not (rows := timeline(history, customer_id)) and not risks:
         raise ChurnError(f"No source or score has the customer `{customer_id}`. Ids are text: 007 is not 7.")
@@ -42,7 +44,9 @@ def explain_customer(project: Project, written_id: str) -> Story:
     latest = risks[0]
     reasons = [each for each in latest["reasons"] if each]
     reasons = reasons or fresh_reasons(history, latest["cutoff"], latest["model_id"], customer_id)
-    return Story(headline(customer_id, latest), reasons, [{key: row[key] for key in SHOWN} for row in risks], events)
+    shown = [{key: row[key] for key in SHOWN} for row in risks]
+    curve = [{key: value for key, value in month.items() if value is not None} for month in months]
+    return Story(headline(customer_id, latest), reasons, shown, events, curve)
 
 
 def headline(customer_id: str, score: dict[str, Any]) -> str:
@@ -50,6 +54,8 @@ def headline(customer_id: str, score: dict[str, Any]) -> str:
     line = f"{customer_id} at {score['cutoff']}: {score['risk']} risk, ranked {score['risk rank']:,} by risk."
     if score["expected_profit"] is not None:
         line += f" Value {score['customer_value']:,.0f}; a contact is expected to earn {score['expected_profit']:,.0f}."
+    elif score["customer_value"] is not None:
+        line += f" Value {score['customer_value']:,.0f}."
     return f"{line} Action: {score['action']}{f' ({detail})' if detail else ''}."
 
 

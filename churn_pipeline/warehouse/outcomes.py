@@ -11,13 +11,15 @@ from churn_pipeline.campaign.contacts import as_experiment
 from churn_pipeline.campaign.ledger import CallList, Ledger
 from churn_pipeline.campaign.results import campaign_results
 from churn_pipeline.config import Churn
-from churn_pipeline.dates import Span, Window
+from churn_pipeline.dates import DAY, Span, Window, days_into_month, months_before
 from churn_pipeline.engine import Connection, fetch, render
 from churn_pipeline.history.cohort import ALL_DATA, Cohorts
 from churn_pipeline.history.history import History, load_history
+from churn_pipeline.history.shards import Shard
 from churn_pipeline.model import metrics
 from churn_pipeline.parallel import Executor
 from churn_pipeline.quoting import literal
+from churn_pipeline.revenue.past import Accounts
 from churn_pipeline.warehouse.read import records
 
 OBSERVED = ("outcomes", "performance")
@@ -51,6 +53,8 @@ def fill_outcomes(
     _fill_scored(db, history, fresh, executor)
     if history:
         _fill_listed(db, ledger, history, executor)
+        _fill_revenue(db, history, executor)
+    db.execute("delete from revenue_curves where cutoff_date < (select cutoff_date from current_cutoff)")
     counted = "semi join (from ledger where status in ('new', 'sent')) using (run_id)"
     insert(db, "list_outcomes", f"published.list_outcomes {counted} anti join list_outcomes using (run_id)")
     insert(db, "campaign_results", campaign_results(as_experiment(fetch(db, render("warehouse/assigned")))))
@@ -101,6 +105,30 @@ def _fill_listed(db: Connection, ledger: Ledger, history: History, executor: Exe
             )
             db.register("observed", cohorts.rows_among(fetch(db, sql, [each.run_id]))[["customer_id", "churned"]])
             db.execute(f"insert into list_outcomes {render('warehouse/list_outcomes')}", {"run_id": each.run_id})
+
+
+def _fill_revenue(db: Connection, history: History, executor: Executor) -> None:
+    """Puts what happened beside the forecasts that were made for the same amount and definition."""
+    revenue, churn = history.project.config.revenue, history.project.config.churn
+    if not revenue:
+        return
+    alike = "from revenue_forecast join cutoffs using (cutoff_date) where revenue_amount = $1 and definition = $2"
+    due: dict[int, list[dict[str, Any]]] = {}
+    for row in records(db, f"select cutoff_date, month, actual_revenue {alike}", [revenue.amount, churn.definition]):
+        offset, start = days_into_month(row["cutoff_date"]), row["month"]
+        # A subscription's month is settled on its first day, and a shop's on its last.
+        ends = (
+            start + DAY
+            if churn.definition == "subscription"
+            else months_before(start - offset * DAY, -1) + offset * DAY
+        )
+        if _is_due(Window(start, start, ends, ends), row["actual_revenue"] is not None, history):
+            due.setdefault(offset, []).append(row)
+    for rows in due.values():
+        db.register("due", pd.DataFrame(rows)[["cutoff_date", "month"]])
+        accounts, starts = Accounts.of(history, rows[0]["cutoff_date"], executor), {row["month"] for row in rows}
+        monthly, values = accounts.monthly(db, Shard(), sorted(starts), ALL_DATA)
+        db.execute(render("warehouse/actual_revenue", monthly=monthly), values)
 
 
 def _terms_of(made: CallList, churn: Churn) -> Churn:

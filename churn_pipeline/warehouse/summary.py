@@ -80,9 +80,16 @@ def describe_cutoff(db: DuckDBPyConnection, cutoff: date) -> list[str]:
         f"In validation the top 10% of the ranking reached {captures[0]:.0%} of the leavers, and the top "
         f"30% reached {captures[-1]:.0%} ({month['name']}, chosen by {month['selected_by']}; AUC {month['auc']:.3f}).",
     ]
+    if month["expected_revenue"] is not None:
+        [horizon] = records(db, f"select count(*) as months from revenue_forecast {own}")
+        lines.append(
+            f"Over {horizon['months']} month(s) they are forecast to bring in {month['expected_revenue']:,.0f} "
+            f"(90% interval: {month['expected_revenue_low']:,.0f} to {month['expected_revenue_high']:,.0f})."
+        )
     kind = "Backfilled list, for comparison only" if month["backfilled"] else "Call list"
     if month["expected_profit"] is None:
-        lines.append(f"{kind}: the riskiest {month['contact_count']:,}. Add [campaign] to rank by profit.")
+        chosen = "the {:,} with the most revenue at risk" if month["revenue_amount"] else "the riskiest {:,}"
+        lines.append(f"{kind}: {chosen.format(month['contact_count'])}. Add [campaign] to rank by profit.")
     elif not month["contact_count"]:
         lines.append(f"{kind}: empty, since no contact within the limits is expected to earn its cost.")
     else:
