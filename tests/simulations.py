@@ -41,37 +41,46 @@ def shop(customers, years, seed, yearly_share=0.4, drift=0.0, is_placebo=False):
     )
 
 
-def subscriptions(customers, months, seed, drift=0.0, jump=(0, 1.0), annual_share=0.3, growth=0.0, is_placebo=False):
+def churn_levels(months, seed, drift=0.0, swing=0.0, season=0.0, trend=0.0, jump=(0, 1.0)):
+    """What multiplies each month's churn. The first four are sizes in logs, and `jump` a month and a lasting factor."""
+    random, month = np.random.default_rng(seed), np.arange(months + 1)
+    walk = np.cumsum(random.normal(trend, drift, months + 1))
+    wave = season * np.sin(2 * np.pi * (month / 12 + random.random()))
+    levels = np.exp(walk - walk.mean() + wave + random.normal(0, swing, months + 1))
+    return levels * np.where(month >= jump[0], jump[1], 1)
+
+
+def subscriptions(customers, levels, seed, annual_share=0.3, growth=0.0, loyal_size=0.0, lock_in=0, is_placebo=False):
     """A row for each price that a customer paid, with `known`, when its end became known.
 
-    Monthly plans end on any day, some after notice. Annual ones are prepaid, and most renew, up to five days late.
-    The log of the churn rate walks by `drift` a month, and `jump` multiplies the rate from a month on.
+    Monthly plans end on any day after `lock_in` months: some after notice, and some are recorded late. A tenth come
+    back. Annual plans are prepaid, and most renew, up to five days late. Larger customers stay longer by `loyal_size`.
+    In a placebo, all customers are alike and nothing warns of an ending.
     """
-    random, days = np.random.default_rng(seed), months * MONTH_DAYS
-    market = np.exp(np.cumsum(random.normal(0, drift, months + 1)) + random.normal(0, drift, months + 1))
-    market[jump[0] :] *= jump[1]
-    pressure = np.concatenate([[0], market.cumsum()])  # the time that passes for churn, by month
-    rows = []
+    random, months, rows = np.random.default_rng(seed), len(levels) - 1, []
+    days, pressure = months * MONTH_DAYS, np.append(0, levels.cumsum())  # the time that passes for churn, by month
     for number in range(customers):
-        start, plan = random.uniform(0, days), random.integers(3)
-        price = round((15, 40, 90)[plan] * random.lognormal(0, 0.4), 2)
-        frailty = 1.0 if is_placebo else random.gamma(2, 0.5) * (1.6, 1.0, 0.5)[plan]
+        start, plan, size = random.uniform(0, days), random.integers(3), random.normal()
+        price = round((15, 40, 90)[plan] * np.exp(0.6 * size), 2)
+        frailty = 1.0 if is_placebo else random.gamma(2, 0.5) * (1.6, 1.0, 0.5)[plan] * np.exp(-loyal_size * size)
         is_annual = random.random() < annual_share
         while is_annual and start < days:
             end = start + 365.25
             rows.append((number, start, end, start, plan, "year", price))
-            if random.random() > np.exp(-0.19 * frailty * market[min(int(end / MONTH_DAYS), months)]):
+            if random.random() > np.exp(-0.19 * frailty * levels[min(int(end / MONTH_DAYS), months)]):
                 break
             start, price = end + random.uniform(0, 5) * (random.random() < 0.3), round(price * (1 + 12 * growth), 2)
-        if is_annual:
-            continue
-        leaves = np.interp(start / MONTH_DAYS, range(months + 2), pressure) + random.exponential(1 / (0.03 * frailty))
-        end = MONTH_DAYS * np.interp(leaves, pressure, range(months + 2), right=np.inf)
-        while growth and (change := start + random.exponential(8 * MONTH_DAYS)) < min(end, days):
-            rows.append((number, start, change, change, plan, "month", price))
-            start, price = change, round(price * random.lognormal(8 * growth - 0.02, 0.2), 2)
-        notice = end - random.uniform(0, 45) * (not is_placebo and random.random() < 0.4)
-        rows.append((number, start, end, notice if notice > start else end, plan, "month", price))
+        while not is_annual and start < days:
+            free = np.interp(start / MONTH_DAYS + lock_in, range(months + 2), pressure)
+            leaves = free + random.exponential(1 / (0.03 * frailty))
+            end = MONTH_DAYS * np.interp(leaves, pressure, range(months + 2), right=np.inf)
+            while growth and (change := start + random.exponential(8 * MONTH_DAYS)) < min(end, days):
+                rows.append((number, start, change, change, plan, "month", price))
+                start, price = change, round(price * random.lognormal(8 * growth - 0.02, 0.2), 2)
+            warning = random.choice([random.uniform(0, 45), 0, -random.uniform(0, 6)], p=[0.4, 0.5, 0.1])
+            known = end if is_placebo or end - warning <= start else end - warning
+            rows.append((number, start, end, known, plan, "month", price))
+            start = end + random.uniform(20, 200) if random.random() < 0.1 and not is_placebo else np.inf
     table = pd.DataFrame(rows, columns=["customer", "start", "end", "known", "plan", "term", "price"])
     times = {name: moment(table[name].replace(np.inf, np.nan).to_numpy()) for name in ("start", "end", "known")}
     return table.assign(customer="c" + table.customer.astype(str), plan="plan " + table.plan.astype(str), **times)
@@ -81,6 +90,11 @@ def recurring_revenue(rows, customers, months):
     """What those customers' subscriptions brought in at each month's start."""
     own = rows[rows.customer.isin(customers)]
     return np.array([own.price[(own.start < month) & ~(own.end < month)].sum() for month in months])
+
+
+def spend(rows, customers, months):
+    own = rows[rows.customer.isin(customers)]
+    return own.amount.groupby(own.time.dt.to_period("M").dt.start_time).sum().reindex(months, fill_value=0).to_numpy()
 
 
 SHOP = {
@@ -98,7 +112,7 @@ SUBSCRIPTIONS = {
             "start": "start",
             "end": "end",
             "end_known_at": "known",
-            "static": ["plan", "term", "price"],
+            "static": ["plan", "term"],
         }
     },
     "revenue": {"amount": "price"},

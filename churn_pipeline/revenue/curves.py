@@ -51,10 +51,8 @@ class RevenueModel(Protocol):
 
 def month_factors(landmarks: Landmarks) -> dict[str, Factor]:
     """They keep a fit from explaining good and bad times with features."""
-    return {
-        f"{MONTH} {kind}": Factor(landmarks.months, landmarks.month_count, kind == "drift")
-        for kind in ("drift", "swing")
-    }
+    calendar = landmarks.months, landmarks.month_count
+    return {f"{MONTH} drift": Factor.ordered(*calendar), f"{MONTH} swing": Factor.plain(*calendar)}
 
 
 def odds_level(

@@ -12,11 +12,14 @@ import pandas as pd
 
 from churn_pipeline.dates import DAYS_PER_MONTH, Window, months_before
 from churn_pipeline.revenue.curves import Curves, Customers, month_factors, odds_level
-from churn_pipeline.revenue.level import Level, Misses
+from churn_pipeline.revenue.level import Level, Misses, logit_misses
 from churn_pipeline.revenue.past import Landmarks, Past
 from churn_pipeline.revenue.regression import Cells, Factor, Regression, fit_regression
 
 MAX_TENURE_MONTHS = 120
+HALF_LIFE_MONTHS = 24  # prices and terms change, so older months weigh less
+BACKTEST_MONTHS = 12
+TRUSTS, TRUST_SD = np.linspace(0, 1, 11), 0.3  # the prior lies around full trust
 FADING_MONTHS = 3.0  # over which today's warning signs lose about two thirds of their extra weight
 NOTICE_LOG_ODDS = 4.0  # until the history says otherwise, those who gave notice leave on the day
 GROWTH_SCALE = 0.002  # an unsurprising swing in a month's expansion
@@ -46,10 +49,11 @@ RENEWALS = (Phase.MONTHLY_RENEWAL, Phase.SHORT_RENEWAL, Phase.LONG_RENEWAL)
 class _Cause:
     regression: Regression
     level: Level
+    trust: float  # the share of any rise in risk with age, apart from anniversaries, that is expected to recur
 
     def rates(self, cells: Cells) -> np.ndarray:
         """Cumulative hazards, which add up over causes and months."""
-        return np.logaddexp(0, self.regression.linear(cells) + self.level.mean)
+        return np.logaddexp(0, _logits(self.regression, cells, self.trust) + self.level.mean)
 
 
 @dataclass(frozen=True)
@@ -165,20 +169,55 @@ def fit_hazards(
     ended, is_churn = ending == np.arange(steps), landmarks.rows.is_churn.to_numpy()[:, None]
     weights = landmarks.weights(landmarks.is_seen & (ending >= np.arange(steps)))
 
-    def cause(cells: Cells, happened: np.ndarray, weights: np.ndarray) -> _Cause:
-        dated = replace(cells, factors=cells.factors | month_factors(landmarks))
-        regression = fit_regression(dated, category_counts, happened, weights)
-        return _Cause(regression, odds_level(landmarks, regression.linear(cells), happened, weights, steps))
+    dated = replace(cells, factors=cells.factors | month_factors(landmarks))
+
+    def fit(happened: np.ndarray, weights: np.ndarray, offset: np.ndarray | float) -> Regression:
+        ago = landmarks.months[weights > 0].max() - landmarks.months
+        return fit_regression(
+            replace(dated, offset=offset), category_counts, happened, weights * 0.5 ** (ago / HALF_LIFE_MONTHS)
+        )
+
+    def cause(
+        happened: np.ndarray, weights: np.ndarray, offset: np.ndarray | float = 0.0, trust: float = 1.0
+    ) -> _Cause:
+        regression = fit(happened, weights, offset)
+        logits = _logits(regression, replace(cells, offset=offset), trust)
+        return _Cause(regression, odds_level(landmarks, logits, happened, weights, steps), trust)
 
     other = ended & ~is_churn
-    return HazardModel(
-        window,
-        months,
-        knows_ends,
-        cause(cells, ended & is_churn, weights * ~other),
-        cause(replace(cells, offset=0.0), other, weights) if weights[other].any() else None,
-        _payments(past, landmarks, phases, weights * ~ended),
-    )
+    churned, at_risk = ended & is_churn, weights * ~other
+    # An earlier fit, judged on the months that followed it, shows how far the tenure curve can be trusted.
+    split = landmarks.month_count - min(BACKTEST_MONTHS, landmarks.month_count // 2)
+    earlier, later = at_risk * (landmarks.months < split), at_risk * (landmarks.months[:, :1] >= split)
+    trust = 1.0
+    if churned[earlier > 0].any() and churned[later > 0].any():
+        trust = _trust(fit(churned, earlier, cells.offset), cells, churned, later, landmarks.months)
+
+    churn = cause(churned, at_risk, cells.offset, trust)
+    others = cause(other, weights) if weights[other].any() else None
+    chances = -np.expm1(-churn.rates(cells) - (others.rates(replace(cells, offset=0.0)) if others else 0))
+    payments = _payments(past, landmarks, phases, weights, ended, chances)
+    return HazardModel(window, months, knows_ends, churn, others, payments)
+
+
+def _logits(regression: Regression, cells: Cells, trust: float) -> np.ndarray:
+    """Risk falls with age wherever customers differ. A rise comes from terms that may have changed, so needs trust."""
+    ageing = (regression.effects["tenure"] + regression.effects["milestone"])[cells.factors["tenure"].codes]
+    return regression.linear(cells) - (1 - trust) * (ageing - np.minimum.accumulate(ageing, axis=1))
+
+
+def _trust(earlier: Regression, cells: Cells, churned: np.ndarray, weights: np.ndarray, months: np.ndarray) -> float:
+    """How much of its ageing an earlier fit should have kept, for the months that it had not seen."""
+    seen = weights > 0
+    without, full = (_logits(earlier, cells, trust)[seen] for trust in (0, 1))
+    happened, groups = churned[seen], np.unique(months[seen], return_inverse=True)[1]
+
+    def loss(trust: float) -> float:
+        moved = without + trust * (full - without)
+        moved += logit_misses(moved, happened, groups)[0][groups]
+        return weights[seen] @ (np.logaddexp(0, moved) - happened * moved) + ((1 - trust) / TRUST_SD) ** 2 / 2
+
+    return float(min(TRUSTS, key=loss))
 
 
 def _cells(customers: Customers, count: int, knows_ends: bool) -> tuple[np.ndarray, Cells]:
@@ -187,12 +226,14 @@ def _cells(customers: Customers, count: int, knows_ends: bool) -> tuple[np.ndarr
     cycle = np.where(tenure > 1, tenure % 12, 2)
     phases = _phases(customers, steps, cycle == 0, knows_ends)
     capped = tenure.clip(max=MAX_TENURE_MONTHS)
+    joined = np.nan_to_num(customers["cohort_age"]).astype(int).clip(0, MAX_TENURE_MONTHS)[:, None]
     factors = {
-        "phase": Factor(phases, PHASE_COUNT),
-        "step": Factor(steps, count, is_ordered=True),
-        "tenure": Factor(capped, MAX_TENURE_MONTHS + 1, is_ordered=True),
-        "milestone": Factor(capped, MAX_TENURE_MONTHS + 1),
-        "cycle": Factor(np.where(phases <= Phase.ANNIVERSARY, cycle, 12), 13),
+        "phase": Factor.plain(phases, PHASE_COUNT),
+        "step": Factor.ordered(steps, count),
+        "tenure": Factor.ordered(capped, MAX_TENURE_MONTHS + 1),
+        "cohort": Factor.ordered(MAX_TENURE_MONTHS - joined, MAX_TENURE_MONTHS + 1),
+        "milestone": Factor.plain(capped, MAX_TENURE_MONTHS + 1),
+        "cycle": Factor.plain(np.where(phases <= Phase.ANNIVERSARY, cycle, 12), 13),
     }
     is_open = phases == Phase.OPEN
     # Endings that belong to an anniversary are often dated a few days off it.
@@ -218,35 +259,42 @@ def _phases(customers: Customers, steps: np.ndarray, is_anniversary: np.ndarray,
     return phases
 
 
-def _payments(past: Past, landmarks: Landmarks, phases: np.ndarray, stayed: np.ndarray) -> _Payments:
-    """`stayed` weighs the months that a customer outlasted."""
-    steps, last = phases.shape[1], past.month_count - 1
-    seen = (stayed > 0) & (landmarks.months < last)
-    who, months = np.broadcast_to(landmarks.rows.customer.to_numpy()[:, None], seen.shape)[seen], landmarks.months[seen]
-    weights, kinds, before = stayed[seen], phases[seen], past.revenue[who, months]
+def _payments(
+    past: Past, landmarks: Landmarks, phases: np.ndarray, weights: np.ndarray, ended: np.ndarray, chances: np.ndarray
+) -> _Payments:
+    """By landmark and step, `weights` are of the months at risk, and `chances` those of an ending."""
+    steps, seen = phases.shape[1], (weights > 0) & (landmarks.months < past.month_count - 1)
+    who, months = landmarks.rows.customer.to_numpy()[np.nonzero(seen)[0]], landmarks.months[seen]
+    weights, kinds, ended, chances = (each[seen] for each in (weights, phases, ended, chances))
+    before, stayed = past.revenue[who, months], weights * ~ended
     changes = past.revenue[who, months + 1] - before
-    overall = _ratio(weights @ changes, weights @ before)
-    prior = GROWTH_PRIOR_MONTHS * _ratio(weights @ before, weights.sum())
-    changed, exposed = (np.bincount(kinds, weights * each, PHASE_COUNT) for each in (changes, before))
-    growth = _ratio(changed + prior * overall, exposed + prior)
+    overall, usual = _ratio(stayed @ changes, stayed @ before), _ratio(stayed @ before, stayed.sum())
+    changed, exposed = (np.bincount(kinds, stayed * each, PHASE_COUNT) for each in (changes, before))
+    growth = _ratio(changed + GROWTH_PRIOR_MONTHS * usual * overall, exposed + GROWTH_PRIOR_MONTHS * usual)
+    errors = (changes - growth[kinds] * before) * ~ended
+    variance = float(_ratio(stayed @ errors**2, stayed @ before**2))
 
-    errors = changes - growth[kinds] * before
-    variance = float(_ratio(weights @ errors**2, weights @ before**2))
-    missed, totals, squares = (np.bincount(months, weights * each) for each in (errors, before, before**2))
+    def monthly(values: np.ndarray) -> np.ndarray:
+        return np.bincount(months, weights * values)
+
+    # Hazards count customers. Where leavers are smaller or larger than they imply, revenue moves by the difference.
+    chances = (chances * _ratio(monthly(ended), monthly(chances))[months]).clip(max=1)
+    missed, totals = monthly(errors + (chances - ended) * (before - usual)), monthly(before * ~ended)
+    noise = monthly(variance * before**2 + chances * (1 - chances) * (before - usual) ** 2)
     used = np.flatnonzero(totals > 0)
-    misses = Misses(used - past.month_count, missed[used] / totals[used], variance * squares[used] / totals[used] ** 2)
+    misses = Misses(used - past.month_count, missed[used] / totals[used], noise[used] / totals[used] ** 2)
 
     rows = past.active[past.is_whole[past.active.month]]
-    ended = rows[(rows.ending_step == 0) & (rows.revenue > 0)]
-    later = ended.month.to_numpy()[:, None] + np.arange(1, steps + 1)
-    back, is_past = past.revenue[ended.customer.to_numpy()[:, None], later.clip(max=-1)], later < 0
+    left = rows[(rows.ending_step == 0) & (rows.revenue > 0)]
+    later = left.month.to_numpy()[:, None] + np.arange(1, steps + 1)
+    back, is_past = past.revenue[left.customer.to_numpy()[:, None], later.clip(max=-1)], later < 0
     return _Payments(
         first_month=float(1 - _ratio((rows.amount - rows.revenue).sum(), rows.amount.sum())),
         growth=growth,
         growth_level=Level.after(misses, steps, GROWTH_SCALE),
         growth_variance=variance,
-        comeback=_developed(back, ended.revenue.to_numpy(), is_past),
-        comeback_count=_developed((back > 0) * 1.0, np.ones(len(ended)), is_past),
+        comeback=_developed(back, left.revenue.to_numpy(), is_past),
+        comeback_count=_developed((back > 0) * 1.0, np.ones(len(left)), is_past),
     )
 
 

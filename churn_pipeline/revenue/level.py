@@ -15,7 +15,11 @@ from scipy.special import softmax
 DRIFTS = {0.1: 3, 0.2: 3, 0.4: 3, 0.8: 2, 1.6: 1, 3.2: 0.5}  # of one month's step
 SEASONS = {0.0: 3, 0.5: 2, 1.2: 2, 3.0: 1, 7.0: 0.3}
 SWINGS = {0.1: 3, 0.5: 3, 1.2: 2, 3.0: 0.5, 7.0: 0.1}
-MEMORIES = {6.0: 1, 240.0: 2}  # months over which a drift fades (Ornstein-Uhlenbeck); the long one is a random walk
+MEMORIES = {
+    6.0: 1,
+    24.0: 1,
+    240.0: 1,
+}  # months over which a drift fades (Ornstein-Uhlenbeck); the long one is a random walk
 UNKNOWN_MEAN = 30.0
 MAX_MONTHS = 72
 
@@ -27,7 +31,6 @@ class Misses:
     months: np.ndarray  # when each began, rising; 0 is the first month to be forecast
     values: np.ndarray
     variances: np.ndarray  # from sampling
-    span: int = 1  # how many months each covers; those that overlap share their noise
 
 
 @dataclass(frozen=True)
@@ -42,16 +45,11 @@ class Level:
     def after(cls, misses: Misses, month_count: int, scale: float = 0.1) -> "Level":
         """`scale` is the size of an unsurprising swing."""
         months, values, variances = (each[-MAX_MONTHS:] for each in (misses.months, misses.values, misses.variances))
-        calendar = np.arange(months.min(initial=0), max(month_count, months.max(initial=0) + misses.span))
-        covers = ((calendar >= months[:, None]) & (calendar < months[:, None] + misses.span)) / misses.span
-        views = np.vstack([covers, calendar == np.arange(month_count)[:, None]])
-        priors, kernels = _kernels(calendar, views)
+        priors, kernels = _kernels(np.append(months, np.arange(month_count)))
         kernels *= scale**2
 
         past, future = slice(len(months)), slice(len(months), None)
-        # A tenth of the noise is each window's own, as customers come and go.
-        shared = 0.9 * misses.span * covers @ covers.T + 0.1 * np.eye(len(months))
-        seen = kernels[:, past, past] + shared * np.sqrt(np.outer(variances, variances))
+        seen = kernels[:, past, past] + np.diag(variances)
         known = np.concatenate([np.tile(values[:, None], (len(seen), 1, 1)), kernels[:, past, future]], axis=2)
         solved = np.linalg.solve(seen, known)
         evidence = -(solved[:, :, 0] @ values + np.linalg.slogdet(seen)[1]) / 2
@@ -73,17 +71,13 @@ class Level:
         return paths
 
 
-def _kernels(calendar: np.ndarray, views: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each point of the grid, its prior weight and the covariance of `views`, which average calendar months."""
-    apart = np.abs(calendar - calendar[:, None])
-
-    def viewed(kernel: np.ndarray) -> np.ndarray:
-        return views @ kernel @ views.T
-
-    drifts = {memory: viewed(memory / 2 * np.exp(-apart / memory)) for memory in MEMORIES}
+def _kernels(months: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each point of the grid, its prior weight and the covariance of these months."""
+    apart = np.abs(months - months[:, None])
+    drifts = {memory: memory / 2 * np.exp(-apart / memory) for memory in MEMORIES}
     # Half of a season is smooth, and half belongs to single months such as December.
-    season = viewed((np.exp(-8 * np.sin(np.pi * apart / 12) ** 2) + (apart % 12 == 0)) / 2)
-    swing = viewed(np.eye(len(calendar)))
+    season = (np.exp(-8 * np.sin(np.pi * apart / 12) ** 2) + (apart % 12 == 0)) / 2
+    swing = np.eye(len(months))
     grid = list(product(MEMORIES, DRIFTS, SEASONS, SWINGS))
     return (
         np.array([MEMORIES[a] * DRIFTS[b] * SEASONS[c] * SWINGS[d] for a, b, c, d in grid]),

@@ -33,7 +33,7 @@ MAX_CUSTOMER_MONTHS = 400_000  # beyond this, customers are sampled
 MAX_LANDMARK_ROWS = 30_000
 MAX_COHORTS = 6
 
-STANDING = ("amount", "tenure_months", "end_step", "days_to_end", "term_months", "days_since_notice")
+STANDING = ("amount", "tenure_months", "cohort_age", "end_step", "days_to_end", "term_months", "days_since_notice")
 SEASONS = [f"season_{step}" for step in range(12)]
 HABITS = (
     *("tenure_months", "months", "spend", "top_spend"),
@@ -73,7 +73,7 @@ class Accounts:
             return db.sql(select(features, render("revenue/habits", rollup=self.rollup.sql(shard)))).to_arrow_table()
         known = subscriptions_as_of(self.history.project, self.history.defining, shard)
         sql = select(features, render("revenue/standing", known=known))
-        return db.sql(sql, params=self._subscription_values()).to_arrow_table()
+        return db.sql(sql, params=self._subscription_values() | {"run_cutoff": self.cutoff}).to_arrow_table()
 
     def at(self, rows: pd.DataFrame, executor: Executor = locally) -> pd.DataFrame:
         """For each row's customer at its own cutoff."""

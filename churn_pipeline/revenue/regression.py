@@ -25,12 +25,16 @@ MONTH = "month"  # factors whose name starts so absorb the swings of the past, a
 @dataclass(frozen=True)
 class Factor:
     codes: np.ndarray  # broadcasts to rows by steps, as every array of `Cells` does
-    count: int
-    is_ordered: bool = False  # neighbours are then alike (a random-walk prior), and the last seen carries on
+    basis: np.ndarray  # by code and coefficient; it is a root of the effects' prior covariance
 
-    @property
-    def basis(self) -> np.ndarray:
-        return np.tri(self.count) if self.is_ordered else np.eye(self.count)
+    @classmethod
+    def plain(cls, codes: np.ndarray, count: int) -> "Factor":
+        return cls(codes, np.eye(count))
+
+    @classmethod
+    def ordered(cls, codes: np.ndarray, count: int) -> "Factor":
+        """Neighbours are alike (a random-walk prior), and the last seen carries on."""
+        return cls(codes, np.tri(count))
 
 
 @dataclass(frozen=True)
@@ -105,7 +109,7 @@ def fit_regression(
     def observed(values: np.ndarray | float) -> np.ndarray:
         return np.broadcast_to(values, seen.shape)[seen]
 
-    factors = {"": Factor(np.zeros(1, int), 1)} | cells.factors
+    factors = {"": Factor.plain(np.zeros(1, int), 1)} | cells.factors
     blocks = [_factor_block(observed(each.codes), each.basis) for each in factors.values()]
     blocks += [_feature_block(design, rows, observed(each)) for each in (np.ones(1), *cells.modifiers)]
     found = _maximise(blocks, _Likelihood(family, outcomes[seen], weights[seen], observed(cells.offset), rows))

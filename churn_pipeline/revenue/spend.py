@@ -113,8 +113,8 @@ def _buying_cells(customers: Customers, count: int) -> Cells:
     near, near_chances = (each + (np.roll(each, 1, 1) + np.roll(each, -1, 1)) / 3 for each in (counts, chances))
     liking = np.log((near + 0.3) / (near_chances * (own.months / seen).to_numpy()[:, None] + 0.3))
     factors = {
-        "step": Factor(steps, count, is_ordered=True),
-        "season": Factor(np.searchsorted(SEASON_EDGES, liking)[:, steps % 12], len(SEASON_EDGES) + 1, is_ordered=True),
+        "step": Factor.ordered(steps, count),
+        "season": Factor.ordered(np.searchsorted(SEASON_EDGES, liking)[:, steps % 12], len(SEASON_EDGES) + 1),
     }
     matrix = np.column_stack([customers.matrix, *habits]).astype("float32", order="F")
     return Cells(matrix, factors, [np.exp(-steps / FADING_MONTHS)])
@@ -122,8 +122,8 @@ def _buying_cells(customers: Customers, count: int) -> Cells:
 
 def _knowing(cells: Cells, churned: np.ndarray) -> Cells:
     step = cells.factors["step"]
-    by_outcome = Factor(step.codes + step.count * churned, 2 * step.count)
-    after_churn = Factor((step.codes + 1) * churned, step.count + 1, is_ordered=True)
+    by_outcome = Factor.plain(step.codes + len(step.basis) * churned, 2 * len(step.basis))
+    after_churn = Factor.ordered((step.codes + 1) * churned, len(step.basis) + 1)
     factors = cells.factors | {"step by outcome": by_outcome, "step after churn": after_churn}
     return Cells(cells.matrix, factors, [*cells.modifiers, churned.astype(float)])
 

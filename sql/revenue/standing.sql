@@ -37,6 +37,7 @@ select
     row_id,
     amount,
     date_diff('month', started_on - $offset_days::integer, cutoff::date - $offset_days::integer) as tenure_months,
+    date_diff('month', started_on - $offset_days::integer, $run_cutoff::date - $offset_days::integer) as cohort_age,
     nullif(end_step, 1e6) as end_step,
     nullif(days_to_end, 1e6) as days_to_end,
     term_months,
