@@ -42,6 +42,7 @@ class TrainingSet:
     windows: list[Window]
     rates: tuple[float, float] = (1.0, 1.0)  # at which stayers and churners were sampled
     generated: frozenset[str] = frozenset()  # the features that may be pruned
+    cutoff: date | None = None  # the one to be scored; by default, the day on which the newest window closed
 
     def __post_init__(self) -> None:
         if unknown := set(self.rows) - {*KEYS, *DEFAULTS}:
@@ -127,7 +128,7 @@ def training_set(
         name for name, each in plan.features.items() if each.source and not each.column and each.unit != "idle_days"
     )
     rows = rows.assign(weight=1 / np.where(rows.churned == 1, sample.rates[1], sample.rates[0]))
-    return TrainingSet(rows, features, sample.windows, sample.rates, generated), computed[list(extra)]
+    return TrainingSet(rows, features, sample.windows, sample.rates, generated, plan.cutoff), computed[list(extra)]
 
 
 def require_enough(history: History, cutoff: date, sample: Sample) -> None:

@@ -20,7 +20,8 @@ from churn_pipeline.quoting import literal, parquet
 
 ALL_DATA = date(9000, 1, 1)
 RECENT_MONTHS, UNTOUCHED_MONTHS = 12, 4
-ENOUGH_CHURNERS = 3000  # the older months are used only if the recent ones have fewer
+ENOUGH_CHURNERS = 3000  # with fewer, twice as many recent months are used
+OLDER_STEP = 6  # months between older cutoffs, so that every other one lies in the season to be scored
 STAYERS_PER_CHURNER, FEW_STAYERS = 6, 20_000  # more stayers than both of these add time, not accuracy
 
 
@@ -160,17 +161,25 @@ def closed_windows(history: History, cutoff: date) -> list[Window]:
     return definition_of(history, cutoff).closed_windows(cutoff)
 
 
+def _spread(closed: list[Window], cutoff: date, recent: int) -> list[Window]:
+    """The latest windows, which overlap and share one year's accidents, and some from each year before them."""
+    offset = days_into_month(cutoff)
+    ages = [month_number(cutoff, offset) - month_number(window.cutoff, offset) for window in closed]
+    return [window for place, window in enumerate(closed) if place < recent or ages[place] % OLDER_STEP == 0]
+
+
 def choose_rows(history: History, cutoff: date, executor: Executor = locally, first_contact: date = date.max) -> Sample:
     definition = definition_of(history, cutoff, executor)
     closed = definition.closed_windows(cutoff)
     # Once customers are contacted, a few months from before that show best what warning signs mean.
     untouched = [position for position, window in enumerate(closed) if window.ends <= first_contact]
     recent = max(RECENT_MONTHS, untouched[0] + UNTOUCHED_MONTHS if untouched else 0)
-    for windows in (closed[:recent], closed):
+    choices = [_spread(closed, cutoff, min(count, 2 * RECENT_MONTHS)) for count in (recent, 2 * recent)]
+    for windows in choices:
         # A labelled table has no windows, and an open window yields no labelled rows.
         cohorts = Cohorts(definition, tuple(windows or [definition.churn.window_at(cutoff)]), cutoff)
         counts = cohorts.counts(executor)
-        if total(counts, 1) >= ENOUGH_CHURNERS or windows == closed:
+        if total(counts, 1) >= ENOUGH_CHURNERS or windows == choices[-1]:
             break
     # Exports often omit those who left long ago, which makes the first months look free of churn.
     if total(counts, 1):

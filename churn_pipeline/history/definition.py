@@ -16,7 +16,7 @@ from churn_pipeline.history.shards import Shard
 from churn_pipeline.history.streams import Recipe, Rollup, counted_events, roll_up
 from churn_pipeline.parallel import Executor, locally
 
-TRAINING_MONTHS = 24
+TRAINING_MONTHS = 48
 Query = tuple[str, dict[str, object]]
 
 

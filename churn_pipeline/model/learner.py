@@ -35,6 +35,40 @@ class Learner(Protocol):
         """For each row and column, what it adds to the log-odds over an average customer."""
 
 
+@dataclass
+class Timed:
+    """A learner that is told each training row's month, and predicts as for the latest.
+
+    It can then set one period's accidents apart, rather than blame them on whoever was a customer at the time.
+    """
+
+    learner: Learner  # of one more column than it is given
+    latest: float = 0.0
+
+    def fit(
+        self, matrix: np.ndarray, churned: np.ndarray, held_out: HeldOut | None = None, months: np.ndarray | float = 0
+    ) -> "Timed":
+        self.latest = float(np.max(months))
+        tuning = held_out and HeldOut(_with_column(held_out.matrix, self.latest), held_out.churned)
+        self.learner.fit(_with_column(matrix, months), churned, tuning)
+        return self
+
+    def tuned(self, fits: "list[Timed]", growth: float) -> "Timed":
+        return Timed(self.learner.tuned([fit.learner for fit in fits], growth))
+
+    def logits(self, matrix: np.ndarray) -> np.ndarray:
+        return self.learner.logits(_with_column(matrix, self.latest))
+
+    def contributions(self, matrix: np.ndarray) -> np.ndarray:
+        return self.learner.contributions(_with_column(matrix, self.latest))[:, :-1]
+
+
+def _with_column(matrix: np.ndarray, values: np.ndarray | float) -> np.ndarray:
+    wider = np.empty((len(matrix), matrix.shape[1] + 1), matrix.dtype, order="F")
+    wider[:, :-1], wider[:, -1] = matrix, values
+    return wider
+
+
 MAX_CATEGORIES = 60
 MIN_CATEGORY_ROWS = 10
 

@@ -4,34 +4,45 @@ from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
-from sklearn import metrics
 
 Metric = Callable[[pd.DataFrame, np.ndarray], float]
 
 
 def months(rows: pd.DataFrame) -> list[np.ndarray]:
-    return list(rows.groupby("cutoff").indices.values())
+    cutoffs = rows.cutoff.to_numpy()
+    return [np.flatnonzero(cutoffs == cutoff) for cutoff in np.sort(pd.unique(cutoffs))]
 
 
-def within_months(measure: Callable[..., float]) -> Metric:
+def _counts_above(churned: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The stayers and the churners at or above each distinct score, from none to all."""
+    order = np.argsort(-scores, kind="stable")
+    ends = np.flatnonzero(np.append(scores[order][1:] != scores[order][:-1], True))
+    stayers, churners = (np.append(0, (weights * (churned == label))[order].cumsum()[ends]) for label in (0, 1))
+    return stayers, churners
+
+
+def _within_months(measure: Callable[[np.ndarray, np.ndarray], float]) -> Metric:
     """A list is ranked within one month, so several months are compared by place in their own ranking."""
 
     def metric(rows: pd.DataFrame, scores: np.ndarray) -> float:
         churned = rows.churned.to_numpy("int8")
         if not 0 < churned.sum() < len(churned):
             return np.nan
-        places = scores if rows.cutoff.nunique() == 1 else -depth(rows, scores)
-        return float(measure(churned, places, sample_weight=rows.weight.to_numpy()))
+        places = np.asarray(scores, float) if rows.cutoff.nunique() == 1 else -depth(rows, scores)
+        return float(measure(*_counts_above(churned, places, rows.weight.to_numpy())))
 
     return metric
 
 
-auc = within_months(metrics.roc_auc_score)
-average_precision = within_months(metrics.average_precision_score)
+# These equal scikit-learn's, whose checks of the input take longer than the sums.
+auc = _within_months(lambda stayers, churners: np.trapezoid(churners / churners[-1], stayers / stayers[-1]))
+average_precision = _within_months(
+    lambda stayers, churners: (np.diff(churners) * churners[1:] / (stayers + churners)[1:]).sum() / churners[-1]
+)
 
 
 def mean(rows: pd.DataFrame, values: np.ndarray | pd.Series) -> float:
-    return float(np.average(values, weights=rows.weight))
+    return float(np.average(np.asarray(values), weights=rows.weight.to_numpy()))
 
 
 def as_treated(rows: pd.DataFrame, risk: np.ndarray) -> np.ndarray:
@@ -40,13 +51,12 @@ def as_treated(rows: pd.DataFrame, risk: np.ndarray) -> np.ndarray:
 
 
 def brier(rows: pd.DataFrame, risk: np.ndarray) -> float:
-    return float(
-        metrics.brier_score_loss(rows.churned, as_treated(rows, risk), sample_weight=rows.weight, labels=[0, 1])
-    )
+    return mean(rows, (as_treated(rows, risk) - rows.churned.to_numpy()) ** 2)
 
 
 def log_loss(rows: pd.DataFrame, risk: np.ndarray) -> float:
-    return float(metrics.log_loss(rows.churned, as_treated(rows, risk), sample_weight=rows.weight, labels=[0, 1]))
+    risk = as_treated(rows, risk)
+    return mean(rows, -np.log(np.where(rows.churned.to_numpy() == 1, risk, 1 - risk).clip(1e-15)))
 
 
 def depth(rows: pd.DataFrame, scores: np.ndarray) -> np.ndarray:
@@ -87,7 +97,8 @@ def calibration_error(table: pd.DataFrame) -> float:
 
 def roc(rows: pd.DataFrame, risk: np.ndarray) -> pd.DataFrame:
     grid = np.linspace(0, 1, 51)
-    false_rate, true_rate, _ = metrics.roc_curve(rows.churned, -depth(rows, risk), sample_weight=rows.weight)
+    counts = _counts_above(rows.churned.to_numpy(), -depth(rows, risk), rows.weight.to_numpy())
+    false_rate, true_rate = (each / each[-1] for each in counts)
     return pd.DataFrame({"false_positive_rate": grid, "true_positive_rate": np.interp(grid, false_rate, true_rate)})
 
 

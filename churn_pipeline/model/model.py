@@ -74,6 +74,14 @@ class Model:
     ensembles: list[list[Learner]]
     calibration: Calibration
     signs: list[Signs]  # for each of the encoder's columns
+    mean_risk: float = 0.0  # of recent customers
+
+    def learn_signs(self, table: pd.DataFrame, buckets: np.ndarray) -> None:
+        risk, columns = self.risk(table, buckets), self.encoder.matrix(table).T
+        self.signs = [
+            Signs.of(column, risk, n) for column, n in zip(columns, self.encoder.category_counts, strict=True)
+        ]
+        self.mean_risk = float(risk.mean())
 
     def risk(self, table: pd.DataFrame, buckets: np.ndarray) -> np.ndarray:
         return self.calibration(self.averaged("logits", table, buckets, ()))

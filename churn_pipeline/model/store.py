@@ -1,4 +1,4 @@
-"""Model files: skops, never pickle, and read only under the versions that wrote them."""
+"""Model files: skops, never pickle, and read only under the library versions that wrote them."""
 
 import json
 import zipfile
@@ -9,12 +9,13 @@ from pathlib import Path
 import skops.io
 
 from churn_pipeline import layout
-from churn_pipeline.files import code_version, replacing
+from churn_pipeline.files import replacing
 from churn_pipeline.model.model import Model
 from churn_pipeline.model.user_code import package_of, user_estimators
 from churn_pipeline.project import Project
 
 TRUSTED = ("churn_pipeline.model.", "sklearn.", "numpy.dtype")
+FORMAT = 1  # raise it when earlier files would no longer give the scores that they gave
 
 
 def path_of(project: Project, model_id: str) -> Path:
@@ -23,7 +24,7 @@ def path_of(project: Project, model_id: str) -> Path:
 
 def written_with() -> bytes:
     versions = {name: version(name) for name in ("scikit-learn", "numpy", "scipy", "skops")}
-    return json.dumps(versions | {"code": code_version()}).encode()
+    return json.dumps(versions | {"format": FORMAT}).encode()
 
 
 def save_model(project: Project, model_id: str, model: Model) -> None:
@@ -45,8 +46,9 @@ def load_model(project: Project, model_id: str) -> Model | None:
     if not zipfile.is_zipfile(path):
         return None
     with zipfile.ZipFile(path) as archive:
-        if archive.comment != written_with():
-            return None
+        written = {"format": 1} | json.loads(archive.comment or "{}")  # release 0.2.0 named no format
+    if not json.loads(written_with()).items() <= written.items():
+        return None
     types = skops.io.get_untrusted_types(file=path)
     foreign = {package_of(name) for name in types if not name.startswith(TRUSTED)}
     if foreign and foreign - {package_of(type(each).__module__) for each in user_estimators(project).values()}:

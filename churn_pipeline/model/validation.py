@@ -38,8 +38,8 @@ def has_both(churned: np.ndarray, each: int = MIN_OUTCOMES) -> bool:
     return min(churned.sum(), len(churned) - churned.sum()) >= each
 
 
-def thinned(positions: np.ndarray) -> np.ndarray:
-    return positions[np.linspace(0, len(positions) - 1, min(len(positions), MAX_FOLD_ROWS)).astype(int)]
+def thinned(positions: np.ndarray, most: int = MAX_FOLD_ROWS) -> np.ndarray:
+    return positions[np.linspace(0, len(positions) - 1, min(len(positions), most)).astype(int)]
 
 
 def rolling_folds(rows: pd.DataFrame, windows: list[Window]) -> list[Fold]:
@@ -54,7 +54,7 @@ def rolling_folds(rows: pd.DataFrame, windows: list[Window]) -> list[Fold]:
     for window in windows:
         stretch.append(window.cutoff)
         validation = np.flatnonzero(np.isin(cutoffs, np.array(stretch, "datetime64[D]")))
-        if len(stretch) < len(windows) // 6:
+        if len(stretch) < min(len(windows) // 6, 2 if len(windows) < 24 else 4):
             continue
         closed = [earlier.cutoff for earlier in windows if earlier.closes <= window.cutoff]
         training = thinned(np.flatnonzero(np.isin(cutoffs, np.array(closed, "datetime64[D]"))))
@@ -77,7 +77,7 @@ def customer_folds(rows: pd.DataFrame) -> list[Fold]:
 
 NOISE_GROUPS = 8
 NOISE_ERRORS = 2  # a lead of fewer standard errors is noise
-TIED_LOG_LOSS = 0.001
+TIED_LOG_LOSS = 0.001  # and so is a lead of less than this share
 
 
 class Policy(Protocol):
@@ -133,27 +133,30 @@ class Evaluator:
         return {"auc": metrics.auc, "lift": metrics.top_decile_lift}[criterion](rows, risk)
 
     def choose(self, criterion: str, rows: pd.DataFrame, risks: dict[str, np.ndarray]) -> str:
-        """Of those that the leader does not clearly beat, the one with the truest probabilities wins. The
-        first of `risks` is the simplest, and wins where that is tied too."""
-        merits = {name: np.nan_to_num(self.merit(criterion, rows, risk), nan=-np.inf) for name, risk in risks.items()}
-        leader = max(merits, key=merits.__getitem__)
+        """Of those that the leader does not clearly beat, the one with the truest probabilities wins. The first
+        of `risks` is the default, which stays unless that one is better by a standard error (the one-SE rule)."""
         groups = list(rows.groupby(slice_of(rows.bucket.to_numpy(), 2 * NOISE_GROUPS)).indices.values())
-        by_group = pd.DataFrame(
-            {
-                name: [self.merit(criterion, rows.iloc[group], risk[group]) for group in groups]
-                for name, risk in risks.items()
-            }
-        )
-        noise = NOISE_ERRORS * by_group.sub(by_group[leader], axis=0).sem()
-        losses = {
-            name: metrics.log_loss(rows, risk)
-            for name, risk in risks.items()
-            if not merits[name] + noise[name] < merits[leader]
-        }
-        simplest = next(iter(risks))
-        if losses.get(simplest, np.inf) <= min(losses.values()) * (1 + TIED_LOG_LOSS):
-            return simplest
-        return min(losses, key=losses.__getitem__)
+        pieces = [rows.iloc[group] for group in groups]
+
+        def contenders(measure: str, names: list[str], errors: float, tie: float = 0) -> dict[str, float]:
+            merits = {name: np.nan_to_num(self.merit(measure, rows, risks[name]), nan=-np.inf) for name in names}
+            leader = max(merits, key=merits.__getitem__)
+            by_group = pd.DataFrame(
+                {
+                    name: [
+                        self.merit(measure, own, risks[name][group]) for own, group in zip(pieces, groups, strict=True)
+                    ]
+                    for name in names
+                }
+            )
+            noise = errors * by_group.sub(by_group[leader], axis=0).sem().clip(tie / errors * abs(merits[leader]))
+            return {name: merit for name, merit in merits.items() if not merit + noise[name] < merits[leader]}
+
+        default, names = next(iter(risks)), list(risks)
+        if criterion != "log_loss":
+            names = list(contenders(criterion, names, NOISE_ERRORS))
+        truest = contenders("log_loss", names, 1, TIED_LOG_LOSS)
+        return default if default in truest else max(truest, key=truest.__getitem__)
 
     def figures(
         self, rows: pd.DataFrame, scores: np.ndarray, contacted: np.ndarray, is_risk: bool
