@@ -23,18 +23,23 @@ def score(
     accept_weak: bool = False,
     force: bool = False,
     dry_run: bool = False,
+    accept_changes: bool = False,
 ) -> Summary:
     """Retrains, scores the active base and publishes the list, as `churn score` does."""
     from churn_pipeline.commands import runs
 
-    return runs.score(project, cutoff, accept_weak=accept_weak, force=force, dry_run=dry_run)
+    return runs.score(
+        project, cutoff, accept_weak=accept_weak, force=force, dry_run=dry_run, accept_changes=accept_changes
+    )
 
 
-def backfill(project: str | Path, start: str | date, end: str | date, replace: bool = False) -> Summary:
+def backfill(
+    project: str | Path, start: str | date, end: str | date, replace: bool = False, *, accept_changes: bool = False
+) -> Summary:
     """Scores each 1st of a month from `start` to `end` as it would have been scored at the time."""
     from churn_pipeline.commands import runs
 
-    return runs.backfill(project, start, end, replace)
+    return runs.backfill(project, start, end, replace, accept_changes=accept_changes)
 
 
 def query(sql: str, project: str | Path = ".") -> pd.DataFrame:

@@ -11,6 +11,7 @@ import duckdb
 import jinja2
 
 import churn_pipeline.sql
+from churn_pipeline.layout import make_private
 from churn_pipeline.parallel import CORES, sharing
 from churn_pipeline.project import Project
 from churn_pipeline.quoting import identifier, literal
@@ -49,7 +50,8 @@ def close_kept_database() -> None:
 def new_database(project: Project) -> Connection:
     """In memory, and spilling into the cache. It removes its own folder there when it closes."""
     spill = project.cache / "spill" / uuid.uuid4().hex
-    spill.parent.mkdir(parents=True, exist_ok=True)
+    make_private(project.cache)
+    spill.parent.mkdir(exist_ok=True)
     db = duckdb.connect(config={"autoinstall_known_extensions": False, "temp_directory": str(spill)})
     db.execute(f"set global TimeZone = {literal(project.config.timezone)}")
     if sharing.jobs > 1:

@@ -1,7 +1,11 @@
 """Faults that users can fix. The command line prints them with no traceback and exits 2."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+# Control characters but for tabs and line ends, and the marks that reverse the direction of text.
+UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 class ChurnError(Exception):
@@ -12,11 +16,15 @@ class ChurnError(Exception):
         return self.args
 
     def __str__(self) -> str:
-        return "\n".join(self.problems)
+        return printable("\n".join(self.problems))
 
 
 class TransientError(ChurnError):
     """A fault that may clear by itself, such as a database that is briefly down."""
+
+
+class BrokenFeed(ChurnError):
+    """A source has changed in a way that only a broken feed explains."""
 
 
 class WeakModel(ChurnError):
@@ -33,6 +41,11 @@ def collecting(problems: list[str]) -> Iterator[None]:
         yield
     except ChurnError as fault:
         problems.extend(fault.problems)
+
+
+def printable(text: str) -> str:
+    """Ids and values come from outside, and a terminal would obey the control characters in them."""
+    return UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 def first_line(fault: Exception) -> str:

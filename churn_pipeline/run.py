@@ -1,5 +1,6 @@
 """The runs, step by step. They need no Prefect: `flows/` calls them with a runtime that makes each step a task."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import date, datetime
 
@@ -7,7 +8,8 @@ from churn_pipeline.campaign.ledger import CallList
 from churn_pipeline.dates import local_date, monthly_cutoffs
 from churn_pipeline.engine import close_kept_database
 from churn_pipeline.errors import ChurnError, TooLittleHistory, WeakModel
-from churn_pipeline.files import prune
+from churn_pipeline.files import is_whole, prune
+from churn_pipeline.history import gate
 from churn_pipeline.history.history import History, load_history
 from churn_pipeline.history.snapshots import record_snapshots
 from churn_pipeline.project import Project
@@ -17,11 +19,13 @@ from churn_pipeline.schedule import months_owed
 from churn_pipeline.scoring.fitting import build_training, train
 from churn_pipeline.scoring.month import inputs_digest, score_month
 from churn_pipeline.warehouse import journal, summary
+from churn_pipeline.warehouse.erase import erase
 from churn_pipeline.warehouse.publish import Staged, publish, refresh_files, stage
-from churn_pipeline.warehouse.read import require_published, stored
-from churn_pipeline.warehouse.record import scratch_record
+from churn_pipeline.warehouse.read import is_published, require_published, stored
+from churn_pipeline.warehouse.record import last_run, scratch_record
 from churn_pipeline.warehouse.summary import Summary
 
+KEPT_PROFILES = 6  # withdrawing lists makes an earlier one current, and its profile the gate's
 CACHE_GRACE_SECONDS = 3600  # another command may still be reading what this run did not use
 
 
@@ -30,6 +34,7 @@ class Options:
     accept_weak: bool = False
     force: bool = False
     dry_run: bool = False
+    accept_changes: bool = False
 
 
 def score(project: Project, runtime: Runtime, cutoff: date | None, options: Options) -> Summary:
@@ -42,12 +47,18 @@ def score(project: Project, runtime: Runtime, cutoff: date | None, options: Opti
         history = _load(run)
         run.cutoff = cutoff = cutoff or history.latest_cutoff()
         is_live = _enter_list(run, history, cutoff, options.force)
+        history, verdict = _pass_gate(run, history, cutoff, options.accept_changes, is_live)
         month = _score_month(run, history, cutoff, is_live, options.accept_weak)
+        if is_live:
+            scores = month.read(project, "risk_scores", ["customer_id", "exclusion_reason"])
+            gate.record(history, verdict.profiles, run.id, last_run(project.record, run.ledger), scores)
         _publish(run, history, [month])
     return summary.of_cutoff(project.record, cutoff)
 
 
-def backfill(project: Project, runtime: Runtime, start: date, end: date, replace: bool = False) -> Summary:
+def backfill(
+    project: Project, runtime: Runtime, start: date, end: date, replace: bool = False, accept_changes: bool = False
+) -> Summary:
     """Scores each 1st of a month from `start` to `end` as it would have been scored at the time."""
     if not project.config.churn.is_dated:
         raise ChurnError("A labelled table has no past cutoffs to backfill. Run `churn score`.")
@@ -55,6 +66,7 @@ def backfill(project: Project, runtime: Runtime, start: date, end: date, replace
         raise ChurnError(f"No 1st of a month lies from {start} to {end}. Give --from on or before --to.")
     with begin(project, "backfill", runtime) as run:
         history, run.cutoff = _load(run), cutoffs[-1]
+        history, _ = _pass_gate(run, history, cutoffs[-1], accept_changes)
         published = {row["cutoff_date"]: row for row in stored(project.record, "from cutoffs")}
         months, skipped = [], {}
         for cutoff in cutoffs:
@@ -74,11 +86,13 @@ def backfill(project: Project, runtime: Runtime, start: date, end: date, replace
     return summary.of_cutoff(project.record, max(standing), lines)
 
 
-def measure(project: Project, runtime: Runtime) -> Summary:
+def measure(project: Project, runtime: Runtime, accept_changes: bool = False) -> Summary:
     """Brings outcomes and results up to date, and leaves every score and list as it is."""
     require_published(project.record)
     with begin(project, "measure", runtime) as run:
-        _publish(run, _load(run), [])
+        history = _load(run)
+        history, _ = _pass_gate(run, history, date.max, accept_changes, among=[project.config.churn.source])
+        _publish(run, history, [])
     return summary.of_results(project.record)
 
 
@@ -91,36 +105,66 @@ def withdraw(project: Project, runtime: Runtime, run_id: str) -> Summary:
     return summary.of_withdrawal(project.record, run_id)
 
 
+def forget(project: Project, runtime: Runtime, customer_ids: Sequence[str]) -> Summary:
+    """Removes customers from the record and the company's database, and keeps later runs from loading them."""
+    is_lowercased = project.config.sources[project.config.churn.source].lowercase_ids
+    if not (ids := sorted({each.strip().lower() if is_lowercased else each.strip() for each in customer_ids} - {""})):
+        raise ChurnError("Name the customers to forget, by their ids.")
+    with begin(project, "forget", runtime) as run:
+        known = run.step("forget", "Erasing", lambda: erase(project, ids))
+        if is_published(project.record):
+            _publish(run, None, [])
+    lines = [f"Forgot {len(ids):,} customer(s). They are never scored again, even while a source holds them."]
+    if unknown := [each for each in ids if each not in known]:
+        lines.append(f"No table held {', '.join(unknown)}. If that is a surprise, check the id: 007 is not 7.")
+    return Summary(None, lines)
+
+
 def catch_up(project: Project, runtime: Runtime, due: datetime, options: Options) -> Summary | None:
     """What a schedule owes. The record says which months were missed, since Prefect plans only three ahead."""
     owed = months_owed(project, due)
     if not owed.cutoffs:
         runtime.say(owed.why_none)
-        if owed.was_cut_short:
-            measure(project, runtime)
+        if owed.needs_repair:
+            with begin(project, "measure", runtime) as run:  # with no sources, so that a broken feed cannot stop it
+                _publish(run, None, [])
         return None
     *missed, cutoff = owed.cutoffs
     # Nobody can call a missed month's list now. As a live one it would start cooldowns and count as a campaign.
     if missed and project.config.churn.is_dated:
         try:
-            runtime.say(str(backfill(project, runtime, missed[0], missed[-1])))
+            runtime.say(str(backfill(project, runtime, missed[0], missed[-1], False, options.accept_changes)))
         except TooLittleHistory as fault:
             runtime.say(str(fault))
     return score(project, runtime, cutoff, options)
 
 
 def _load(run: Run) -> History:
-    def load() -> History:
-        history = load_history(run.project, local_date(run.now, run.project.config.timezone), run.executor)
-        record_snapshots(history, run.now)
-        return history
-
-    history = run.step("load", "Loading the sources", load)
+    today = local_date(run.now, run.project.config.timezone)
+    history = run.step("load", "Loading the sources", lambda: load_history(run.project, today, run.executor))
     run.sources = {
         name: {"rows": source.rows, "fingerprints": {part.label: part.fingerprint for part in source.parts}}
         for name, source in history.sources.items()
     }
     return history
+
+
+def _pass_gate(
+    run: Run, history: History, cutoff: date, is_accepted: bool, is_live: bool = False, among: list[str] | None = None
+) -> tuple[History, gate.Verdict]:
+    """Changes in the sources `among`, by default all, stop the run. No broken source enters the snapshots."""
+    last = last_run(run.project.record, run.ledger)
+
+    def judge() -> gate.Verdict:
+        verdict = (gate.judge if is_live else gate.judge_past)(history, cutoff, last, run.executor)
+        record_snapshots(history, run.now, broken=() if is_accepted else verdict.changes)
+        return verdict
+
+    verdict = run.step("gate", "Checking the sources against their past", judge)
+    history = verdict.enforce(history, is_accepted, among)
+    if is_live:
+        run.ledger = replace(run.ledger, vanished_opt_outs=gate.vanished_opt_outs(history, last))
+    return history, verdict
 
 
 def _enter_list(run: Run, history: History, cutoff: date, force: bool) -> bool:
@@ -158,7 +202,7 @@ def _why_it_stands(run: Run, history: History, published: dict | None, replace: 
 def _score_month(run: Run, history: History, cutoff: date, is_live: bool, accept_weak: bool = True) -> Staged:
     project, ledger, executor = run.project, run.ledger, run.executor
     staged = Staged.in_cache(project, cutoff, run.id if is_live else inputs_digest(history, ledger, cutoff))
-    if staged.folder.exists():  # from a backfill that was interrupted
+    if is_whole(staged.folder):  # from a backfill that was interrupted
         return staged
     inputs = run.step(
         "build_training",
@@ -188,11 +232,15 @@ def _publish(run: Run, history: History | None, months: list[Staged]) -> None:
         if refresh_files(project.record):
             write_report(project.record)
         close_kept_database()  # or it would outlive the folder that it spills into
-        if run.has_list and not project.other_record:  # only it has used all that next month's run will need
+        standing = [each.run_id for each in run.ledger.lists if each.status not in ("draft", "withdrawn")]
+        gate.keep_profiles(project, standing[-KEPT_PROFILES:])
+        # Only a live list for a 1st has used all that next month's run will need.
+        if run.has_list and months[0].cutoff.day == 1 and not project.other_record:
             prune(project.cache, run.now.timestamp() - CACHE_GRACE_SECONDS)
 
     run.step("publish", "Publishing", publish_all)
     if project.config.publish:
         from churn_pipeline.warehouse.mirror import mirror  # SQLAlchemy is slow to import
 
-        run.step("mirror", "Writing to the company's database", lambda: mirror(project))
+        for note in run.step("mirror", "Writing to the company's database", lambda: mirror(project)):
+            run.runtime.say(note)

@@ -17,7 +17,7 @@ import duckdb
 
 from churn_pipeline import layout
 from churn_pipeline.campaign.ledger import Ledger
-from churn_pipeline.errors import ChurnError, TransientError, first_line
+from churn_pipeline.errors import ChurnError, TransientError, first_line, printable
 from churn_pipeline.parallel import Cluster, Executor, Result, locally
 from churn_pipeline.project import Project
 from churn_pipeline.warehouse import journal
@@ -28,11 +28,11 @@ LIBRARIES = ("churn-pipeline", "duckdb", "numpy", "pandas", "prefect", "pyarrow"
 ATTENDED_DELAYS: list[float] = [1, 4]
 SCHEDULED_DELAYS: list[float] = [1, 4, 30, 120, 600]
 
-Kind = Literal["score", "backfill", "measure", "withdraw"]
+Kind = Literal["score", "backfill", "measure", "withdraw", "forget"]
 
 
 def print_line(line: str) -> None:
-    print(line, file=sys.stderr, flush=True)
+    print(printable(line), file=sys.stderr, flush=True)
 
 
 @dataclass(frozen=True)

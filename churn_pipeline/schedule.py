@@ -15,7 +15,7 @@ from churn_pipeline.warehouse.read import is_published, stored
 class Owed:
     cutoffs: list[date]
     why_none: str
-    was_cut_short: bool  # a run may have ended between the warehouse and what is made from it
+    needs_repair: bool  # what is made from the warehouse, such as the company's tables, may lag behind it
 
 
 def months_owed(project: Project, due: datetime) -> Owed:
@@ -28,7 +28,15 @@ def months_owed(project: Project, due: datetime) -> Owed:
     if cutoffs and stored(folder, f"from ledger where status = 'withdrawn' and cutoff_date = '{cutoffs[-1]}'"):
         cutoffs, why_none = [], f"The list for {cutoffs[-1]} was withdrawn. `churn score` makes a new one."
     was_cut_short = any(entry["status"] in ("running", "published") for entry in journal.entries(folder))
-    return Owed(cutoffs, why_none, was_cut_short and is_published(folder))
+    return Owed(cutoffs, why_none, not cutoffs and is_published(folder) and (was_cut_short or _is_behind(project)))
+
+
+def _is_behind(project: Project) -> bool:
+    if not project.config.publish:
+        return False
+    from churn_pipeline.warehouse.mirror import is_behind  # SQLAlchemy is slow to import
+
+    return is_behind(project)
 
 
 def zone_of(project: Project, when: Schedule) -> str:

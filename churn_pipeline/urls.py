@@ -4,6 +4,8 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
+from itertools import dropwhile
 from pathlib import Path
 from urllib.parse import quote
 
@@ -27,8 +29,10 @@ def resolve(written: str, folder: Path, key: str) -> sqlalchemy.URL:
     def value(variable: re.Match[str]) -> str:
         if variable[1] not in os.environ:
             raise ChurnError(f"{key} needs the environment variable {variable[1]}, which is not set.")
-        is_password = written[: variable.start()].endswith(":") and written[variable.end() :].startswith("@")
-        return quote(os.environ[variable[1]], safe="") if is_password else os.environ[variable[1]]
+        before, after = written[: variable.start()], written[variable.end() :]
+        is_password = re.search("://[^/@]*:[^/@]*$", before) and re.match("[^/?]*@", after)
+        is_option = re.search("[?&][^=&]+=[^&]*$", before)
+        return quote(os.environ[variable[1]], safe="") if is_password or is_option else os.environ[variable[1]]
 
     try:
         url = sqlalchemy.make_url(VARIABLE.sub(value, written))
@@ -38,6 +42,8 @@ def resolve(written: str, folder: Path, key: str) -> sqlalchemy.URL:
         raise ChurnError(f"{key} has an @ in its password; write it as %40.")
     if url.drivername in ("postgres", "postgresql"):
         return url.set(drivername="postgresql+psycopg")
+    if url.drivername in ("mysql", "mariadb") and not find_spec("MySQLdb"):
+        return url.set(drivername=f"{url.drivername}+pymysql")
     if url.get_backend_name() in ("sqlite", "duckdb") and url.database:
         return url.set(database=str(folder / url.database))
     return url
@@ -57,7 +63,15 @@ def transaction(url: sqlalchemy.URL, key: str) -> Iterator[sqlalchemy.Connection
     except (sqlalchemy.exc.SQLAlchemyError, engine.dialect.loaded_dbapi.Error) as fault:
         said = " ".join(str(getattr(fault, "orig", fault)).split())
     # Raised out here so that the driver's exception, which may hold the password, is not its context.
-    options = [value for name, value in url.query.items() if SECRET_OPTION.search(name)]
-    for secret in filter(None, [url.password, *options]):
-        said = said.replace(str(secret), "***")
-    raise (TransientError if PASSING.search(said) else ChurnError)(f"{key}: the database said: {said}")
+    kind = TransientError if PASSING.search(said) else ChurnError
+    for secret in sorted(filter(None, _secrets(url)), key=len, reverse=True):
+        said = said.replace(secret, "***")
+    raise kind(f"{key}: the database said: {said}")
+
+
+def _secrets(url: sqlalchemy.URL) -> Iterator[str]:
+    """An & that is written out in a password makes the rest of it look like more options."""
+    yield str(url.password or "")
+    options = list(dropwhile(lambda option: not SECRET_OPTION.search(option[0]), url.normalized_query.items()))
+    yield from (name for name, _ in options[1:])
+    yield from (value for _, values in options for value in values)

@@ -3,10 +3,12 @@
 import asyncio
 import os
 import re
+import secrets
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
+from pathlib import Path
 from typing import cast
 from uuid import UUID
 
@@ -29,6 +31,8 @@ from churn_pipeline.flows.server import local_server, talking_to_server
 from churn_pipeline.project import Project
 from churn_pipeline.runtime import print_line
 from churn_pipeline.schedule import zone_of
+
+LOGIN = "password"  # the file that holds `user:password` for the local server
 
 
 def serve_monthly(project: Project, when: Schedule, due: datetime, port: int) -> None:
@@ -80,17 +84,32 @@ def _on_server(project: Project, port: int) -> Iterator[None]:
     except Timeout:
         raise ChurnError(f"`churn schedule` is already running for {project.folder}.") from None
     print_line("Starting a local Prefect server")
+    chosen = settings.get_current_settings().server.api.auth_string
+    login = chosen.get_secret_value() if chosen else _generated_login(folder / LOGIN)
     with (
         lock,
-        local_server(folder, port) as address,
-        settings.temporary_settings({settings.PREFECT_API_URL: f"{address}/api"}),
+        local_server(folder, port, PREFECT_SERVER_API_AUTH_STRING=login) as address,
+        settings.temporary_settings(
+            {settings.PREFECT_API_URL: f"{address}/api", settings.PREFECT_API_AUTH_STRING: login}
+        ),
     ):
+        if not chosen:
+            print_line(f"Its user and password are in {folder / LOGIN}")
         print_line(f"Prefect's UI is at {address}")
         try:
             yield
         finally:  # or they would keep trying the stopped server as the process exits
             APILogWorker.drain_all(timeout=5)
             EventsWorker.drain_all(timeout=5)
+
+
+def _generated_login(file: Path) -> str:
+    """Every user of the machine can reach loopback, and whoever can use the server can run code as its owner."""
+    file.touch(0o600)
+    file.chmod(0o600)
+    if not (login := file.read_text().strip()):
+        file.write_text(login := f"churn:{secrets.token_urlsafe(24)}")
+    return login
 
 
 def _warn_if_nobody_would_hear(when: Schedule) -> None:

@@ -71,6 +71,7 @@ def monthly_score(
     scheduled_for: datetime | None = None,
     force: bool = False,
     dry_run: bool = False,
+    accept_changes: bool = False,
 ) -> Summary | None:
     """Retrains, scores the active base and publishes the list.
 
@@ -79,7 +80,7 @@ def monthly_score(
     None if that month is already published.
     """
     opened, flow_run = Project.open(project), _this_run()
-    options, due = run.Options(accept_weak, force, dry_run), scheduled_for
+    options, due = run.Options(accept_weak, force, dry_run, accept_changes), scheduled_for
     if not due and flow_run.deployment_id and flow_run.expected_start_time:  # kept however late it starts
         due = datetime.fromtimestamp(flow_run.expected_start_time.timestamp(), UTC)  # not Pendulum's subclass
     if due and not cutoff and not dry_run:
@@ -90,10 +91,12 @@ def monthly_score(
 
 
 @flow(on_failure=[_report_failure], on_crashed=[_report_failure], **FLOW_SETTINGS)
-def backfill(project: str | Path, start: str | date, end: str | date, replace: bool = False) -> Summary:
+def backfill(
+    project: str | Path, start: str | date, end: str | date, replace: bool = False, accept_changes: bool = False
+) -> Summary:
     """Scores each 1st of a month from `start` to `end` as it would have been scored at the time."""
     opened = Project.open(project)
-    return _announced(opened, run.backfill(opened, _runtime(), as_date(start), as_date(end), replace))
+    return _announced(opened, run.backfill(opened, _runtime(), as_date(start), as_date(end), replace, accept_changes))
 
 
 def notification_block(name: str) -> NotificationBlock:

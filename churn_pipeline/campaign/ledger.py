@@ -76,6 +76,7 @@ class Ledger:
     current_run_id: str | None = None
     current_auc: float | None = None  # of the model behind the current list, if that beat chance
     last_assumed_rate: float | None = None
+    vanished_opt_outs: frozenset[str] = frozenset()  # excluded by rule before, for rows that are gone now
 
     @property
     def current(self) -> CallList | None:
@@ -118,6 +119,10 @@ class Ledger:
         rows = rows[(rows.action == "contact") & (rows.cutoff < pd.Timestamp(before))]
         days = {each.run_id: pd.Timestamp(max(each.cutoff_date, each.data_until)) for each in self.lists}
         return rows[["customer_id", "cutoff"]].assign(listed_on=rows.run_id.map(days).astype("datetime64[us]"))
+
+    def still_opted_out(self) -> pd.Series:
+        """By customer id, the reason to exclude them."""
+        return pd.Series("opted out before, and that row has since vanished", list(self.vanished_opt_outs), "str")
 
     def holds(self, window: Window) -> pd.DataFrame:
         """By customer id, the assignment that fixes their arm for a list with this window.

@@ -9,7 +9,7 @@ import typer
 
 from churn_pipeline.cli import data, results, runs
 from churn_pipeline.cli.common import error_console
-from churn_pipeline.errors import ChurnError
+from churn_pipeline.errors import ChurnError, printable
 
 app = typer.Typer(
     help="From raw customer history to a monthly call list ranked by expected profit.",
@@ -28,6 +28,7 @@ for command in (
     results.export,
     runs.measure,
     runs.withdraw,
+    runs.forget,
     results.query,
     results.explain,
     results.report,
@@ -51,7 +52,7 @@ def main() -> None:
     try:
         app()
     except (ChurnError, OSError) as fault:
-        error_console.print(str(fault))
+        error_console.print(printable(str(fault)))
         sys.exit(2)
     finally:
         gc.freeze()  # Python would otherwise search every object once more on its way out

@@ -10,6 +10,8 @@ from typing import Annotated, Any
 import typer
 from rich.console import Console
 
+from churn_pipeline.errors import printable
+
 # Ids, paths and column names are users' text, so nothing in them is read as markup.
 console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 error_console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
@@ -33,21 +35,21 @@ CutoffOption = Annotated[
 
 def say(*lines: str) -> None:
     for line in lines:
-        console.print(line)
+        console.print(printable(line))
 
 
 @contextmanager
 def progress(first: str = "Starting") -> Iterator[Callable[[str], None]]:
     """Yields a function that shows the current step: as a spinner in a terminal, else as a line."""
     if not error_console.is_terminal or "JPY_PARENT_PID" in os.environ:  # a notebook would keep every frame
-        yield error_console.print
+        yield lambda line: error_console.print(printable(line))
         return
     from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
     columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
     with Progress(*columns, console=error_console, transient=True) as display:
         spinner = display.add_task(first, total=None)
-        yield lambda line: display.update(spinner, description=line)
+        yield lambda line: display.update(spinner, description=printable(line))
 
 
 def show_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -59,7 +61,7 @@ def show_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for position, name in enumerate(columns):
         is_numeric = any(isinstance(row[position], int | float) for row in rows)
-        table.add_column(Text(name), justify="right" if is_numeric else "left", overflow="fold")
+        table.add_column(Text(printable(name)), justify="right" if is_numeric else "left", overflow="fold")
     for row in rows:
         table.add_row(*(Text(shown(value)) for value in row))
     # Piped output is never folded, so that ids stay whole.
@@ -69,4 +71,4 @@ def show_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 def shown(value: object) -> str:
     if isinstance(value, float):
         return f"{value:.4g}" if abs(value) < 100 else f"{value:.2f}"
-    return "" if value is None else str(value)
+    return "" if value is None else printable(str(value))

@@ -19,18 +19,24 @@ def _flag(name: str, help: str) -> Any:
     return typer.Option(name, help=help)
 
 
+AcceptChanges = Annotated[bool, _flag("--accept-changes", "Let through a change in the sources that is real, once.")]
+
+
 def score(
     project: ProjectOption = Path(),
     cutoff: CutoffOption = None,
     dry_run: Annotated[bool, _flag("--dry-run", "Show how the list would differ, and publish nothing.")] = False,
     force: Annotated[bool, _flag("--force", "Allow a live cutoff that is not a 1st, or is in the future.")] = False,
     accept_weak: Annotated[bool, _flag("--accept-weak", "Publish a model that ranks no better than chance.")] = False,
+    accept_changes: AcceptChanges = False,
 ) -> None:
     """Retrain, score the active base and publish the call list."""
     with _running(project) as show:
         from churn_pipeline.commands import runs
 
-        summary = runs.score(project, cutoff, show, accept_weak=accept_weak, force=force, dry_run=dry_run)
+        summary = runs.score(
+            project, cutoff, show, accept_weak=accept_weak, force=force, dry_run=dry_run, accept_changes=accept_changes
+        )
     say(*summary.lines)
 
 
@@ -41,23 +47,31 @@ def backfill(
     replace: Annotated[
         bool, _flag("--replace", "Also score again past months that were live or are unchanged.")
     ] = False,
+    accept_changes: AcceptChanges = False,
 ) -> None:
     """Score past months as they would have been scored at the time."""
     with _running(project) as show:
         from churn_pipeline.commands import runs
 
-        summary = runs.backfill(project, start, end, replace, show)
+        summary = runs.backfill(project, start, end, replace, show, accept_changes)
     say(*summary.lines)
 
 
-def measure(project: ProjectOption = Path()) -> None:
+def measure(project: ProjectOption = Path(), accept_changes: AcceptChanges = False) -> None:
     """Add the outcomes of windows that have closed, and what their lists earned. No list changes."""
-    _run_directly("measure", project)
+    _run_directly("measure", project, accept_changes)
 
 
 def withdraw(run_id: str, project: ProjectOption = Path()) -> None:
     """Say that a list was never acted on. It then counts nowhere, and the list before it is current again."""
     _run_directly("withdraw", project, run_id.strip())
+
+
+def forget(
+    customer_ids: Annotated[list[str], typer.Argument(metavar="CUSTOMER_ID...")], project: ProjectOption = Path()
+) -> None:
+    """Remove customers from the record and the company's database, and never score them again. Past totals stay."""
+    _run_directly("forget", project, customer_ids)
 
 
 def schedule(
@@ -85,7 +99,7 @@ def schedule(
         raise ChurnError(f"--timezone: {fault}") from None
     when = opened.config.schedule.model_copy(update={key: value for key, value in options.items() if value is not None})
     due = last_due(opened, when, datetime.now(UTC))
-    if once and not (owed := months_owed(opened, due)).cutoffs and not owed.was_cut_short:
+    if once and not (owed := months_owed(opened, due)).cutoffs and not owed.needs_repair:
         say(owed.why_none)
         return
 

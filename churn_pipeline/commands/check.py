@@ -1,20 +1,21 @@
 """`churn check`: every problem at once, then how the active base moved month by month."""
 
 from dataclasses import dataclass, field
-from datetime import date
+from datetime import UTC, date, datetime
 from typing import Any
 
 import pandas as pd
 
 from churn_pipeline.campaign.rules import customer_values, is_excluded, mentioned
 from churn_pipeline.campaign.units import mixed_units
-from churn_pipeline.commands.call_list import find_column
 from churn_pipeline.config import Churn
 from churn_pipeline.dates import month_start, monthly_cutoffs, months_before
 from churn_pipeline.engine import connect, render
 from churn_pipeline.errors import collecting
 from churn_pipeline.features.plan import FeaturePlan
+from churn_pipeline.history import gate
 from churn_pipeline.history.cohort import ALL_DATA, Cohorts, choose_rows, total
+from churn_pipeline.history.columns import find_column
 from churn_pipeline.history.faults import find_faults
 from churn_pipeline.history.history import History, load_sources, tally_history
 from churn_pipeline.history.shards import Shard
@@ -22,7 +23,8 @@ from churn_pipeline.history.snapshots import undated_columns
 from churn_pipeline.project import Project
 from churn_pipeline.sources.source import Source
 from churn_pipeline.training import require_enough, screened_plan
-from churn_pipeline.warehouse.read import records
+from churn_pipeline.warehouse.read import records, require_whole
+from churn_pipeline.warehouse.record import last_run, read_ledger
 
 SHOWN_MONTHS = 36
 TRIED_ROWS = 1000
@@ -45,8 +47,11 @@ def check_project(project: Project, today: date) -> Findings:
     if project.config.churn.source not in sources or not history.defining.rows:
         return findings
     cutoff = history.latest_cutoff()
-    findings.problems += history.short_of(cutoff)
     findings.notes += source_notes(history)
+    with collecting(findings.problems):
+        verdict = gate_verdict(history, cutoff)
+        findings.problems += verdict.problems()
+        findings.notes += verdict.notes
 
     sample = choose_rows(history, cutoff)
     with collecting(findings.problems):
@@ -69,12 +74,27 @@ def check_project(project: Project, today: date) -> Findings:
     return findings
 
 
+def gate_verdict(history: History, cutoff: date) -> gate.Verdict:
+    """The one that `churn score` would get."""
+    project = history.project
+    ledger = read_ledger(project.record, datetime.now(UTC))
+    require_whole(project.record)
+    judge = gate.judge if ledger.is_live(project.config.churn, cutoff) else gate.judge_past
+    return judge(history, cutoff, last_run(project.record, ledger))
+
+
 def unknown_names(project: Project, sources: dict[str, Source]) -> list[str]:
     """Of columns to export, estimators and metrics, which a run would meet late or not at all."""
     problems: list[str] = []
-    for column in project.config.export.columns if len(sources) == len(project.config.sources) else []:
+    wanted = [*project.config.export.columns, *(project.config.publish.columns if project.config.publish else [])]
+    for column in wanted if len(sources) == len(project.config.sources) else []:
         with collecting(problems):
             find_column(project, column, sources.__getitem__)
+    if project.config.publish:
+        from churn_pipeline.warehouse.mirror import publish_url
+
+        with collecting(problems):
+            publish_url(project, project.config.publish)
     if project.config.model.estimators or project.config.model.metrics:
         from churn_pipeline.model.user_code import user_estimators, user_metrics
 

@@ -20,11 +20,26 @@ def score(project: str | Path, cutoff: str | date | None, say: Say = print_line,
     return run.score(opened, Runtime(say), day, run.Options(**options))
 
 
-def backfill(project: str | Path, start: str | date, end: str | date, replace: bool, say: Say = print_line) -> Summary:
+def backfill(
+    project: str | Path,
+    start: str | date,
+    end: str | date,
+    replace: bool,
+    say: Say = print_line,
+    accept_changes: bool = False,
+) -> Summary:
     opened, start, end = Project.open(project), as_date(start), as_date(end)
     if flows.named_server():
-        return _as_flow_run("backfill", say, project=str(opened.folder), start=start, end=end, replace=replace)
-    return run.backfill(opened, Runtime(say), start, end, replace)
+        return _as_flow_run(
+            "backfill",
+            say,
+            project=str(opened.folder),
+            start=start,
+            end=end,
+            replace=replace,
+            accept_changes=accept_changes,
+        )
+    return run.backfill(opened, Runtime(say), start, end, replace, accept_changes)
 
 
 def _as_flow_run(name: str, say: Say, **parameters: object) -> Summary:

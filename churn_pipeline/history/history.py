@@ -60,29 +60,29 @@ class History:
         return min(self.coverage[self.defining.name].complete_until(), self.today)
 
     def require_reach(self, cutoff: date) -> None:
-        if problems := self.short_of(cutoff):
-            raise TooLittleHistory(*problems)
+        if stalls := self.stalls(cutoff):
+            raise TooLittleHistory(*stalls.values())
 
-    def short_of(self, cutoff: date) -> list[str]:
+    def stalls(self, cutoff: date) -> dict[str, str]:
         """A sentence for each source that does not reach the cutoff."""
-        problems = []
+        problems = {}
         for name, source in self.sources.items():
             coverage = self.coverage.get(name) or Coverage({}, source.config.complete_through)
             # Campaigns pause, so silence among contacts means nothing.
             is_judged = source.config.kind != "contacts" and coverage.has_rhythm(cutoff)
             last = coverage.quiet_since(cutoff)
             if last and coverage.declared and not self.project.config.sources[name].complete_through:
-                problems.append(
+                problems[name] = (
                     f"The last month of source `{name}` ends on {last}, which does not reach the cutoff {cutoff}. "
                     f"{newer_data(source)}, or use an earlier cutoff."
                 )
             elif last and coverage.declared:
-                problems.append(
+                problems[name] = (
                     f"Source `{name}` has complete_through = {last}, which does not reach the cutoff "
                     f"{cutoff}. Use an earlier cutoff, or load newer data and move that key."
                 )
             elif last and (is_judged or source is self.defining):
-                problems.append(
+                problems[name] = (
                     f"Source `{name}` goes quiet after {last}, far longer before the cutoff {cutoff} than "
                     f"its history makes plausible. {newer_data(source)}, or use an earlier cutoff. Only if nothing is "
                     f"missing, set complete_through = {cutoff - DAY} under [sources.{name}]."
@@ -100,7 +100,7 @@ class History:
         # Thin sources may just have had no rows in the month's last days.
         current = month_start(self.today)
         may_be_current = latest == months_before(current, 1) and all(each.is_thin for each in dated)
-        return current if may_be_current and not self.short_of(current) else latest
+        return current if may_be_current and not self.stalls(current) else latest
 
 
 def newer_data(source: Source) -> str:

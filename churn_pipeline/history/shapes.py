@@ -17,6 +17,7 @@ from churn_pipeline.history.overlaps import load_without_overlaps
 from churn_pipeline.parallel import Executor, locally
 from churn_pipeline.project import Project
 from churn_pipeline.quoting import identifier, literal, parquet
+from churn_pipeline.sources.forgotten import Forgotten, finds_any
 from churn_pipeline.sources.names import fold, suggestion
 from churn_pipeline.sources.source import Column, Part, Source
 
@@ -31,7 +32,21 @@ def source_loader(project: Project, executor: Executor = locally) -> Callable[[s
         source = load_without_overlaps(project, name, executor)
         return _follow(project, source, linked(via.source), executor) if (via := source.config.via) else source
 
-    return cache(lambda name: _reshape(project, linked(name)))
+    return cache(lambda name: _reshape(project, _without_forgotten(project, linked(name))))
+
+
+def _without_forgotten(project: Project, source: Source) -> Source:
+    """Staging has dropped them already, except where the id comes from a link, a lookup or `derive`."""
+    if not (forgotten := Forgotten.read(project)):
+        return source
+    parts = []
+    for part in source.parts:
+        inputs = (part.fingerprint, forgotten)
+        ids = forgotten.among(part.sql, "_customer", source.config.lowercase_ids)
+        is_held = finds_any(project, partial(connect(project).execute, ids), inputs)
+        rest = f"from ({part.sql}) where _customer not in ({ids})"
+        parts.append(_stored(project, part.label, inputs, rest) if is_held else part)
+    return replace(source, parts=tuple(parts))
 
 
 def _reshape(project: Project, source: Source) -> Source:

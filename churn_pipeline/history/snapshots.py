@@ -1,6 +1,7 @@
 """The record of undated columns: what they showed, stamped with the time they were read."""
 
 import json
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime
 from itertools import pairwise
@@ -10,14 +11,17 @@ from typing import Protocol
 from churn_pipeline import layout
 from churn_pipeline.dates import local_time, midnight
 from churn_pipeline.engine import connect, render
-from churn_pipeline.files import cached, digest, flush_to_disk, replacing
+from churn_pipeline.errors import ChurnError
+from churn_pipeline.files import cached, digest, flush_to_disk, is_whole, replacing
 from churn_pipeline.history.asof import dated_columns, todays_values
 from churn_pipeline.project import Project
 from churn_pipeline.quoting import identifier, literal, parquet
+from churn_pipeline.sources.names import unique_keys
 from churn_pipeline.sources.source import SQL_TYPES, Column, Source
 
 STAMP = "%Y%m%dT%H%M%SZ"
 WATCHED_ROWS = 20_000  # of a source, whose static columns are recorded to see whether they stay so
+STATIC = ".static"  # ends the name of the folder for that sample
 CORRECTED_SHARE = 0.002  # of rows; up to this many changes between two readings are corrections
 
 
@@ -46,30 +50,49 @@ def undated_columns(project: Project, source: Source) -> list[Column]:
     ]
 
 
-def record_snapshots(history: Loaded, now: datetime) -> None:
+def record_snapshots(history: Loaded, now: datetime, broken: Collection[str] = ()) -> None:
     project = history.project
-    for source in history.sources.values():
+    for source in (each for each in history.sources.values() if each.name not in broken):
         if columns := undated_columns(project, source):
-            _record(project, source, columns, _folder(project, source), todays_values(source, columns), now)
+            _record(project, source, columns, "", todays_values(source, columns), now)
         if columns := _watched_columns(project, source):
-            _record(project, source, columns, _folder(project, source, ".static"), _watched_rows(source, columns), now)
+            _record(project, source, columns, STATIC, _watched_rows(source, columns), now)
 
 
-def _record(project: Project, source: Source, columns: list[Column], folder: Path, rows: str, now: datetime) -> None:
+def _record(project: Project, source: Source, columns: list[Column], suffix: str, rows: str, now: datetime) -> None:
+    layout.make_private(project.record / layout.SNAPSHOTS)
+    folder = project.record / layout.SNAPSHOTS / f"{source.key}{suffix}"
+    if (found := _folder(project, source, suffix)) != folder:
+        found.rename(folder)
     content = digest([part.fingerprint for part in source.parts], [column.key for column in columns])
     if any(latest.stem.endswith(content) for latest in _files(folder)[-1:]):
         return
-    with connect(project) as db, replacing(folder / f"{now.astimezone(UTC):{STAMP}}-{content}.parquet") as unfinished:
+    folder.mkdir(folder.parent.stat().st_mode, exist_ok=True)
+    target = folder / f"{now.astimezone(UTC):{STAMP}}-{content}.parquet"
+    with connect(project) as db, replacing(target, is_private=True) as unfinished:
         db.execute(f"copy ({rows}) to {literal(unfinished)} (compression zstd)")
         flush_to_disk(unfinished)
 
 
 def _folder(project: Project, source: Source, suffix: str = "") -> Path:
-    return project.record / layout.SNAPSHOTS / f"{source.key}{suffix}"
+    """A renamed source takes over the one folder that no source owns and that holds mostly its columns."""
+    own = project.record / layout.SNAPSHOTS / f"{source.key}{suffix}"
+    if own.exists():
+        return own
+    owned, keys = set(unique_keys(project.config.sources).values()), {column.key for column in source.columns}
+    heirs = []
+    for folder in own.parent.glob("[a-z]*"):
+        if folder.suffix == suffix and folder.stem not in owned and (files := _files(folder)):
+            held = {key for key in _keys_of(project, files[-1]) if not key.startswith("_")}
+            heirs += [folder] * (len(held & keys) > len(held) / 2)
+    return heirs[0] if len(heirs) == 1 else own
 
 
 def _files(folder: Path) -> list[Path]:
-    return sorted(folder.glob("[0-9]*.parquet"))
+    files = sorted(folder.glob("[0-9]*.parquet"))
+    if damaged := [file for file in files if not is_whole(file)]:
+        raise ChurnError(f"The snapshot {damaged[0]} is damaged. Restore it from a backup, or delete it.")
+    return files
 
 
 def _watched_columns(project: Project, source: Source) -> list[Column]:
@@ -90,7 +113,7 @@ def _watched_rows(source: Source, columns: list[Column]) -> str:
 
 def with_overwritten_marked(project: Project, source: Source) -> Source:
     """Marks the static columns that differ between two readings, today's included, and those derived from them."""
-    columns, files = _watched_columns(project, source), _files(_folder(project, source, ".static"))
+    columns, files = _watched_columns(project, source), _files(_folder(project, source, STATIC))
     if not columns or not files:
         return source
     readings = [(file.name, f"from {parquet([file])}") for file in files]
@@ -151,5 +174,9 @@ def recorded_rows(project: Project, recorded: list[Snapshot], columns: list[Colu
 
 
 def recorded_keys(project: Project, snapshot: Snapshot) -> set[str]:
+    return _keys_of(project, snapshot.path)
+
+
+def _keys_of(project: Project, file: Path) -> set[str]:
     with connect(project) as db:
-        return set(db.sql(f"from {parquet([snapshot.path])}").columns)
+        return set(db.sql(f"from {parquet([file])}").columns)

@@ -7,15 +7,15 @@ import duckdb
 import sqlalchemy
 
 from churn_pipeline import urls
-from churn_pipeline.config import SourceConfig
 from churn_pipeline.engine import connect, render
 from churn_pipeline.errors import ChurnError, first_line
 from churn_pipeline.files import cached
-from churn_pipeline.layout import PARTIAL
-from churn_pipeline.project import Project
+from churn_pipeline.layout import PARTIAL, make_private
 from churn_pipeline.quoting import file_literal
+from churn_pipeline.sources import forgotten
 from churn_pipeline.sources.locate import hash_file
 from churn_pipeline.sources.names import header_names
+from churn_pipeline.sources.spec import Reader, Spec
 from churn_pipeline.sources.staging import (
     MAX_LINE_LENGTH,
     as_text,
@@ -59,10 +59,13 @@ def without_ending(query: str) -> str:
     return encoded.decode().strip()
 
 
-def stage_database(project: Project, name: str, config: SourceConfig) -> Path:
+def stage_database(spec: Spec) -> Path:
+    project, name, config = spec.project, spec.name, spec.config
     key = f"sources.{name}.url"
     url = open_url(config.url or "", project.folder, key)
     folder = project.cache / "staged"
+    make_private(project.cache)
+    folder.mkdir(project.cache.stat().st_mode, exist_ok=True)
     with scratch_beside(folder / f"{PARTIAL}{uuid.uuid4().hex}") as dump:
         with urls.transaction(url, key) as connection:
             query = without_ending(config.query or "") or select_all(connection, config.table or "")
@@ -82,8 +85,9 @@ def stage_database(project: Project, name: str, config: SourceConfig) -> Path:
                         f"sources.{name} has a row that cannot be read, or is longer than the limit of "
                         f"{MAX_LINE_LENGTH:,} bytes: {first_line(fault)}. Leave it out with `query`."
                     ) from None
+            forgotten.drop_from(Reader(spec), target)
 
-        return cached(folder, (hash_file(dump), types), ".parquet", write)
+        return cached(folder, (hash_file(dump), types, forgotten.terms(spec)), ".parquet", write)
 
 
 def select_all(connection: sqlalchemy.Connection, table: str) -> str:

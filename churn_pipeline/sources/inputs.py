@@ -13,6 +13,7 @@ from pydantic import TypeAdapter
 from churn_pipeline.errors import ChurnError, TransientError, first_line
 from churn_pipeline.files import cached
 from churn_pipeline.parallel import Executor, Item, Result
+from churn_pipeline.sources import forgotten
 from churn_pipeline.sources.delimited import stage_delimited
 from churn_pipeline.sources.json_lines import stage_json_lines
 from churn_pipeline.sources.locate import content_hash, label_of, partition_values, table_files, unchanged
@@ -43,7 +44,7 @@ def read_inputs(spec: Spec, executor: Executor) -> list[Input]:
     if config.path is None:
         from churn_pipeline.sources.database import stage_database
 
-        staged = stage_database(spec.project, spec.name, config)
+        staged = stage_database(spec)
         label = f"table {config.table}" if config.table else spec.key("query")
         return [survey(Reader(spec), label, staged, staged.stem)]
     files = table_files(spec.project.folder, config.path)
@@ -94,10 +95,13 @@ def read_file(reader: Reader, file: Path) -> Input:
                 def write(target: Path) -> None:
                     stage(reader, file, label, target)
                     check()
+                    forgotten.drop_from(reader, target)
 
-                recipe = (content, suffix_of(file), reader.spec.layout_keys)
+                recipe = (content, suffix_of(file), reader.spec.layout_keys, forgotten.terms(reader.spec))
                 stored = cached(project.cache / "staged", recipe, ".parquet", write)
                 content = stored.stem
+            elif copy := forgotten.copy_without(reader, file, content, check):
+                stored, content = copy, copy.stem
             if partitions := partition_values(label):
                 stored = with_partitions(reader, stored, content, partitions, check)
                 content = stored.stem

@@ -25,9 +25,9 @@ from churn_pipeline.sources.spec import CONDITION_ROLES, ROLES, Reader, Spec
 from churn_pipeline.sources.typed import POSITION, typed_rows
 
 
-def load_source(project: Project, name: str, executor: Executor = locally) -> Source:
+def load_source(project: Project, name: str, executor: Executor = locally, has_customers: bool = True) -> Source:
     """Raises a ChurnError with every problem in the source's values."""
-    spec = Spec(project, name)
+    spec = Spec(project, name, has_customers)
     inputs = read_inputs(spec, executor)
     schema = find_schema(spec, inputs, load_lookups(spec, inputs))
     rows_before = accumulate((input.survey.rows for input in inputs), initial=0)
@@ -49,10 +49,11 @@ def load_lookups(spec: Spec, inputs: Sequence[Input]) -> list[LookupTable]:
     for name, lookup in spec.config.lookups.items():
         keys = lookup.model_dump(exclude={"on", "key"}) | {"kind": "attributes", "customer": lookup.key or lookup.on}
         # The source's ids may have been put in lower case.
-        keys["lowercase_ids"] = spec.config.lowercase_ids and fold(lookup.on) == fold(spec.config.customer or "")
+        is_by_customer = fold(lookup.on) == fold(spec.config.customer or "")
+        keys["lowercase_ids"] = spec.config.lowercase_ids and is_by_customer
         title = f"{spec.name}.lookups.{name}"
         alone = spec.project.config.model_copy(update={"sources": {title: SourceConfig.model_validate(keys)}})
-        table = load_source(replace(spec.project, config=alone), title)
+        table = load_source(replace(spec.project, config=alone), title, has_customers=is_by_customer)
         rows = f"select distinct * exclude (_row) from ({table.sql})"
         with connect(spec.project) as db:
             repeated = db.execute(

@@ -6,6 +6,7 @@ import json
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from fnmatch import fnmatch
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -41,6 +42,21 @@ def table_files(folder: Path, pattern: str) -> list[Path]:
             current = _delta_files(table)
             files = [file for file in files if file in current or not file.is_relative_to(table)]
     return files
+
+
+def would_read(folder: Path, pattern: str, file: Path) -> bool:
+    """Whether the pattern reaches the file, by any links, or would once the file is written."""
+    written = folder / Path(pattern.replace("\\", "/")).expanduser()
+    if file.exists() and any(file.samefile(each) for each in find_files(folder, pattern)):
+        return True
+    places = {file.resolve(), file.parent.resolve() / file.name}
+    if written.is_dir():
+        inside = file.exists() and any(file.samefile(each) for each in find_files(written, "**/*"))
+        return inside or any(place.is_relative_to(written.resolve()) for place in places)
+    root = next(parent for parent in written.parents if parent.is_dir())
+    *folders, name = written.relative_to(root).parts
+    homes = {each.resolve() for each in root.glob("/".join(folders))} if folders else {root.resolve()}
+    return any(fnmatch(place.name, name) and place.parent in homes for place in places)
 
 
 def _is_bookkeeping(file: Path, root: Path) -> bool:
@@ -107,7 +123,8 @@ def content_hash(file: Path, cache: Path) -> str:
     """`hash_file`, remembered for as long as the file system says that the file is untouched."""
     if file.stat().st_size < SMALL_FILE_BYTES:
         return hash_file(file)
-    return cached(cache / "hashes", _stamp(file), ".txt", lambda memo: memo.write_text(hash_file(file))).read_text()
+    memo = cached(cache / "hashes", _stamp(file), ".json", lambda memo: memo.write_text(json.dumps(hash_file(file))))
+    return json.loads(memo.read_text())
 
 
 def _stamp(file: Path) -> tuple[object, ...]:

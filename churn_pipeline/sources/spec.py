@@ -45,6 +45,7 @@ EXPECTATION_BY_TYPE: dict[str, Expectation] = {"number": "any", "time": "time", 
 class Spec:
     project: Project
     name: str
+    has_customers: bool = True  # not so in a lookup table of, say, plans
 
     @property
     def config(self) -> SourceConfig:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -9,8 +10,10 @@ from churn_pipeline.errors import ChurnError
 from churn_pipeline.files import replacing
 from churn_pipeline.project import Project
 from churn_pipeline.quoting import csv_cell
+from churn_pipeline.sources.locate import would_read
 
-SHEET_ROWS = 1_048_575
+SHEET_ROWS, CELL_CHARACTERS = 1_048_575, 32_767
+CUT = " [cut short]"
 NUMBER_FORMATS = {"churn_probability": "0.0%", "customer_value": "#,##0", "expected_profit": "#,##0"}
 
 
@@ -34,7 +37,7 @@ def write_xlsx(table: pd.DataFrame, path: Path) -> None:
     options = {"constant_memory": True, "default_date_format": "yyyy-mm-dd", "nan_inf_to_errors": True}
     with path.open("wb") as file, xlsxwriter.Workbook(file, options) as workbook:
         sheet = workbook.add_worksheet()
-        sheet.add_write_handler(str, type(sheet).write_string)  # or it would look for formulas and links
+        sheet.add_write_handler(str, _write_text)  # or it would look for formulas and links
         sheet.freeze_panes(1, 0)
         sheet.autofilter(0, 0, len(table), table.shape[1] - 1)
         sheet.set_row(0, None, workbook.add_format({"bold": True}))
@@ -47,6 +50,13 @@ def write_xlsx(table: pd.DataFrame, path: Path) -> None:
             sheet.write_row(number, 0, row)
 
 
+def _write_text(sheet: Any, row: int, column: int, text: str, *style: object) -> int:
+    """A longer text would end the row there. Excel counts in UTF-16."""
+    if len(text) > CELL_CHARACTERS // 2 and len(units := text.encode("utf-16-le")) > 2 * CELL_CHARACTERS:
+        text = units[: 2 * (CELL_CHARACTERS - len(CUT))].decode("utf-16-le", "ignore") + CUT
+    return sheet.write_string(row, column, text, *style)
+
+
 WRITERS = {".csv": write_csv, ".xlsx": write_xlsx, ".parquet": write_parquet}
 
 
@@ -55,7 +65,9 @@ def writer_for(project: Project, out: Path) -> Callable[[pd.DataFrame], None]:
     if out.suffix.lower() not in WRITERS:
         raise ChurnError(f"--out must end in {', '.join(WRITERS)}; {out.name} does not.")
     for name, source in project.config.sources.items():
-        if source.path and out.resolve().match(str(project.folder / source.path)):
+        if any(
+            table.path and would_read(project.folder, table.path, out) for table in [source, *source.lookups.values()]
+        ):
             raise ChurnError(f"{out} is read as the source `{name}`. Write to another file.")
 
     def write(table: pd.DataFrame) -> None:

@@ -17,7 +17,7 @@ SENT = layout.JOURNAL / "sent"
 
 def entries(folder: Path) -> list[dict[str, Any]]:
     """Runs that are under way, or that ended without publishing."""
-    return _read(folder / layout.JOURNAL)
+    return [entry for path in _files(folder / layout.JOURNAL) if (entry := _read(path))]
 
 
 def note_run(folder: Path, entry: dict[str, Any]) -> None:
@@ -31,7 +31,12 @@ def note_sent(folder: Path, run_id: str, by: str) -> None:
 
 
 def sent_lists(folder: Path) -> dict[str, tuple[datetime, str]]:
-    return {entry["run_id"]: (datetime.fromisoformat(entry["at"]), entry["by"]) for entry in _read(folder / SENT)}
+    """A damaged note still says, by its name and its time, which list went out and when."""
+    sent = {}
+    for path in _files(folder / SENT):
+        entry = _read(path) or {"at": utc(datetime.fromtimestamp(path.stat().st_mtime, UTC)).isoformat()}
+        sent[path.stem] = datetime.fromisoformat(entry["at"]), entry.get("by", "export")
+    return sent
 
 
 def drop_run(folder: Path, run_id: str) -> None:
@@ -61,6 +66,9 @@ def locked(folder: Path, say: Callable[[str], None]) -> Iterator[None]:
         output = folder / layout.OUTPUT
         for leftover in [*output.glob(f"{layout.PARTIAL}*"), *output.glob(f"[!c]*/**/{layout.PARTIAL}*")]:
             remove(leftover)
+        for path in _files(folder / layout.JOURNAL):
+            if not _read(path):
+                remove(path)
         yield
     finally:
         lock.release()
@@ -72,5 +80,14 @@ def _write(place: Path, entry: dict[str, Any]) -> None:
         flush_to_disk(unfinished)
 
 
-def _read(place: Path) -> list[dict[str, Any]]:
-    return [json.loads(text) for path in sorted(place.glob("[0-9]*.json")) if (text := path.read_text("utf-8"))]
+def _files(place: Path) -> list[Path]:
+    return sorted(place.glob("[0-9]*.json"))
+
+
+def _read(path: Path) -> dict[str, Any] | None:
+    """None if it is damaged, or another run has just removed it."""
+    try:
+        entry = json.loads(path.read_bytes())
+    except (FileNotFoundError, ValueError):
+        return None
+    return entry if isinstance(entry, dict) and entry.get("run_id") == path.stem else None

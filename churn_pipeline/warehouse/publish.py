@@ -1,7 +1,9 @@
 """Publishing: a whole new warehouse is built beside the old one, and then takes its name."""
 
+import os
+import shutil
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass
 from datetime import date
@@ -13,7 +15,7 @@ import pandas as pd
 
 from churn_pipeline import layout
 from churn_pipeline.campaign.ledger import Ledger
-from churn_pipeline.engine import Connection, connect, new_database
+from churn_pipeline.engine import Connection, connect, fetch, new_database
 from churn_pipeline.files import flush_to_disk, remove, replacing
 from churn_pipeline.history.history import History
 from churn_pipeline.model.store import save_model
@@ -23,6 +25,7 @@ from churn_pipeline.quoting import literal, parquet
 from churn_pipeline.scoring.month import Month
 from churn_pipeline.warehouse import journal
 from churn_pipeline.warehouse.outcomes import OBSERVED, fill_by_cutoff, fill_outcomes, insert
+from churn_pipeline.warehouse.own_objects import carry_over
 from churn_pipeline.warehouse.read import FORMAT_VERSION, attached, current_cutoff, is_published, open_warehouse
 from churn_pipeline.warehouse.schema import create_schema, show_as_current, tables
 
@@ -44,6 +47,10 @@ class Staged:
     def table(self, name: str) -> str:
         file = self.folder / f"{name}.parquet"
         return parquet([file]) if file.exists() else f"published.{name} where false"
+
+    def read(self, project: Project, name: str, columns: list[str]) -> pd.DataFrame:
+        with connect(project) as db:
+            return fetch(db, f"select {', '.join(columns)} from {self.table(name)}")
 
 
 def stage(project: Project, month: Month, staged: Staged) -> Staged:
@@ -75,7 +82,7 @@ def publish(
 ) -> None:
     """`own_run()` gives the run's row. Outcomes follow `history`, and without it stay as they are."""
     folder = project.record
-    with _next_warehouse(project) as db:
+    with next_warehouse(project) as db:
         insert(db, "ledger", pd.DataFrame(map(asdict, ledger.lists)))
         fresh = {month.cutoff: month for month in months}
         _set_aside(db, folder, ledger, list(fresh))
@@ -114,16 +121,20 @@ def refresh_files(folder: Path) -> bool:
 
 
 @contextmanager
-def _next_warehouse(project: Project) -> Iterator[Connection]:
-    """Its tables are empty, and the last warehouse's are in `published`."""
-    target = project.record / layout.WAREHOUSE
+def next_warehouse(project: Project, forgotten: Collection[str] = ()) -> Iterator[Connection]:
+    """Our tables in it are empty, and the last warehouse's are in `published`. Users' own are there already, less
+    the rows of `forgotten` customers."""
+    target, has_last = project.record / layout.WAREHOUSE, is_published(project.record)
     with replacing(target) as path:
         with new_database(project) as db, ExitStack() as cleanup:
-            if is_published(project.record):
+            if has_last:
                 cleanup.enter_context(attached(db, project.record))
             else:
                 show_as_current(db, None)
-            db.execute(f"attach {literal(path)} as next (storage_version '{STORAGE_VERSION}'); use next; begin")
+            db.execute(f"attach {literal(path)} as next (storage_version '{STORAGE_VERSION}'); use next")
+            if has_last:
+                carry_over(db, target, forgotten)
+            db.execute("begin")
             create_schema(db)
             db.execute("insert into warehouse_format values (?, ?)", [FORMAT_VERSION, version("churn-pipeline")])
             yield db
@@ -132,7 +143,21 @@ def _next_warehouse(project: Project) -> Iterator[Connection]:
         flush_to_disk(path)
         # Without write bits, a client that forgets read-only cannot lock others out.
         path.chmod(stat.S_IMODE(path.stat().st_mode) & ~0o222)
+        if has_last and not forgotten:
+            _keep_as_previous(project, os.link)
         target.with_name(f"{target.name}.wal").unlink(missing_ok=True)
+    if forgotten or not has_last:
+        _keep_as_previous(project, shutil.copy2)  # a link to the file in use would share any damage to it
+
+
+def _keep_as_previous(project: Project, duplicate: Callable[[Path, Path], object]) -> None:
+    if project.other_record:
+        return
+    with replacing(project.record / layout.PREVIOUS) as unfinished:
+        try:
+            duplicate(project.record / layout.WAREHOUSE, unfinished)
+        except OSError:  # not every file system has links
+            shutil.copy2(project.record / layout.WAREHOUSE, unfinished)
 
 
 def _set_aside(db: Connection, folder: Path, ledger: Ledger, replaced: list[date]) -> None:

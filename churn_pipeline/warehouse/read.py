@@ -3,7 +3,7 @@
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import date
 from pathlib import Path
 from typing import Any
@@ -11,15 +11,22 @@ from typing import Any
 import duckdb
 
 from churn_pipeline import layout
-from churn_pipeline.errors import ChurnError
-from churn_pipeline.quoting import literal
+from churn_pipeline.errors import ChurnError, first_line
+from churn_pipeline.quoting import identifier, literal
 
 FORMAT_VERSION = 2
 CURRENT_CUTOFF = "select cutoff_date from current_cutoff"
+OWN_SCHEMA = "database_name = 'published' and schema_name = 'main'"
+# A DuckDB file has three headers of 4 kB, and then its blocks.
+SIZE = "select 3 * 4096 + total_blocks * block_size from pragma_database_size() where database_name = 'published'"
 
 
 def is_published(folder: Path) -> bool:
-    return (folder / layout.WAREHOUSE).exists()
+    """Refuses a record that has lost its warehouse, since a new one would know of no list, cooldown or control."""
+    has_published = any((folder / path).exists() for path in (layout.PREVIOUS, layout.LATEST_SCORES))
+    if not (exists := (folder / layout.WAREHOUSE).exists()) and has_published:
+        raise _lost(folder, "is missing, though lists have been published here")
+    return exists
 
 
 def require_published(folder: Path) -> None:
@@ -42,7 +49,12 @@ def attached(db: duckdb.DuckDBPyConnection, folder: Path, as_stored: bool = Fals
                 # Someone opened it for writing, which must not hold up a run.
                 scratch = cleanup.enter_context(tempfile.TemporaryDirectory(dir=path.parent, prefix=layout.PARTIAL))
                 readable = Path(shutil.copy(path, scratch))
+                with suppress(FileNotFoundError):  # it holds whatever they have added
+                    shutil.copy(f"{path}.wal", scratch)
                 db.execute(f"attach {literal(readable)} as published (read_only)")
+            [(size,)] = db.execute(SIZE).fetchall()
+            if readable.stat().st_size < size:
+                raise _lost(folder, "has been cut short, and was left as it is")
             [(version,)] = db.execute("select format_version from published.warehouse_format").fetchall()
             if version < FORMAT_VERSION and not as_stored:
                 from churn_pipeline.warehouse.schema import show_as_current
@@ -50,13 +62,18 @@ def attached(db: duckdb.DuckDBPyConnection, folder: Path, as_stored: bool = Fals
                 db.execute(f"detach published; attach {literal(readable)} as stored (read_only)")
                 show_as_current(db, version)
         except duckdb.Error as fault:
-            raise ChurnError(f"{path} cannot be read, and was left as it is: {fault}") from None
+            raise _lost(folder, f"cannot be read, and was left as it is: {first_line(fault)}") from None
         if version > FORMAT_VERSION:
             raise ChurnError(
                 f"{path} has format {version}, from a newer release; this one reads up to {FORMAT_VERSION}. "
                 "It was left as it is. Upgrade churn-pipeline."
             )
-        yield
+        try:
+            yield
+        except duckdb.Error as fault:
+            if "Corrupt database file" not in str(fault):
+                raise
+            raise _lost(folder, f"is damaged, and was left as it is: {first_line(fault)}") from None
 
 
 @contextmanager
@@ -84,6 +101,14 @@ def current_cutoff(db: duckdb.DuckDBPyConnection) -> date | None:
     return next((cutoff for (cutoff,) in db.execute(CURRENT_CUTOFF).fetchall()), None)
 
 
+def require_whole(folder: Path) -> None:
+    """Reads every value, which checks every block's checksum."""
+    if is_published(folder):
+        with open_warehouse(folder, as_stored=True) as db:
+            for (name,) in db.execute(f"select table_name from duckdb_tables() where {OWN_SCHEMA}").fetchall():
+                db.execute(f"select max(hash(columns(*))) from {identifier(name)}").fetchall()
+
+
 def require_scores(folder: Path) -> None:
     with open_warehouse(folder) as db:
         if not current_cutoff(db):
@@ -98,3 +123,11 @@ def answering(folder: Path, sql: str) -> Iterator[duckdb.DuckDBPyConnection]:
             yield db.execute(sql)
         except duckdb.Error as fault:
             raise ChurnError(f"The query failed. `show tables` lists what there is.\n{fault}") from None
+
+
+def _lost(folder: Path, how: str) -> ChurnError:
+    previous = f", or {folder / layout.PREVIOUS}, which lacks only the last run," * (folder / layout.PREVIOUS).exists()
+    return ChurnError(
+        f"{folder / layout.WAREHOUSE} {how.rstrip('.')}.\nCopy a backup{previous} to that name. "
+        f"To start a new record instead, with no past lists, move all of {folder / layout.OUTPUT} away."
+    )

@@ -11,9 +11,11 @@ from pathlib import Path
 from churn_pipeline import layout
 from churn_pipeline.campaign.ledger import ASSIGNMENT_TYPES, CallList, Ledger
 from churn_pipeline.engine import fetch
+from churn_pipeline.history.gate import LastRun
+from churn_pipeline.history.opt_outs import BY_RULE
 from churn_pipeline.project import Project
 from churn_pipeline.warehouse import journal
-from churn_pipeline.warehouse.read import is_published, open_warehouse, records
+from churn_pipeline.warehouse.read import is_published, open_warehouse, records, stored
 
 CURRENT = """
     select ledger.run_id, if(beats_chance, auc, null) as auc
@@ -21,6 +23,8 @@ CURRENT = """
     where status in ('new', 'sent', 'replay') order by ledger.run_id
 """
 ASSUMED = "select arg_max(coalesce(assumed_save_rate, save_rate), cutoff_date) from cutoffs"
+EXCLUDED = f"select customer_id from latest_risk_scores where starts_with(exclusion_reason, '{BY_RULE}')"
+COPIED = (layout.WAREHOUSE, layout.SNAPSHOTS, layout.JOURNAL, layout.MODELS, layout.PROFILES)
 
 
 def read_ledger(folder: Path, now: datetime) -> Ledger:
@@ -40,14 +44,23 @@ def read_ledger(folder: Path, now: datetime) -> Ledger:
     return ledger.as_of(journal.utc(now))
 
 
+def last_run(folder: Path, ledger: Ledger) -> LastRun | None:
+    if not (current := ledger.current):
+        return None
+    return LastRun(
+        current.run_id, current.cutoff_date, lambda: [row["customer_id"] for row in stored(folder, EXCLUDED)]
+    )
+
+
 @contextmanager
 def scratch_record(project: Project) -> Iterator[Project]:
     """The project, pointed at a copy of its record that is thrown away. The warehouse is only ever replaced, never
     written, so a link stands in for it."""
-    (spill := project.cache / "spill").mkdir(parents=True, exist_ok=True)
+    layout.make_private(project.cache)
+    (spill := project.cache / "spill").mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=spill) as scratch:
         (Path(scratch) / layout.OUTPUT).mkdir()
-        for part in (layout.WAREHOUSE, layout.SNAPSHOTS, layout.JOURNAL, layout.MODELS):
+        for part in COPIED:
             if (original := project.record / part).is_dir():
                 shutil.copytree(original, scratch / part)
             elif original.exists():

@@ -10,10 +10,11 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
+import httpx
 import manual
 import pytest
 import yaml
-from prefect.blocks.notifications import CustomWebhookNotificationBlock
+from prefect.blocks.notifications import CustomWebhookNotificationBlock, MattermostWebhook
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.schedules import RRuleSchedule
 from prefect.flow_engine import run_flow
@@ -125,6 +126,14 @@ def test_late_runs_catch_up_in_order_and_stale_data_fail_aloud(project, start_la
     assert "misspelt" in messages[1]
 
 
+def test_a_dead_webhook_is_reported(project, start_late, closed_port, capsys):
+    name = uuid.uuid4().hex
+    MattermostWebhook(hostname="127.0.0.1", port=closed_port, token="secret").save(name)
+    edit_config(project, schedule={"notify": f"mattermost-webhook/{name}"}, sources={"logins": {"path": "none.csv"}})
+    assert start_late(datetime(2025, 6, 1, 6, tzinfo=UTC)).is_failed()
+    assert "Nobody was notified" in capsys.readouterr().err
+
+
 def test_churn_schedule_starts_a_server_that_fires_the_right_month(tmp_path, churn, prefect_url):
     this_month = datetime.now(TOKYO).date().replace(day=1)
     write_small_business(tmp_path, months_before(this_month, 1), timezone="Asia/Tokyo")
@@ -139,7 +148,10 @@ def test_churn_schedule_starts_a_server_that_fires_the_right_month(tmp_path, chu
 
     shutil.rmtree(tmp_path / "data")
     write_small_business(tmp_path, this_month, timezone="Asia/Tokyo")
-    with SyncPrefectClient(f"{address}/api") as client:
+    login = tmp_path / layout.PREFECT / "password"
+    assert login.stat().st_mode & 0o077 == 0 and login.read_text() not in schedule.said
+    assert httpx.post(f"{address}/api/deployments/filter").status_code == 401
+    with SyncPrefectClient(f"{address}/api", auth_string=login.read_text()) as client:
         [deployment] = [each for each in client.read_deployments() if each.parameters == {"project": str(tmp_path)}]
 
         def planned():

@@ -46,10 +46,10 @@ def test_a_named_server_shows_the_run_its_tasks_and_its_summary(project, prefect
 
     def task_runs():
         runs = prefect_client.read_task_runs(flow_run_filter=FlowRunFilter(id=this_run))
-        return len(runs) == 6 and runs
+        return len(runs) == 7 and runs
 
     names = {run.name.rpartition("-")[0] for run in eventually(task_runs)}
-    assert names == {"load", "build_training", "train", "score", "publish", "mirror"}
+    assert names == {"load", "gate", "build_training", "train", "score", "publish", "mirror"}
     [artifact] = prefect_client.read_artifacts(artifact_filter=ArtifactFilter(flow_run_id=this_run))
     assert as_plain_markdown(summary.lines[0]) in artifact.data
     APILogHandler().flush()

@@ -3,7 +3,7 @@ from datetime import UTC, date, datetime
 import histories
 import pandas as pd
 from businesses import members
-from projects import SUBSCRIPTION, table_of, write_project
+from projects import SUBSCRIPTION, edit_config, table_of, write_project
 
 from churn_pipeline import training_table
 from churn_pipeline.history.history import load_history
@@ -26,6 +26,15 @@ def test_an_undated_column_becomes_a_feature_as_it_was_read(tmp_path):
     assert len(list(tmp_path.glob("warehouse/snapshots/crm/*"))) == 3
     assert "crm_health" not in training_table("2024-04-01", tmp_path)
     assert training_table("2024-05-01", tmp_path).set_index("customer_id").crm_health["A"] == 5
+
+
+def test_a_renamed_source_keeps_its_snapshots(tmp_path):
+    for day, health in (("2023-12-15", 9), ("2024-04-20", 5)):
+        read_at(tmp_path, day, health)
+    project = edit_config(tmp_path, sources={"crm": None, "people": CRM})
+    assert training_table("2024-05-01", tmp_path).set_index("customer_id").people_health["A"] == 5
+    record_snapshots(load_history(project, date.max), datetime(2024, 5, 2, tzinfo=UTC))
+    assert [file.parent.name for file in tmp_path.glob("warehouse/snapshots/*/*")] == ["people"] * 2
 
 
 def test_a_static_column_that_changes_is_no_longer_a_feature(tmp_path):

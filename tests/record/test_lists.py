@@ -79,7 +79,7 @@ def test_no_rerun_backfill_or_change_of_config_alters_what_a_list_earned(live_co
 def test_a_dry_run_says_what_would_change_and_changes_nothing(live_copy):
     def record():
         files = (live_copy / "warehouse").rglob("[!.]*.*")
-        return {path: path.read_bytes() for path in files if "cache" not in path.parts}
+        return {path: path.read_bytes() for path in files if path.is_file() and "cache" not in path.parts}
 
     edit_config(live_copy, campaign={"max_contacts": 100}, publish={"url": "sqlite:///company.db"})
     before = record()

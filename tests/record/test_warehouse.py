@@ -166,10 +166,14 @@ def test_a_young_feed_and_starts_booked_ahead(tmp_path):
 
 def test_a_newer_format_is_left_alone(live_copy):
     alter(live_copy, "update warehouse_format set format_version = 3")
-    files = {path: path.read_bytes() for path in (live_copy / "warehouse").rglob("[!.]*.*")}
+
+    def record():
+        return {path: path.read_bytes() for path in (live_copy / "warehouse").rglob("[!.]*") if path.is_file()}
+
+    files = record()
     with pytest.raises(ChurnError, match="newer release"):
         score(live_copy)
-    assert {path: path.read_bytes() for path in (live_copy / "warehouse").rglob("[!.]*.*")} == files
+    assert record() == files
 
 
 def test_a_model_no_better_than_chance_does_not_replace_a_good_list(live_copy):
@@ -180,9 +184,11 @@ def test_a_model_no_better_than_chance_does_not_replace_a_good_list(live_copy):
     edit_config(live_copy, sources={"calls": {"where": "customer_id = 'C00001' or called_at > '2025-05-15'"}})
     before = (live_copy / WAREHOUSE).read_bytes()
     with pytest.raises(ChurnError, match=r"no better than chance.*--accept-weak"):
-        score(live_copy)
+        score(live_copy, accept_changes=True)
     assert (live_copy / WAREHOUSE).read_bytes() == before
-    assert "Warning: the model validates no better than chance" in str(score(live_copy, accept_weak=True))
+    assert "Warning: the model validates no better than chance" in str(
+        score(live_copy, accept_weak=True, accept_changes=True)
+    )
     assert query("from runs order by run_id", live_copy).status.tolist()[-2:] == ["failed", "published"]
 
 
@@ -201,5 +207,5 @@ def test_a_feed_whose_ids_match_nobody_is_refused(tmp_path):
     write_business(tmp_path, 600, seed=0)
     for file in tmp_path.glob("data/logins/*"):
         file.write_text(file.read_text().replace("\nC", "\nuser"))
-    with pytest.raises(ChurnError, match="source `logins` belongs to a customer such as C"):
+    with pytest.raises(ChurnError, match="`logins`: its ids, such as user00001, match none"):
         score(tmp_path)

@@ -1,3 +1,6 @@
+import getpass
+import shutil
+import subprocess
 import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -5,13 +8,16 @@ from concurrent.futures import ThreadPoolExecutor
 import duckdb
 import pytest
 import sqlalchemy
+from postgres import free_port
+from processes import eventually
 from projects import SUBSCRIPTION, write_project
 
 from churn_pipeline import layout, urls
 from churn_pipeline.errors import ChurnError, TransientError
 from churn_pipeline.files import replacing
+from churn_pipeline.project import Project
 from churn_pipeline.warehouse import mirror as mirror_module
-from churn_pipeline.warehouse.mirror import mirror
+from churn_pipeline.warehouse.mirror import is_behind, mirror
 
 AWKWARD = ['said "no", twice\nand left', "", None, "\\.", "Zoë 顧客 100%"]
 
@@ -28,6 +34,8 @@ def publish(project, months, customers=5):
             [list(months), list(months.values()), AWKWARD, customers],
         )
         db.execute("""create table runs as select 'run' || n as run_id from range(9) numbers(n);
+            create table outcomes as select cutoff_date, customer_id, 0 as churned from risk_scores;
+            create table campaign_results as select null::date as cutoff_date, 'inf'::double as cost;
             create table warehouse_format as select 2 as format_version;
             create view call_list as select cutoff_date, customer_id, reason_1, run_id from risk_scores
             where risk_rank <= 2 and cutoff_date = (select max(cutoff_date) from risk_scores)""")
@@ -63,7 +71,29 @@ def sqlite(tmp_path):
     return Company(tmp_path, "sqlite:///company.db")
 
 
-@pytest.fixture(params=["sqlite", "postgres"])
+@pytest.fixture(scope="module")
+def mariadb_url(tmp_path_factory):
+    pytest.importorskip("pymysql")
+    if not (server := shutil.which("mariadbd") or shutil.which("/usr/sbin/mariadbd")):
+        pytest.skip("MariaDB is not installed: apt-get install mariadb-server-core")
+    folder, port = tmp_path_factory.mktemp("mariadb"), free_port()
+    options = [f"--datadir={folder}", f"--socket={folder}/socket", f"--user={getpass.getuser()}", "--skip-grant-tables"]
+    with subprocess.Popen([server, "--no-defaults", *options, "--bind-address=127.0.0.1", f"--port={port}"]) as process:
+        try:
+            eventually(lambda: (folder / "socket").exists() or process.poll() is not None)
+            yield f"mysql://churn@127.0.0.1:{port}"
+        finally:
+            process.kill()
+
+
+@pytest.fixture
+def mariadb(tmp_path, mariadb_url):
+    company = Company(tmp_path, mariadb_url, f"s{uuid.uuid4().hex}")
+    company.ask("create schema $")
+    return company
+
+
+@pytest.fixture(params=["sqlite", "postgres", "mariadb"])
 def company(request):
     return request.getfixturevalue(request.param)
 
@@ -104,8 +134,11 @@ def test_a_fault_halfway_changes_nothing(company, monkeypatch):
 
     publish(company.project, {"2024-01-01": "run1"})
     mirror_and_fail()
-    with pytest.raises(ChurnError, match="risk_scores"):
-        company.months()
+    if company.url.get_backend_name() == "mysql":  # it commits each new table
+        assert company.months() == []
+    else:
+        with pytest.raises(ChurnError, match="risk_scores"):
+            company.months()
     mirror(company.project)
     publish(company.project, {"2024-01-01": "run1", "2024-02-01": "run2"})
     mirror_and_fail()
@@ -126,9 +159,66 @@ def test_another_projects_scores_are_left_alone(company):
     publish(company.project, {"2024-01-01": "run1"})
     mirror(company.project)
     company.ask("update $.risk_scores set run_id = 'theirs'")
-    with pytest.raises(ChurnError, match="none of its rows came from this project"):
+    with pytest.raises(ChurnError, match=r"runs that this record does not know \(theirs\)"):
         mirror(company.project)
     assert company.months() == [("2024-01-01", "theirs", 5)]
+
+
+def test_columns_that_an_earlier_release_lacked_are_added(company):
+    publish(company.project, {"2024-01-01": "run1"})
+    mirror(company.project)
+    for table in ("risk_scores", "call_list"):
+        company.ask(f"alter table $.{table} drop column reason_1")
+    (company.project.folder / layout.MIRRORED).unlink()
+    mirror(company.project)
+    for table in ("risk_scores", "call_list"):
+        assert company.ask(f"select reason_1 from $.{table} where customer_id = '000'") == [(AWKWARD[0],)]
+
+
+def test_results_follow_revisions_and_a_strangers_table_holds_up_no_list(company):
+    company.ask("create table $.campaign_results as select 'kept' as campaign")
+    publish(company.project, {"2024-01-01": "run1"})
+    assert is_behind(company.project)
+    assert "campaign_results, and it lacks the columns" in mirror(company.project)[0]
+    assert not is_behind(company.project)
+    with duckdb.connect(company.project.folder / layout.WAREHOUSE) as db:
+        db.execute("update outcomes set churned = 1 where customer_id = '003'")
+    assert is_behind(company.project)
+    mirror(company.project)
+    assert company.ask("select customer_id from $.outcomes where churned = 1") == [("003",)]
+    assert company.ask("select * from $.campaign_results") == [("kept",)]
+
+
+def test_a_copy_is_refused_while_the_original_publishes_and_an_old_one_always(tmp_path):
+    original = Company(tmp_path / "original", f"sqlite:///{tmp_path}/company.db")
+    publish(original.project, {"2024-01-01": "run1"})
+    mirror(original.project)
+    copy = Project.open(shutil.copytree(tmp_path / "original", tmp_path / "copy"))
+    with pytest.raises(ChurnError, match=r"is a copy of .*original"):
+        mirror(copy)
+    moved = Project.open(shutil.move(tmp_path / "original", tmp_path / "moved"))
+    publish(moved, {"2024-01-01": "run1", "2024-02-01": "run10"})
+    with duckdb.connect(moved.folder / layout.WAREHOUSE) as db:
+        db.execute("insert into runs values ('run10')")
+    mirror(moved)
+    with pytest.raises(ChurnError, match=r"does not know \(run10\)"):
+        mirror(copy)
+    assert original.months("call_list") == [("2024-02-01", "run10", 2)]
+
+
+def test_a_schema_may_have_a_percent_sign(tmp_path, postgres_url):
+    company = Company(tmp_path, postgres_url, "top 10%s")
+    company.schema = '"top 10%s"'
+    company.ask("create schema $")
+    for run in ("run1", "run2"):
+        publish(company.project, {"2024-01-01": run})
+        mirror(company.project)
+    assert company.months() == [("2024-01-01", "run2", 5)]
+
+
+def test_other_databases_are_refused_plainly(tmp_path):
+    with pytest.raises(ChurnError, match="a bigquery database, and lists can be published only to PostgreSQL"):
+        mirror(Company(tmp_path, "bigquery://").project)
 
 
 def test_grants_and_views_stay_and_a_reader_only_sees_whole_lists(postgres):

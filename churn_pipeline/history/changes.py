@@ -1,0 +1,395 @@
+"""Changes in a source that only a broken feed explains.
+
+The past is held against the profile of the last live run. Each month since is held against the source's own
+history, as on a control chart: it must differ from every recent and seasonal level by a large factor, by more than
+counting noise, and by more than the source's usual swings.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import date
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+
+from churn_pipeline.dates import DAY, is_year_end_holiday, months_before
+from churn_pipeline.history.profile import Counted, Profile, is_undated, settled_columns, watched_columns
+from churn_pipeline.project import Project
+from churn_pipeline.sources.source import Source
+
+ROWS, ENDINGS, SAMPLED, DISTINCT, KNOWN, RETURNING, JOINED, HELD = map(
+    Counted, ("rows", "endings", "sampled", "distinct", "known", "returning", "joined", "held")
+)
+FEW = 10  # rows or customers that may come and go for any reason
+MAIN_SHARE = 0.03  # of the rows, for a category to be watched
+NOISE_Z, SWING_Z = 4.5, 4.0
+PRIOR_SWING, PRIOR_MONTHS = 0.15, 2  # a young source's swings are shrunk towards this
+HISTORY_MONTHS = 37
+UNIT_FACTOR = 5  # typical values that move this far have changed unit, as from euros to cents
+HOLE = 0.2  # of the usual flow
+DOUBLED = 1.75
+# How much must remain of what the record holds: of all its months, of any one, and of the last, which is settling.
+KEPT_IN_ALL, KEPT_IN_MONTH, KEPT_IN_LAST = 0.95, 0.85, 0.6
+KEPT_IF_REWRITTEN = 0.75  # of rows that are updated in place: attributes, and endings, which a return may erase
+KEPT_IN_SETTLED_COLUMN, KEPT_IN_OTHER_COLUMN = 2 / 3, 0.25
+# Months that must remain when old ones are first dropped. Without its old endings, a base seems never to churn.
+ENOUGH_MONTHS = {ROWS: 6, ENDINGS: 24}
+
+
+@dataclass(frozen=True)
+class _Chart:
+    """What is counted, what it is a share of (else it is per day), and the factors beyond which it may be broken."""
+
+    counted: Counted
+    among: Counted | None
+    low: float
+    high: float = np.inf
+
+
+@dataclass(frozen=True)
+class Comparison:
+    project: Project
+    source: Source
+    now: Profile
+    recorded: Profile | None
+
+    def lost_customers(self, active: pd.Series) -> Iterator[str]:
+        """`active` is the sample of today's customers. A table of attributes may drop the others."""
+        if not self.recorded:
+            return
+        held, kind = self.recorded.customers, self.source.config.kind
+        held = held[held.slot % self.now.one_in == 0]
+        if not self.project.config.churn.is_dated:
+            allowed = 0.4
+        elif kind == "attributes":
+            held, allowed = held[held["_customer"].isin(active)], 0.05
+        else:
+            held, allowed = held[held.last_day >= self.kept_from], 0.05 if kind == "subscriptions" else 0.1
+        ids, present = held["_customer"], self.now.customers["_customer"]
+        gone = ids[~ids.isin(present)]
+        if len(gone) < max(FEW, allowed * len(ids)) or self.now.cutoff < self.recorded.cutoff:
+            return
+        # A new `where` may drop customers, but nothing in the config carries the record over to new ids.
+        if self.is_comparable or len(present) > len(ids) - len(gone) / 2:
+            yield (
+                f"{len(gone) / len(ids):.0%} of the customers that it held at the last run are gone or have another "
+                f"id, such as {gone.iloc[0]}. Cooldowns and controls cannot follow a customer to a new id"
+            )
+
+    def in_the_past(self) -> Iterator[str]:
+        if not (self.recorded and self.is_comparable):
+            return
+        then, now = self._months(self.recorded), self._months(self.now)
+        then, now = then.align(now, fill_value=0.0)
+        if then.empty or ROWS not in then:
+            return
+        last = len(then) - 1
+        periods = [(f" in {month:%Y-%m}", slice(place, place + 1)) for place, month in enumerate(then.index)]
+        periods = [(f" before {then.index[last]:%Y-%m}", slice(last)), *reversed(periods)]
+        if is_undated(self.source):
+            periods = [("", slice(None))]
+        before, after = (
+            {Counted(*key): np.array([column[span].sum() for _, span in periods]) for key, column in _arrays(frame)}
+            for frame in (then, now)
+        )
+        names = [name for name, _ in periods]
+        yield from self._lost_or_doubled(names, before, after)
+        yield from self._changed_columns(names, before, after)
+
+    def since(self, start: date) -> Iterator[str]:
+        """Each month from `start` to the cutoff. Campaigns pause, so contacts have no usual level."""
+        if self.source.config.kind == "contacts" or not self.project.config.churn.is_dated:
+            return
+        dated_by = JOINED if is_undated(self.source) else ROWS
+        now = _Calendar.of(self.now, dated_by)
+        # Rows that arrive late make the newest month look short at every run.
+        recorded = _Calendar.of(self.recorded, dated_by) if self.recorded else None
+        for month in range(2, len(now.months)):
+            if now.months[month][1] > start:
+                for chart in self._charts(now, month):
+                    yield from self._out_of_control(chart, now, month, recorded)
+                yield from self._new_units(now, month)
+
+    @property
+    def is_comparable(self) -> bool:
+        return self.recorded is not None and self.recorded.terms == self.now.terms
+
+    @cached_property
+    def kept_from(self) -> pd.Timestamp:
+        """The first day that is compared: the record's, or a later one if the source keeps only its last months."""
+        assert self.recorded
+        counted = ENDINGS if self.source.config.kind == "subscriptions" else ROWS
+        then, now = (series[series > 0] for series in (self.recorded.series(counted), self.now.series(counted)))
+        if is_undated(self.source) or then.empty or now.empty or now.index[0] <= then.index[0]:
+            return self.recorded.counts.index.min()
+        first, dropped_until = now.index[0], then.index[then.index < now.index[0]][-1]
+        is_rolling = dropped_until - then.index[0] <= self.now.cutoff - self.recorded.cutoff + 15 * DAY
+        is_by_month = dropped_until < first.replace(day=1) and now.iloc[0] >= 0.9 * then.get(first, 0)
+        is_enough = first.replace(day=1).date() <= months_before(self.now.cutoff, ENOUGH_MONTHS[counted])
+        if is_rolling or (is_by_month and is_enough):
+            return first + DAY  # the first day may be there in part
+        return self.recorded.counts.index.min()
+
+    @cached_property
+    def _purged(self) -> float:
+        """How many subscriptions went with the old endings that were dropped."""
+        endings = self.recorded.series(ENDINGS) if self.recorded else pd.Series()
+        return float(endings[endings.index < self.kept_from].sum())
+
+    @cached_property
+    def _settled(self) -> set[str]:
+        return {column.key for column in settled_columns(self.project, self.source)}
+
+    def _months(self, profile: Profile) -> pd.DataFrame:
+        assert self.recorded
+        days = profile.counts.index
+        end = pd.Timestamp(min(self.now.cutoff, self.recorded.cutoff))
+        counts = profile.counts[(days >= self.kept_from) & (days < end)]
+        if is_undated(self.source):
+            counts = counts[profile.series(ROWS)[counts.index] > 0]
+        return counts.groupby(counts.index.to_numpy().astype("datetime64[M]")).sum()
+
+    def _lost_or_doubled(
+        self, periods: list[str], before: dict[Counted, np.ndarray], after: dict[Counted, np.ndarray]
+    ) -> Iterator[str]:
+        """The periods are all months but the last, and then each month, newest first."""
+        is_attributes = self.source.config.kind == "attributes"
+        for counted in (each for each in (ROWS, ENDINGS) if each in before):
+            then, now = before[counted], after[counted]
+            kept = np.array([KEPT_IN_ALL, KEPT_IN_LAST, *[KEPT_IN_MONTH] * len(periods)])[: len(periods)]
+            if is_attributes or counted == ENDINGS:
+                kept = np.minimum(kept, KEPT_IF_REWRITTEN)
+            lost = then - now - (self._purged if counted == ROWS else 0)
+            usual = then.copy()
+            usual[1:2] = then[1:3].max(initial=0)  # the last month's rows may have come late
+            is_doubled = (now > DOUBLED * usual) & (_noise_z(now, usual) > NOISE_Z) & (not is_attributes)
+            for place in np.flatnonzero((lost >= np.maximum(FEW, (1 - kept) * then)) | is_doubled)[:1]:
+                yield (
+                    f"it has {now[place]:,.0f} {self._name(counted)}{periods[place]}, where the last run saw "
+                    f"{then[place]:,.0f} ({_percent(now[place], then[place])})"
+                )
+
+    def _changed_columns(
+        self, periods: list[str], before: dict[Counted, np.ndarray], after: dict[Counted, np.ndarray]
+    ) -> Iterator[str]:
+        unwatched = {each.key for each in self.source.columns} - {
+            each.key for each in watched_columns(self.project, self.source)
+        }
+        with_categories = {each.column for each in self.now.counted if each.measure == "category"}
+        for counted in sorted(before, key=lambda each: each.measure != "filled"):
+            if counted.column in unwatched or not (counted.column or counted == DISTINCT):
+                continue
+            then, now = before[counted], after[counted]
+            if counted.measure == "logs":
+                counts = [each.get(counted._replace(measure="nonzero"), 0 * then) for each in (before, after)]
+                was, has_become = (np.exp(logs / np.maximum(n, 1)) for logs, n in zip((then, now), counts, strict=True))
+                is_changed = (np.minimum(*counts) >= 2 * FEW) & (abs(np.log(has_become / was)) > np.log(UNIT_FACTOR))
+                for place in np.flatnonzero(is_changed)[:1]:
+                    yield (
+                        f"a typical `{self._column_name(counted)}`{periods[place]} is {has_become[place]:,.4g}, "
+                        f"where the last run saw {was[place]:,.4g}"
+                    )
+                continue
+            rows_then, rows_now = (each.get(SAMPLED if counted == DISTINCT else ROWS) for each in (before, after))
+            assert rows_then is not None and rows_now is not None
+            expected = then * rows_now / np.maximum(rows_then, 1)
+            is_settled = counted.column in self._settled or counted == DISTINCT
+            kept = KEPT_IN_SETTLED_COLUMN if is_settled else KEPT_IN_OTHER_COLUMN
+            is_changed = (now < kept * expected) & (_noise_z(now, expected) < -NOISE_Z)
+            if counted.measure == "category":
+                is_changed &= (then >= MAIN_SHARE * rows_then) & (counted.column in with_categories)
+                is_changed[1:2] = False  # a status may still move on
+            for place in np.flatnonzero(is_changed)[:1]:
+                yield (
+                    f"{self._name(counted)}{periods[place]} are {now[place] / rows_now[place]:.0%} of all, where "
+                    f"the last run saw {then[place] / rows_then[place]:.0%}"
+                )
+
+    def _charts(self, now: "_Calendar", month: int) -> Iterator[_Chart]:
+        kind, is_defining = self.source.config.kind, self.source.name == self.project.config.churn.source
+        if is_undated(self.source):
+            if self.recorded:  # without it, a table that takes in new customers late would seem stale
+                yield _Chart(HELD, JOINED, HOLE)
+            return
+        # Until a year has passed, a low season cannot be told from a fault.
+        low = 0.7 if kind == "events" and month >= 12 else 0.6
+        yield _Chart(ROWS, None, low, np.inf if kind == "attributes" else 4)
+        yield _Chart(DISTINCT, SAMPLED, 0.8)
+        if kind == "subscriptions":
+            yield _Chart(ENDINGS, None, low, 3)
+        if not is_defining:
+            yield _Chart(KNOWN, SAMPLED, 0.7)
+        elif kind == "events":
+            yield _Chart(RETURNING, None, 0.6)
+        rows, recent = now.totals(ROWS), slice(max(month - 6, 0), month)
+        for counted in sorted(self.now.counted, key=lambda each: each.measure != "filled"):
+            if counted.column not in self._settled:
+                continue
+            if counted.measure in ("filled", "nonzero"):
+                yield _Chart(counted, ROWS, 0.6)
+            elif counted.measure == "category" and (now.totals(counted) >= MAIN_SHARE * rows)[recent].all():
+                yield _Chart(counted, ROWS, 0.6 if kind == "events" else 0.1)
+
+    def _out_of_control(
+        self, chart: _Chart, now: "_Calendar", month: int, recorded: "_Calendar | None"
+    ) -> Iterator[str]:
+        counts, exposures = (each[: month + 1] for each in now.rates(chart))
+        if not exposures[-1]:
+            return
+        rates = (counts + 0.5) / np.maximum(exposures, 1)
+        levels = _levels(rates[:-1], has_trend=chart.among is None)
+        if recorded and recorded.months:
+            seen, among = recorded.rates(chart)
+            levels.append((seen[-1] + 0.5) / max(among[-1], 1))
+        lowest, highest = min(levels) * exposures[-1], max(levels) * exposures[-1]
+        count, swing = counts[-1], np.exp(SWING_Z * _swing(rates[:-1]))
+        is_low = count + 0.5 < lowest * min(chart.low, 1 / swing) and _noise_z(count, lowest) < -NOISE_Z
+        is_high = count > highest * max(chart.high, swing) and _noise_z(count, highest) > NOISE_Z
+        first, end = now.months[month]
+        if is_low or is_high:
+            expected, period = lowest if is_low else highest, f"from {first} to {end - DAY}"
+            if chart.among:
+                found = f"{self._name(chart.counted)} {period} are {count / exposures[-1]:.0%} of all"
+                yield f"{found}, where its history suggests at least {min(expected / exposures[-1], 1):.0%}"
+            else:
+                found = f"it has {now.totals(chart.counted)[month]:,.0f} {self._name(chart.counted)} {period}"
+                yield f"{found}, where its history suggests about {expected:,.0f} ({_percent(count, expected)})"
+        elif chart.among is None or recorded:
+            count, expected, day = now.quietest(chart, month)
+            earlier = [each for back in (1, 2, 3, 11, 12, 13) if (each := month - back) >= 0]
+            stretches = [now.quietest(chart, each) for each in earlier]
+            stretches += [recorded.quietest(chart, -1)] if recorded and recorded.months else []
+            usual = expected * min(seen / max(due, 1) for seen, due, _ in stretches)
+            if count < HOLE * usual and _noise_z(count, usual) < -NOISE_Z:
+                yield (
+                    f"it has {count:,.0f} {self._name(chart.counted)} in the {now.stretch_days} days from {day}, "
+                    f"where the rest of that month suggests about {expected:,.0f}"
+                )
+
+    def _new_units(self, now: "_Calendar", month: int) -> Iterator[str]:
+        for counted in (each for each in self.now.counted if each.measure == "logs" and each.column in self._settled):
+            counts = now.totals(counted._replace(measure="nonzero"))[: month + 1]
+            if counts[-2:].min() < 2 * FEW:
+                continue
+            sizes = np.exp(now.totals(counted)[: month + 1] / np.maximum(counts, 1))[counts > 0]
+            limit = max(np.log(UNIT_FACTOR), SWING_Z * _swing(sizes[:-1]))
+            if abs(np.log(sizes[-1] / np.array(_levels(sizes[:-1], has_trend=False)))).min() > limit:
+                yield (
+                    f"a typical `{self._column_name(counted)}` from {now.months[month][0]} on is {sizes[-1]:,.4g}, "
+                    f"after {sizes[-2]:,.4g} the month before"
+                )
+
+    def _column_name(self, counted: Counted) -> str:
+        return next((each.name for each in self.source.columns if each.key == counted.column), counted.column)
+
+    def _name(self, counted: Counted) -> str:
+        column, defining = self._column_name(counted), self.project.config.churn.source
+        return {
+            "filled": f"rows with a value in `{column}`",
+            "nonzero": f"rows whose `{column}` is a number other than 0, or true",
+            "category": f"rows whose `{column}` is {counted.category}",
+            "distinct": "rows that repeat no other",
+            "known": f"rows whose id is in `{defining}`",
+            "returning": "sampled rows of customers whom it had seen before",
+            "held": f"new customers of `{defining}` that it holds",
+        }.get(counted.measure, counted.measure)
+
+
+@dataclass(frozen=True)
+class _Calendar:
+    """A profile's whole months, as arrays with a place for every day."""
+
+    months: list[tuple[date, date]]  # each one's first day, and the next one's
+    edges: np.ndarray
+    days: pd.DatetimeIndex
+    counts: dict[Counted, np.ndarray]
+
+    @classmethod
+    def of(cls, profile: Profile, dated_by: Counted) -> "_Calendar":
+        rows = profile.series(dated_by)
+        first = rows.index[rows > 0].min() if rows.any() else pd.Timestamp(profile.cutoff)
+        starts = [months_before(profile.cutoff, back) for back in range(HISTORY_MONTHS, -1, -1)]
+        starts = [day for day in starts if pd.Timestamp(day + 3 * DAY) >= first]
+        days = pd.date_range(starts[0], profile.cutoff - DAY, unit="s")
+        counts = {Counted(*key): column for key, column in _arrays(profile.counts.reindex(days, fill_value=0.0))}
+        return cls(list(pairwise(starts)), np.array([(day - starts[0]).days for day in starts]), days, counts)
+
+    @cached_property
+    def stretch_days(self) -> int:
+        """A source that rests at weekends also rests over long ones."""
+        by_weekday = np.bincount(self.days.day_of_week, self._daily(ROWS), 7)
+        return 3 if by_weekday.min() >= by_weekday.max() / 2 else 5
+
+    def totals(self, counted: Counted) -> np.ndarray:
+        return np.add.reduceat(self._daily(counted), self.edges[:-1])
+
+    def rates(self, chart: _Chart) -> tuple[np.ndarray, np.ndarray]:
+        """Each month's count, and the days or rows that it is a rate of."""
+        counts, exposures = (np.add.reduceat(each, self.edges[:-1]) for each in self._flows(chart))
+        return counts, exposures
+
+    def quietest(self, chart: _Chart, month: int) -> tuple[float, float, date]:
+        """The stretch that falls furthest short of its month's rate: its count, that rate's, and its first day."""
+        span = slice(self.edges[:-1][month], self.edges[1:][month])
+        counts, exposures = (each[span] for each in self._flows(chart))
+        due = exposures * counts.sum() / max(exposures.sum(), 1)
+        seen, expected = (np.convolve(each, np.ones(self.stretch_days), "valid") for each in (counts, due))
+        place = int(np.argmin((seen + 1) / (expected + 1)))
+        return seen[place], expected[place], self.months[month][0] + place * DAY
+
+    @cached_property
+    def _holidays(self) -> np.ndarray:
+        return np.array([is_year_end_holiday(day) for day in self.days.date], bool)
+
+    def _daily(self, counted: Counted) -> np.ndarray:
+        return self.counts.get(counted, np.zeros(len(self.days)))
+
+    def _flows(self, chart: _Chart) -> tuple[np.ndarray, np.ndarray]:
+        counts = self._daily(chart.counted)
+        if chart.among:
+            return counts, self._daily(chart.among)
+        # Many businesses close over the year's end, so those days count as no less than the weeks before them.
+        counts = counts.copy()
+        for day in np.flatnonzero(self._holidays[21:]) + 21:
+            counts[day] = max(counts[day], min(counts[day - 21], counts[day - 14]))
+        return counts, np.ones(len(counts))
+
+
+def _arrays(frame: pd.DataFrame) -> Iterator[tuple[tuple[str, str, str], np.ndarray]]:
+    return zip(frame.columns, frame.to_numpy().T, strict=True)
+
+
+def _levels(rates: np.ndarray, has_trend: bool) -> list[float]:
+    """What the month after these could be: like any of the last three, or as in the same season of earlier years."""
+    growth = np.exp(np.median(np.diff(np.log(rates[-13:])))) if has_trend and len(rates) > 3 else 1
+    levels = [rates[-1], *(rates[-back] * np.clip(growth, 0.8, 1.1) ** back for back in (1, 2, 3)[: len(rates)])]
+    for back in (12, 24):
+        if len(rates) > back:
+            levels.append(rates[-back] * rates[-1] / rates[-back - 1])
+        elif len(rates) == back:
+            levels.append(rates[-back])
+    return levels
+
+
+def _swing(rates: np.ndarray) -> float:
+    """The standard deviation of a month's change in logarithms, less the season's part where that is known.
+
+    It comes from the median absolute deviation, so that one earlier fault does not hide the next.
+    """
+    changes = np.diff(np.log(rates))
+    estimates = []
+    for errors in [changes, *([changes[12:] - changes[:-12]] if len(changes) >= 18 else [])]:
+        deviation = 1.4826 * np.median(abs(errors - np.median(errors))) if len(errors) else 0
+        estimates.append((len(errors) * deviation**2 + PRIOR_MONTHS * PRIOR_SWING**2) / (len(errors) + PRIOR_MONTHS))
+    return float(np.sqrt(min(estimates)))
+
+
+def _noise_z(count: np.ndarray | float, expected: np.ndarray | float) -> np.ndarray:
+    """The z-score of the difference between two Poisson counts, by the square-root transform."""
+    return np.sqrt(2) * (np.sqrt(count) - np.sqrt(expected))
+
+
+def _percent(count: float, expected: float) -> str:
+    return f"{count / expected - 1:+.0%}" if expected else "all new"

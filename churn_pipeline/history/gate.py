@@ -1,0 +1,156 @@
+"""The gate: whether the sources are fit to publish from, and what a live run leaves for the next one's gate."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field, replace
+from datetime import date
+from itertools import chain, islice
+from pathlib import Path
+
+import pandas as pd
+
+from churn_pipeline import layout
+from churn_pipeline.dates import DAY, month_start
+from churn_pipeline.errors import BrokenFeed, TooLittleHistory
+from churn_pipeline.files import is_whole, remove, replacing
+from churn_pipeline.history import opt_outs
+from churn_pipeline.history.changes import Comparison
+from churn_pipeline.history.history import History
+from churn_pipeline.history.profile import Profile, profile_sources, read_profiles, write_profiles
+from churn_pipeline.parallel import Executor, locally
+from churn_pipeline.project import Project
+
+SHOWN = 3  # changes for each source; one fault often shows in many ways
+OPT_OUTS = "opt_outs.parquet"
+REMEDY = (
+    "Nothing is published from these data, so the last list stays. Repair the feed and run again, "
+    "or pass --accept-changes if the change is real."
+)
+
+
+@dataclass(frozen=True)
+class LastRun:
+    """The live run behind the current list."""
+
+    id: str
+    cutoff: date
+    excluded: Callable[[], list[str]]  # those whom `exclude_when` kept off its list
+
+
+@dataclass(frozen=True)
+class Verdict:
+    changes: dict[str, list[str]]  # sentences, for each source that has any
+    notes: list[str]
+    profiles: dict[str, Profile]
+    quiet_through: dict[str, date] = field(default_factory=dict)  # the silences that may be accepted
+    has_stalled: bool = False  # in a way that only newer data or `complete_through` can settle
+
+    def problems(self, among: Collection[str] | None = None) -> list[str]:
+        found = [line for name, lines in self.changes.items() if among is None or name in among for line in lines]
+        return [*found, REMEDY] if found and not self.has_stalled else found
+
+    def enforce(self, history: History, is_accepted: bool, among: Collection[str] | None = None) -> History:
+        """The history to go on with, which tells of what was accepted."""
+        if self.has_stalled:
+            raise TooLittleHistory(*self.problems())
+        if not is_accepted and (problems := self.problems(among)):
+            raise BrokenFeed(*problems)
+        accepted = [f"Accepted: {line}" for line in chain(*self.changes.values()) if is_accepted]
+        vouched = {name: replace(history.coverage[name], declared=day) for name, day in self.quiet_through.items()}
+        return replace(history, coverage=history.coverage | vouched, notes=(*history.notes, *self.notes, *accepted))
+
+
+def judge(history: History, cutoff: date, last: LastRun | None, executor: Executor = locally) -> Verdict:
+    """For a live list. A first one has no list to protect and someone watching, so only a stall stops it."""
+    stalls = history.stalls(cutoff)
+    if not last:
+        verdict = _compare(history, cutoff, cutoff - DAY, None, stalls, executor)
+        warnings = [f"Warning: {lines[0]} Check that its export is whole." for lines in verdict.changes.values()]
+        verdict = replace(verdict, changes={}, notes=warnings)
+    else:
+        verdict = _compare(history, cutoff, last.cutoff, last, stalls, executor)
+    changes = {name: [stall, *verdict.changes.get(name, [])] for name, stall in stalls.items()}
+    # Silence in the defining source would pass for churn, so only `complete_through` vouches for that.
+    others = [
+        name for name, coverage in history.coverage.items() if name != history.defining.name and not coverage.declared
+    ]
+    quiet = {name: cutoff - DAY for name in stalls if name in others}
+    return replace(
+        verdict, changes=verdict.changes | changes, quiet_through=quiet, has_stalled=len(quiet) < len(stalls)
+    )
+
+
+def judge_past(history: History, cutoff: date, last: LastRun | None, executor: Executor = locally) -> Verdict:
+    """For backfills and outcomes, which read up to `cutoff` or as far as the data reach, if that is sooner."""
+    if not last:
+        return Verdict({}, [], {})
+    reach = month_start(history.complete_until()) if history.project.config.churn.is_dated else last.cutoff
+    cutoff = max(last.cutoff, min(cutoff, reach))
+    return replace(_compare(history, cutoff, last.cutoff, last, history.stalls(cutoff), executor), notes=[])
+
+
+def _compare(
+    history: History, cutoff: date, since: date, last: LastRun | None, stalled: Collection[str], executor: Executor
+) -> Verdict:
+    project, profiles = history.project, profile_sources(history, cutoff, executor)
+    recorded = _by_todays_names(read_profiles(project, _folder(project, last.id)), profiles) if last else {}
+    customers, lately = profiles[history.defining.name].customers, project.config.churn.active_within.before(cutoff)
+    active = customers["_customer"][customers.last_day >= pd.Timestamp(lately)]
+    changes, notes = {}, []
+    if last and not recorded:
+        notes.append("The last live run left no profile of the sources, so only their newest rows could be checked.")
+    for name, source in history.sources.items():
+        comparison = Comparison(project, source, profiles[name], recorded.get(name))
+        newest = [] if name in stalled else comparison.since(since)
+        found = chain(comparison.in_the_past(), comparison.lost_customers(active), newest)
+        if lines := [f"Source `{name}`: {change}." for change in islice(found, SHOWN)]:
+            changes[name] = lines
+        if comparison.recorded and not comparison.is_comparable:
+            notes.append(f"The keys of source `{name}` have changed, so its past was not held against the last run.")
+    return Verdict(changes, notes, profiles)
+
+
+def vanished_opt_outs(history: History, last: LastRun | None) -> frozenset[str]:
+    return frozenset(opt_outs.vanished(history, _recorded_opt_outs(history, last))["_customer"])
+
+
+def record(
+    history: History, profiles: dict[str, Profile], run_id: str, last: LastRun | None, scores: pd.DataFrame
+) -> None:
+    """`scores` has the run's `customer_id` and `exclusion_reason`. It counts once the run's list is the current one."""
+    by_rule = scores.customer_id[scores.exclusion_reason.str.startswith(opt_outs.BY_RULE, na=False)]
+    earlier = _recorded_opt_outs(history, last)
+    unscored = earlier[~earlier["_customer"].isin(scores.customer_id)]  # they may come back
+    known = pd.concat([opt_outs.rows_behind(history, by_rule), opt_outs.vanished(history, earlier), unscored])
+    layout.make_private(history.project.record / layout.PROFILES)
+    with replacing(_folder(history.project, run_id), is_private=True) as folder:
+        folder.mkdir()
+        known.drop_duplicates(["_customer", "column_key"]).to_parquet(folder / OPT_OUTS, index=False)
+        write_profiles(profiles, folder)
+
+
+def keep_profiles(project: Project, run_ids: Collection[str]) -> None:
+    for folder in (project.record / layout.PROFILES).glob("[0-9]*"):
+        if folder.name not in run_ids:
+            remove(folder)
+
+
+def _folder(project: Project, run_id: str) -> Path:
+    return project.record / layout.PROFILES / run_id
+
+
+def _recorded_opt_outs(history: History, last: LastRun | None) -> pd.DataFrame:
+    if not last:
+        return opt_outs.NO_ROWS
+    file = _folder(history.project, last.id) / OPT_OUTS
+    return pd.read_parquet(file) if is_whole(file) else opt_outs.presumed_rows(history, last.excluded())
+
+
+def _by_todays_names(recorded: dict[str, Profile], profiles: dict[str, Profile]) -> dict[str, Profile]:
+    """A source under a new name has the keys and columns of one whose name is gone."""
+    renamed = {
+        name: old
+        for name, new in profiles.items()
+        for old_name, old in recorded.items()
+        if old_name not in profiles and (old.terms, old.columns) == (new.terms, new.columns)
+    }
+    return renamed | recorded
