@@ -326,6 +326,10 @@ class Config(Section):
                 )
         if self.campaign and self.campaign.customer_value is None and not self.revenue:
             raise ValueError("campaign needs the key `customer_value`, or a [revenue] section to learn it from")
+        # A subscription's first month is paid whatever happens in it.
+        settled = churn.lead.in_months + (1 if churn.definition == "subscription" else 0)
+        if self.revenue and self.revenue.horizon.months <= settled:
+            raise ValueError("revenue.horizon ends before churn in the window could cost anything; make it longer")
         if self.model.select_by == "profit" and not self.campaign:
             raise ValueError('model.select_by = "profit" needs a [campaign] section')
         return self

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from churn_pipeline.config import Revenue
 from churn_pipeline.dates import months_before
-from churn_pipeline.errors import ChurnError, TooLittleHistory
+from churn_pipeline.errors import TooLittleHistory
 from churn_pipeline.features.plan import FeaturePlan
 from churn_pipeline.history.asof import current_rows
 from churn_pipeline.history.history import History
@@ -22,7 +22,7 @@ from churn_pipeline.model.model import on_all_cores
 from churn_pipeline.parallel import Executor, locally
 from churn_pipeline.revenue.curves import Curves, Customers, RevenueModel
 from churn_pipeline.revenue.hazard import HazardModel, fit_hazards, step_count
-from churn_pipeline.revenue.past import Accounts, cohort_retention, read_past, require_kept_amounts
+from churn_pipeline.revenue.past import Accounts, cohort_retention, read_past, require_amounts
 from churn_pipeline.revenue.regression import strongest
 from churn_pipeline.revenue.spend import fit_spend
 from churn_pipeline.training import TrainingSet
@@ -30,7 +30,7 @@ from churn_pipeline.training import TrainingSet
 DRAWS = 4000
 INTERVAL = (0.05, 0.95)
 BATCH_ROWS = 4096  # with all their months, they stay in the processor's cache
-GRAIN = 2.0**-16
+GRAIN = 2.0**-22  # of a usual amount
 TENURE_BANDS = {"under 3 months": 3, "3 to 11 months": 12, "12 to 35 months": 36, "3 years or more": np.inf}
 MAX_FEATURES, SCREENED_ROWS = 12, 20_000
 SEGMENTED_CATEGORIES = 3
@@ -166,7 +166,7 @@ class _Dated:
         """What total revenue may turn out to be, by draw and month."""
         random, revenue = np.random.default_rng(0), months.revenue.to_numpy().clip(1e-9)
         # One draw of luck serves all months, which can only widen the interval of their sum.
-        luck = random.standard_normal((DRAWS, 1)) * np.sqrt(months.variance.to_numpy()) / revenue
+        luck = random.standard_normal((DRAWS, 1)) * (np.sqrt(months.variance.to_numpy()) / revenue + GRAIN)
         return revenue * np.exp(self.model.surprises(months, DRAWS, random) + luck.clip(-3, 3))
 
     def _value(self, curves: Curves) -> np.ndarray:
@@ -188,7 +188,7 @@ class _Dated:
         totals = {name: _in_grains(values, self.unit) for name, values in money.items()}
         totals |= {
             "customer_count": _in_grains(curves.paying, 1),
-            "variance": _in_grains(curves.variance, self.unit**2),
+            "variance": _in_grains(curves.variance, (16 * self.unit) ** 2),
         }
         return each, {name: values.sum(axis=0) for name, values in totals.items()}
 
@@ -224,17 +224,17 @@ def learn_revenue(plan: FeaturePlan, training: TrainingSet, base_size: int, exec
     if history.is_labelled:
         undated = _Undated(config, history)
         amounts = undated.amounts(history.defining.name, training.rows)
-        require_kept_amounts(config, amounts, training.rows.churned.to_numpy() == 1)
+        require_amounts(config, amounts, training.rows.churned.to_numpy() == 1)
         return undated
     accounts, window = Accounts.of(history, cutoff, executor), history.project.config.churn.window_at(cutoff)
     months, past = config.horizon.months, read_past(accounts, base_size, executor)
     landmarks = past.landmarks(months if accounts.rollup else step_count(window, months))
     if not landmarks.is_seen.any():
         raise TooLittleHistory(f"No whole month before {cutoff} shows what customers pay. Remove [revenue] for now.")
-    if not (past.revenue > 0).any():
-        raise ChurnError(f'revenue.amount = "{config.amount}" is never above zero before {cutoff}. Correct it.')
-    if not accounts.rollup:
-        require_kept_amounts(config, past.active.amount.to_numpy(), past.active.ending_step.to_numpy() == 0)
+    if accounts.rollup:
+        require_amounts(config, past.revenue[landmarks.rows.customer.to_numpy()[:, None], landmarks.months])
+    else:
+        require_amounts(config, past.active.revenue.to_numpy(), past.active.ending_step.to_numpy() == 0)
 
     encoder, segmented = _choose_features(plan, training)
     features = _features_at(plan, landmarks.rows, encoder.names, executor)

@@ -60,7 +60,7 @@ class _Cause:
 class _Payments:
     """What becomes of an amount, as ratios of past totals (the chain-ladder method)."""
 
-    first_month: float  # below 1 where cancellations are backdated
+    served: float  # the share of active customers whose end is not later backdated to before the cutoff
     growth: np.ndarray  # of those who stay, by phase
     growth_level: Level
     growth_variance: float  # of one customer's month
@@ -82,10 +82,11 @@ class HazardModel:
         paid, months = self.payments, self.month_count
         amounts = np.nan_to_num(customers["amount"])[:, None]
         steps = (1 + paid.growth[phases] + paid.growth_level.mean).clip(0)
-        grown = amounts * _at_starts(steps.cumprod(axis=1), paid.first_month)[:, :months]
+        grown = amounts * _at_starts(steps.cumprod(axis=1))[:, :months]
 
         def revenue(staying: np.ndarray) -> np.ndarray:
-            return grown * _at_starts(staying)[:, :months] + amounts * _returned(staying, paid.comeback)[:, :months]
+            own = grown * _at_starts(staying)[:, :months] + amounts * _returned(staying, paid.comeback)[:, :months]
+            return paid.served * own
 
         staying = np.exp(-(churn + others).cumsum(axis=1))
         # Both sides of the window's coin: nobody ends up to its last day, or they churn inside it.
@@ -93,13 +94,13 @@ class HazardModel:
         if_stays = np.exp(-after.cumsum(axis=1))
         churned = -np.expm1(-(churn * inside).cumsum(axis=1))
         if_leaves = 1 - churned / churned[:, -1:]
-        live = _at_starts(staying)[:, :months]
+        live = paid.served * _at_starts(staying)[:, :months]
         return Curves(
             revenue=revenue(staying),
             paying=live + _returned(staying, paid.comeback_count)[:, :months],
             variance=grown**2 * live * (1 - live + paid.growth_variance * np.arange(months)),
             at_stake=(revenue(if_stays) - revenue(if_leaves)).clip(0),
-            staying=staying[:, :months],
+            staying=paid.served * staying[:, :months],
             parts={"kept": grown * live},
         )
 
@@ -289,7 +290,7 @@ def _payments(
     later = left.month.to_numpy()[:, None] + np.arange(1, steps + 1)
     back, is_past = past.revenue[left.customer.to_numpy()[:, None], later.clip(max=-1)], later < 0
     return _Payments(
-        first_month=float(1 - _ratio((rows.amount - rows.revenue).sum(), rows.amount.sum())),
+        served=float((rows.ending_step >= 0).mean()),
         growth=growth,
         growth_level=Level.after(misses, steps, GROWTH_SCALE),
         growth_variance=variance,
@@ -308,8 +309,8 @@ def _ratio(above: np.ndarray | float, below: np.ndarray | float) -> np.ndarray:
     return np.where(np.greater(below, 0), above / np.maximum(below, 1e-300), 0.0)
 
 
-def _at_starts(at_ends: np.ndarray, first: float = 1.0) -> np.ndarray:
-    return np.column_stack([np.full(len(at_ends), first), at_ends])
+def _at_starts(at_ends: np.ndarray) -> np.ndarray:
+    return np.column_stack([np.ones(len(at_ends)), at_ends])
 
 
 def _returned(staying: np.ndarray, comeback: np.ndarray) -> np.ndarray:

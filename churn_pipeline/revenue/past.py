@@ -27,6 +27,7 @@ from churn_pipeline.history.shards import Shard, all_shards
 from churn_pipeline.history.streams import Recipe, Rollup, later_times, roll_up, stream
 from churn_pipeline.parallel import Executor, locally
 from churn_pipeline.sources.names import fold
+from churn_pipeline.training import MIN_CUSTOMERS
 
 MAX_MONTHS = 120
 MAX_CUSTOMER_MONTHS = 400_000  # beyond this, customers are sampled
@@ -163,11 +164,13 @@ def amount_problems(history: History) -> Iterator[str]:
         )
 
 
-def require_kept_amounts(config: Revenue, amounts: np.ndarray, has_left: np.ndarray) -> None:
-    """Some systems clear the amount when a customer leaves. Leavers would then seem to have been worth nothing."""
+def require_amounts(config: Revenue, amounts: np.ndarray, has_left: np.ndarray | None = None) -> None:
     if not (is_paying := amounts > 0).any():
         raise ChurnError(f'revenue.amount = "{config.amount}" is never above zero. Name what customers pay.')
-    if has_left.sum() >= 20 and not has_left.all() and is_paying[has_left].mean() < 0.1 * is_paying[~has_left].mean():
+    if has_left is None or min(has_left.sum(), (~has_left).sum()) < MIN_CUSTOMERS:
+        return
+    # Some systems clear the amount when a customer leaves. Leavers would then seem to have been worth nothing.
+    if is_paying[has_left].mean() < 0.1 * is_paying[~has_left].mean():
         raise ChurnError(
             f'revenue.amount = "{config.amount}" is zero or blank for {1 - is_paying[has_left].mean():.0%} of those '
             "who left, so it seems to be cleared on leaving. Name what they paid while they stayed, leave out free "
@@ -200,7 +203,7 @@ def read_past(accounts: Accounts, base_size: int, executor: Executor) -> Past:
         is_whole = [not any(a < end and b >= start for a, b in gaps) for start, end in zip(starts, ends, strict=True)]
     else:
         # Exports often omit those who left long ago, which makes the first months look free of endings.
-        first = months[active.ending_step == 0].min(initial=-1)
+        first = months[active.ending_step <= 0].min(initial=-1)
         is_whole = [churn.grace.after(end) <= cutoff and month >= first for month, end in enumerate(ends, -len(ends))]
     return Past(active, revenue[:, earlier:], np.array(is_whole))
 
@@ -236,8 +239,8 @@ def cohort_retention(past: Past) -> pd.DataFrame:
     width = next((each for each in (1, 3, 6) if len(np.unique(joined // each)) <= MAX_COHORTS), 12)
     first = first.assign(cohort=(joined // width * width).astype("datetime64[M]").astype("datetime64[s]"))
     cohorts = first.groupby("cohort").agg(sampled=("month", "size"), followed=("month", "max"))
-    rows = rows.join(first, "customer", "inner", rsuffix="_first")
-    counts = rows.assign(age_months=rows.month - rows.month_first).groupby(["cohort", "age_months"]).size()
+    rows = rows.join(first[["cohort"]].assign(first_month=first.month), "customer", "inner")
+    counts = rows.assign(age_months=rows.month - rows.first_month).groupby(["cohort", "age_months"]).size()
     # An age is shown once the whole cohort has reached it.
     ages = [(cohort, age) for cohort, month in cohorts.followed.items() for age in range(-month)]
     table = pd.DataFrame(ages, columns=["cohort", "age_months"]).assign(cohort_months=width)

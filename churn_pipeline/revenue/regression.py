@@ -131,7 +131,7 @@ def _factor_block(codes: np.ndarray, basis: np.ndarray) -> _Block:
         lambda own: (basis @ own)[codes],
         lambda values: np.bincount(codes, values, len(basis)) @ basis,
         lambda values: basis.T * np.bincount(codes, values, len(basis)) @ basis,
-        len(basis),
+        basis.shape[1],
     )
 
 

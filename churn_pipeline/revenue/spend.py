@@ -18,12 +18,14 @@ from churn_pipeline.revenue.regression import Cells, Factor, Regression, fit_reg
 FADING_MONTHS = 3.0
 SEASON_EDGES = np.linspace(-1.5, 2.1, 13)  # of the log of a month's share of a customer's purchases, against a twelfth
 PRIOR_MONTHS = 0.3  # a customer's own spend is pulled towards the usual, with this weight
-SPEND_SCALE = 0.1
+SPEND_SCALE = 0.1  # an unsurprising swing in a month's total, in logs
+TREND_WEIGHT = 10.0  # the trend's prior size, against that of one step away from it
 
 
 @dataclass(frozen=True)
 class SpendModel:
     month_count: int
+    is_unseen: np.ndarray  # by month of the horizon
     usual_spend: float
     buying: Regression
     buying_if: Regression  # knows whether the customer churns in the window
@@ -48,7 +50,9 @@ class SpendModel:
         )
 
     def surprises(self, totals: pd.DataFrame, count: int, random: np.random.Generator) -> np.ndarray:
-        return self.spend_level.surprises(count, random)
+        # Further ahead than anyone was followed there are no misses to go by, so the doubt grows as a random walk.
+        unseen = random.normal(0, SPEND_SCALE, (count, self.month_count)) * self.is_unseen
+        return self.spend_level.surprises(count, random) + unseen.cumsum(axis=1)
 
 
 def fit_spend(past: Past, landmarks: Landmarks, customers: Customers, category_counts: list[int]) -> SpendModel:
@@ -75,6 +79,7 @@ def fit_spend(past: Past, landmarks: Landmarks, customers: Customers, category_c
     luck = chances * sizes**2 * (1 - chances + size_variance)
     return SpendModel(
         months,
+        landmarks.is_seen.sum(axis=0) == 0,
         usual,
         buying,
         buying_if,
@@ -113,7 +118,8 @@ def _buying_cells(customers: Customers, count: int) -> Cells:
     near, near_chances = (each + (np.roll(each, 1, 1) + np.roll(each, -1, 1)) / 3 for each in (counts, chances))
     liking = np.log((near + 0.3) / (near_chances * (own.months / seen).to_numpy()[:, None] + 0.3))
     factors = {
-        "step": Factor.ordered(steps, count),
+        # Buying fades as a power of the time ahead, which carries on past the months that were seen.
+        "step": Factor(steps, np.column_stack([np.tri(count), TREND_WEIGHT * np.log1p(steps)])),
         "season": Factor.ordered(np.searchsorted(SEASON_EDGES, liking)[:, steps % 12], len(SEASON_EDGES) + 1),
     }
     matrix = np.column_stack([customers.matrix, *habits]).astype("float32", order="F")

@@ -42,9 +42,9 @@ select
     month,
     amount,
     if(row_id is null, 0, amount) as revenue,
-    -- An end that was backdated to before the month counts in it.
+    -- Months to the spell's end. It is -1 where the end was later backdated to before the month.
     case
-        when row_id is null then 0
+        when row_id is null then -1
         when isfinite(ended_at)
             then date_diff('month', starts_at::date - $offset_days::integer, ended_at::date - $offset_days::integer)
         else 1e6

@@ -7,13 +7,14 @@ import subprocess
 import histories
 import pandas as pd
 import pytest
+import simulations
 from processes import CHURN
-from projects import INACTIVITY, SUBSCRIPTION, edit_config, score, table_of, write_project
+from projects import INACTIVITY, SUBSCRIPTION, edit_config, overlay, score, table_of, write_project
 
 from churn_pipeline import query, training_table
 from churn_pipeline.demo.business import business_until
 
-CUTOFF = "2024-03-01"
+CUTOFF, REVENUE_CUTOFF = "2024-03-01", "2019-10-01"
 ORDERS = INACTIVITY["sources"]["orders"] | {
     "known_at": "loaded",
     "derive": {"is_shipped": "shipped is not null", "doubled": "2 * amount"},
@@ -101,3 +102,41 @@ def test_scores_are_the_same_with_a_warm_cache_a_future_and_shards(tmp_path):
         lists.append(query("select * exclude (run_id, model_id) from risk_scores", tmp_path / name))
     assert lists[0].churn_probability.nunique() > 500
     pd.testing.assert_frame_equal(*lists, check_exact=True)
+
+
+def subscribers_whole_and_past():
+    rows = simulations.subscriptions(1500, simulations.churn_levels(30, 0, drift=0.1), seed=1, growth=0.01)
+    past = rows[rows.start < REVENUE_CUTOFF].copy()
+    past.loc[~(past.known < REVENUE_CUTOFF), ["end", "known"]] = None
+    return simulations.SUBSCRIPTIONS, rows, past
+
+
+def shoppers_whole_and_past():
+    rows = simulations.shop(1500, 2.5, seed=1)
+    rows["loaded"] = rows.time + pd.to_timedelta(rows.index % 7 // 6 * 40, "D")
+    config = overlay(simulations.SHOP, {"sources": {"orders": {"known_at": "loaded"}}})
+    return config, rows, rows[rows.loaded < REVENUE_CUTOFF]
+
+
+@pytest.mark.parametrize("business", [subscribers_whole_and_past, shoppers_whole_and_past])
+def test_revenue_is_the_same_without_the_future_in_any_order_and_on_shards(tmp_path, business, monkeypatch):
+    monkeypatch.setattr("churn_pipeline.revenue.past.MAX_CUSTOMER_MONTHS", 8000)  # so that customers are sampled
+    config, whole, past = business()
+    [source] = config["sources"].values()
+    queries = [
+        "select * exclude (run_id, model_id) from risk_scores",
+        "select columns('^(month|customer_count|revenue.*)$') from revenue_forecast",
+        "select columns('^expected_') from cutoffs",
+        "select customer_id, unnest(revenue) as revenue, unnest(retention) as retention from revenue_curves",
+        *(f"from {table}" for table in ("renewals", "revenue_segments", "cohort_retention")),
+    ]
+    results = []
+    for shards, rows in ((1, whole), (3, past.sample(frac=1, random_state=0))):
+        folder = tmp_path / str(shards)
+        write_project(folder, config, campaign={"save_rate": 0.3, "offer_cost": 5}, run={"shards": shards})
+        rows.to_parquet(folder / source["path"], index=False)
+        score(folder, REVENUE_CUTOFF)
+        results.append([query(f"from ({sql}) order by all", folder) for sql in queries])
+    assert results[0][0].expected_revenue.nunique() > 300
+    for one, other in zip(*results, strict=True):
+        pd.testing.assert_frame_equal(one, other, check_exact=True)
