@@ -21,6 +21,8 @@ Length = Annotated[Span, PlainValidator(Span.parse), PlainSerializer(str)]
 Money = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Share = Annotated[float, Field(ge=0, le=1)]
 
+ONLY_OFFER = "offer"  # the name of a campaign's one offer, where it names none
+
 # The keys that each kind of source needs, then those that it may have.
 KEYS_BY_KIND = {
     "subscriptions": (
@@ -182,7 +184,7 @@ class SourceConfig(TableConfig):
     void_when: str | None = None
     per_order: list[str] = []
     offer: str | None = None
-    control: str | int | None = None
+    control: str | bool | int | None = None
     chance: str | None = None
 
     noun: str | tuple[str, str] | None = None
@@ -219,18 +221,43 @@ class SourceConfig(TableConfig):
         return self
 
 
-class Campaign(Section):
-    customer_value: Money | str | None = None
-    offer_cost: Money = 0
-    save_rate: Share | Literal["measured"]
-    assumed_save_rate: Share | None = None
+class Offer(Section):
+    offer_cost: Money | str = 0.0
     offer_paid: Literal["on_contact", "if_stays"] = "on_contact"
-    contact_cost: Money = 0
+    contact_cost: Money | str = 0.0
+    assumed_save_rate: Share | None = None
+    eligible_when: str | None = None
     max_contacts: Annotated[int, Field(ge=0)] | None = None
     budget: Money | None = None
+
+
+class Campaign(Offer):
+    """Its own keys of an offer are the defaults of `offers`, but its limits hold for them all together."""
+
+    customer_value: Money | str | None = None
+    save_rate: Share | Literal["measured"]
     control_share: Annotated[float, Field(ge=0, lt=1)] = 0
     cooldown: Length = Span()
     exclude_when: str | None = None
+    owner: str | None = None
+    max_contacts_per_owner: Annotated[int, Field(ge=0)] | None = None
+    offers: Annotated[dict[Annotated[str, Field(pattern=r"^\S(.*\S)?$")], Offer], Field(max_length=12)] = {}
+
+    @property
+    def all_offers(self) -> dict[str, Offer]:
+        shared = self.model_dump(include=set(Offer.model_fields) - {"max_contacts", "budget"})
+        if self.save_rate != "measured":
+            shared["assumed_save_rate"] = self.save_rate
+        offers = self.offers or {ONLY_OFFER: Offer()}
+        return {name: Offer(**shared | offer.model_dump(exclude_unset=True)) for name, offer in offers.items()}
+
+    @model_validator(mode="after")
+    def keys_agree(self) -> Self:
+        if self.max_contacts_per_owner is not None and not self.owner:
+            raise ValueError("`max_contacts_per_owner` needs the key `owner`")
+        if len({name.casefold() for name in self.offers}) < len(self.offers):
+            raise ValueError("the names of two offers differ only in letter case")
+        return self
 
 
 class Revenue(Section):
@@ -254,6 +281,7 @@ class ModelConfig(Section):
     select_by: str | None = None
     estimators: dict[str, Estimator | str] = {}
     metrics: dict[str, str] = {}
+    rules: dict[str, str] = {}
     max_training_rows: Annotated[int, Field(ge=1000)] = 150_000
 
     @model_validator(mode="after")
@@ -274,6 +302,10 @@ class Export(Section):
     columns: list[str] = []
 
 
+class Report(Section):
+    columns: list[str] = []
+
+
 class Schedule(Section):
     day: Annotated[int, Field(ge=1, le=28)] = 1
     hour: Annotated[int, Field(ge=0, le=23)] = 6
@@ -289,6 +321,7 @@ class RunConfig(Section):
 
 class Config(Section):
     timezone: Zone = "UTC"
+    currency: Annotated[str, Field(min_length=1, max_length=8)] | None = None
     churn: Churn
     sources: dict[Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_-]*$")], SourceConfig]
     campaign: Campaign | None = None
@@ -296,6 +329,7 @@ class Config(Section):
     model: ModelConfig = ModelConfig()
     publish: Publish | None = None
     export: Export = Export()
+    report: Report = Report()
     schedule: Schedule = Schedule()
     run: RunConfig = RunConfig()
 
@@ -319,6 +353,8 @@ class Config(Section):
             if name not in tables and not (source.customer or source.via):
                 raise ValueError(f"sources.{name} needs the key `customer`, or `via`")
             self.route(name)
+            if source.offer and not tables and source.kind != "contacts":
+                raise ValueError(f'sources.{name}.offer needs the date of each draw: use kind = "contacts" and `time`')
             if tables and (source.kind != "attributes" or source.valid_from):
                 raise ValueError(
                     f"sources.{name} is dated, but a label has no date, so its rows could come from after "

@@ -24,9 +24,12 @@ KEYS = ["customer_key", "customer_id", "cutoff", "bucket", "sample_key", "churne
 DEFAULTS = {
     "weight": 1.0,  # how many customers, as they were observed, the row stands for
     "value": np.nan,  # of the customer at that cutoff
+    "cost": 0.0,  # of contacting them
+    "cost_if_stays": 0.0,
     "arm": None,  # in an experiment: the offer, or CONTROL
     "chance": np.nan,  # of that arm
     "stratum": None,  # rows that were drawn together
+    "risk": np.nan,  # without contact, as predicted before the draw
     "contact_day": np.nan,  # outside an experiment: days from the cutoff to the first contact in the window
     "relative_risk": 1.0,  # the risk as the customer was treated, over the risk without contact
 }

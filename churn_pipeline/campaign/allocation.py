@@ -1,15 +1,33 @@
-"""From predictions to a list: what each contact is expected to earn, who fits the limits, and who is a control."""
+"""From predictions to a list: what each offer is expected to earn, who fits the limits, and who is a control."""
 
 import hashlib
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
 from datetime import date
 
 import numpy as np
 import pandas as pd
 
+from churn_pipeline.campaign.assignment import Exploration, Limit, Problem, solve, walk
+from churn_pipeline.campaign.effect import SaveRate
 from churn_pipeline.config import Campaign
 
 TEST_SHARE, SMALLEST_TEST = 0.1, 20  # of the list that the assumed save rate would give
+TEMPERATURE = 0.4  # in standard errors of an offer's profit; about half as bold as Thompson sampling
+
+
+@dataclass(frozen=True)
+class Options:
+    """By customer and offer."""
+
+    reduction: np.ndarray  # of the risk
+    contact_cost: np.ndarray
+    offer_cost: np.ndarray
+    is_eligible: np.ndarray
+
+    @classmethod
+    def joined(cls, parts: Sequence["Options"], order: np.ndarray) -> "Options":
+        return cls(*(np.vstack([getattr(part, each.name) for part in parts])[order] for each in fields(cls)))
 
 
 @dataclass(frozen=True)
@@ -20,55 +38,75 @@ class Predictions:
     risk: np.ndarray
     value: np.ndarray  # NaN where unknown
     is_excluded: np.ndarray
+    options: Options | None = None  # with a campaign
+    owner: pd.Series | None = None
 
 
 @dataclass(frozen=True)
 class Policy:
-    """The campaign's terms at one save rate."""
+    campaign: Campaign
+    rates: list[SaveRate]  # by offer
+
+    @property
+    def offers(self) -> list[str]:
+        return list(self.campaign.all_offers)
+
+    def cost(self, risk: np.ndarray, options: Options) -> np.ndarray:
+        is_conditional = [offer.offer_paid == "if_stays" for offer in self.campaign.all_offers.values()]
+        accepts = np.where(is_conditional, 1 - risk[:, None] + options.reduction, 1)
+        return options.contact_cost + options.offer_cost * accepts
+
+    def profit(self, risk: np.ndarray, value: np.ndarray, options: Options) -> np.ndarray:
+        return options.reduction * value[:, None] - self.cost(risk, options)
+
+    def limits(self, cost: np.ndarray) -> list[Limit]:
+        terms, limits = [self.campaign, *self.campaign.offers.values()], []
+        for each, offers in zip(terms, np.vstack([np.ones(cost.shape[1]), np.eye(cost.shape[1])]), strict=False):
+            for size, uses in ((each.max_contacts, np.ones_like(cost)), (each.budget, np.nan_to_num(cost))):
+                if size is not None:
+                    limits.append(Limit(uses * offers, size))
+        return limits
+
+
+@dataclass(frozen=True)
+class Backtest:
+    """The campaign on validation rows, where every contact is the first offer at its average save rate."""
 
     campaign: Campaign
     save_rate: float
-    assumed_rate: float | None = None  # where the save rate is learned
-    is_measured: bool = False
-
-    def cost(self, risk: np.ndarray) -> np.ndarray:
-        accepts = 1 - risk + risk * self.save_rate if self.campaign.offer_paid == "if_stays" else np.ones(len(risk))
-        return self.campaign.contact_cost + self.campaign.offer_cost * accepts
-
-    def profit(self, risk: np.ndarray, value: np.ndarray) -> np.ndarray:
-        return risk * self.save_rate * value - self.cost(risk)
-
-    def break_even_save_rate(self, risk: np.ndarray, value: np.ndarray) -> float | None:
-        """Profit is a straight line in the save rate."""
-        none_saved, all_saved = (Policy(self.campaign, rate).profit(risk, value).sum() for rate in (0.0, 1.0))
-        return float(-none_saved / (all_saved - none_saved)) if all_saved > none_saved else None
-
-    def allocate(self, risk: np.ndarray, value: np.ndarray, contacts: np.ndarray) -> np.ndarray:
-        """The positions on the list, in calling order. Each row takes up that many `contacts`: none for a control."""
-        profit, campaign = self.profit(risk, value), self.campaign
-        order = np.flatnonzero(profit > 0)
-        order = order[np.argsort(-profit[order], kind="stable")]
-        for limit, each in ((campaign.max_contacts, 1), (campaign.budget, self.cost(risk))):
-            if limit is not None:
-                order = order[(contacts * each)[order].cumsum().round(6) <= limit]
-        return order
+    owner_count: int = 1
 
     def contacts(self, rows: pd.DataFrame, risk: np.ndarray) -> np.ndarray:
-        """The validation rows that would have been contacted, month by month."""
-        chosen, value, weight = np.zeros(len(rows), bool), rows.value.to_numpy(), rows.weight.to_numpy()
+        """The rows that would have been contacted, month by month."""
+        cost, weight = self._cost(rows, risk), rows.weight.to_numpy()
+        profit = np.nan_to_num(risk * self.save_rate * rows.value.to_numpy() - cost, nan=-np.inf)[:, None]
+        campaign, chosen = self.campaign, np.zeros(len(rows), bool)
+        of_owners = campaign.max_contacts_per_owner and campaign.max_contacts_per_owner * self.owner_count
+        sizes = [(campaign.max_contacts, weight), (of_owners, weight), (campaign.budget, weight * cost)]
+        for key, uses in (("max_contacts", weight), ("budget", weight * cost)):
+            if None not in (own := [getattr(offer, key) for offer in campaign.all_offers.values()]):
+                sizes.append((sum(own), uses))
         for month in rows.groupby("cutoff").indices.values():
-            chosen[month[self.allocate(risk[month], value[month], weight[month])]] = True
+            limits = [Limit(uses[month, None], size) for size, uses in sizes if size is not None]
+            chosen[month] = walk(Problem(profit[month], limits), profit[month], np.zeros(len(month), bool)).offer >= 0
         return chosen
 
     def earnings(self, rows: pd.DataFrame) -> np.ndarray:
         """A contacted customer who left stands for those too whom that contact kept."""
-        return self.profit((rows.churned / rows.relative_risk).to_numpy(float), rows.value.fillna(0).to_numpy())
+        left = (rows.churned / rows.relative_risk).to_numpy(float)
+        return np.nan_to_num(left * self.save_rate * rows.value.fillna(0).to_numpy() - self._cost(rows, left))
+
+    def _cost(self, rows: pd.DataFrame, risk: np.ndarray) -> np.ndarray:
+        return rows.cost.to_numpy() + rows.cost_if_stays.to_numpy() * (1 - risk + risk * self.save_rate)
 
 
 @dataclass(frozen=True)
 class Allocation:
     contacts: np.ndarray  # positions, in calling order
     controls: np.ndarray
+    offer: np.ndarray  # by customer: the one assigned, or -1
+    offer_chance: np.ndarray
+    exploration_cost: float = 0.0  # the forecast profit given up by drawing offers
     control_share: float = 0.0
     is_test: bool = False  # made to learn from, though it is not expected to pay
 
@@ -78,34 +116,66 @@ def control_draw(customer_id: str, cutoff: date) -> float:
     return int.from_bytes(hashlib.sha256(f"control:{cutoff}:{customer_id}".encode()).digest()[:6]) / 2**48
 
 
-def make_list(predictions: Predictions, policy: Policy | None, cutoff: date, held: pd.Series) -> Allocation:
-    """`held` gives by customer id the action that an open window holds them to."""
-    if not policy:
-        held_back = predictions.customer_id.isin(held.index[held == "control"]).to_numpy()
-        tenth = np.flatnonzero(~predictions.is_excluded)[: (len(predictions.risk) + 9) // 10]
-        return Allocation(tenth[~held_back[tenth]], tenth[held_back[tenth]])
-    chosen = _drawn(predictions, policy, cutoff, held)
-    if policy.assumed_rate is None or not policy.campaign.control_share or policy.save_rate < 0:
+def make_list(predictions: Predictions, policy: Policy | None, cutoff: date, held: pd.DataFrame) -> Allocation:
+    """`held` gives by customer id the action and offer that an open window holds them to."""
+    count, options = len(predictions.risk), predictions.options
+    if not policy or not options:
+        held_back = predictions.customer_id.isin(held.index[held.action == "control"]).to_numpy()
+        tenth = np.flatnonzero(~predictions.is_excluded)[: (count + 9) // 10]
+        return Allocation(tenth[~held_back[tenth]], tenth[held_back[tenth]], np.full(count, -1), np.ones(count))
+    chosen = _drawn(predictions, options, policy, cutoff, held)
+    if policy.campaign.save_rate != "measured" or not policy.campaign.control_share:
         return chosen
     # A low estimate must not end the evidence that could correct it.
-    hoped = Policy(policy.campaign, policy.assumed_rate)
-    full = len(_drawn(predictions, hoped, cutoff, held).contacts)
+    assumed = np.outer(predictions.risk, [rate.assumed for rate in policy.rates])
+    if np.array_equal(assumed, options.reduction):
+        return chosen
+    hoped = replace(options, reduction=assumed, is_eligible=options.is_eligible & (options.reduction >= 0))
+    full = len(_drawn(predictions, hoped, policy, cutoff, held).contacts)
     size = min(full, max(SMALLEST_TEST, round(TEST_SHARE * full)))
     if len(chosen.contacts) >= size:
         return chosen
     terms = policy.campaign.model_copy(update={"max_contacts": size, "control_share": 0.5})
-    return replace(_drawn(predictions, replace(hoped, campaign=terms), cutoff, held), is_test=True)
+    return replace(_drawn(predictions, hoped, replace(policy, campaign=terms), cutoff, held), is_test=True)
 
 
-def _drawn(predictions: Predictions, policy: Policy, cutoff: date, held: pd.Series) -> Allocation:
-    risk, share = predictions.risk, policy.campaign.control_share
-    value = np.where(predictions.is_excluded, np.nan, predictions.value)
-    candidates, is_control = np.flatnonzero(policy.profit(risk, value) > 0), np.zeros(len(risk), bool)
-    ids = predictions.customer_id.iloc[candidates]
-    if share:
-        is_control[candidates] = [control_draw(each, cutoff) < share for each in ids.tolist()]
-    sides = held.reindex(ids)
-    is_control[candidates] = np.where(sides.isna(), is_control[candidates], sides == "control")
-    order = policy.allocate(risk, value, ~is_control)
-    contacts = order[~is_control[order]]
-    return Allocation(contacts, order[is_control[order]] if len(contacts) else contacts, share)
+def _drawn(predictions: Predictions, options: Options, policy: Policy, cutoff: date, held: pd.DataFrame) -> Allocation:
+    campaign, count, share = policy.campaign, len(predictions.risk), policy.campaign.control_share
+    profit = policy.profit(predictions.risk, predictions.value, options)
+    is_allowed = options.is_eligible & ~predictions.is_excluded[:, None] & (options.reduction >= 0) & ~np.isnan(profit)
+    places = pd.Index(held.index).get_indexer(predictions.customer_id) if len(held) else np.full(count, -1)
+    kept_offer = np.append(pd.Index(policy.offers).get_indexer(held.offer), -1)[places, None]
+    is_allowed &= (kept_offer < 0) | (kept_offer == np.arange(profit.shape[1]))
+    rows = np.flatnonzero((is_allowed & (profit > 0)).any(axis=1))
+    profit, ids = np.where(is_allowed, profit, -np.inf)[rows], predictions.customer_id.iloc[rows]
+
+    draws = np.array([control_draw(each, cutoff) for each in ids.tolist()]) if share else np.ones(len(rows))
+    is_control = np.where(places[rows] < 0, draws < share, np.append(held.action == "control", False)[places[rows]])
+    problem = Problem(profit, policy.limits(policy.cost(predictions.risk, options)[rows]))
+    if predictions.owner is not None and campaign.max_contacts_per_owner is not None:
+        owners = pd.factorize(predictions.owner.iloc[rows], use_na_sentinel=False)[0]
+        problem = replace(problem, owner=owners, per_owner=campaign.max_contacts_per_owner)
+    stakes = (predictions.risk * predictions.value)[rows]
+    found = solve(problem, is_control, share, _exploration(policy, ids, cutoff, stakes, profit))
+
+    listed = np.flatnonzero(found.offer >= 0)
+    listed = listed[np.argsort(-profit[listed, found.offer[listed]], kind="stable")]
+    contacts = listed[~is_control[listed]]
+    controls = listed[is_control[listed]] if len(contacts) else contacts
+    offer, chance = np.full(count, -1), np.ones(count)
+    if len(contacts):
+        offer[rows], chance[rows] = found.offer, found.chance
+    return Allocation(rows[contacts], rows[controls], offer, chance, float(found.forgone[contacts].sum()), share)
+
+
+def _exploration(
+    policy: Policy, ids: pd.Series, cutoff: date, stakes: np.ndarray, profit: np.ndarray
+) -> Exploration | None:
+    """Offers are drawn only where controls will show what they did, and only while their effects are unsure."""
+    errors = np.array([rate.error for rate in policy.rates])
+    if len(errors) == 1 or not policy.campaign.control_share or not errors.any():
+        return None
+    keys = [(ids + f":{cutoff}:{offer}").to_numpy(object) for offer in policy.offers]
+    uniform = (np.column_stack([pd.util.hash_array(each, categorize=False) for each in keys]) // 2**12 + 0.5) / 2**52
+    temperature = (TEMPERATURE * np.abs(stakes) * np.sqrt(np.mean(errors**2))).clip(1e-9)
+    return Exploration(temperature, -np.log(-np.log(uniform)), profit + np.outer(np.abs(stakes), errors) > 0)

@@ -7,6 +7,7 @@ weight undoes the resampling, so validation sees customers just as they were obs
 
 from dataclasses import dataclass, replace
 from datetime import date
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,121 +15,125 @@ import pandas as pd
 from scipy import sparse
 from scipy.special import expit
 
-from churn_pipeline.campaign.effect import Comparison, Estimate, believed_rate
+from churn_pipeline.campaign.effect import Estimate, believed_rate
+from churn_pipeline.campaign.experiment import experiment_of, logged, own_draws
 from churn_pipeline.campaign.ledger import Ledger
+from churn_pipeline.campaign.response import Response
 from churn_pipeline.dates import DAY
-from churn_pipeline.engine import connect, fetch
+from churn_pipeline.features.plan import FeaturePlan
 from churn_pipeline.history.cohort import Cohorts
 from churn_pipeline.history.definition import Dated
 from churn_pipeline.history.history import History
 from churn_pipeline.model.additive import Additive
 from churn_pipeline.model.learner import Encoder
 from churn_pipeline.model.model import on_all_cores
-from churn_pipeline.model.validation import has_both, thinned
+from churn_pipeline.model.validation import has_both, slice_of, thinned
+from churn_pipeline.parallel import Executor
 from churn_pipeline.training import CONTROL, TrainingSet
 
 RELATIVE_RISKS = (0.2, 3)  # beyond these, a few rows would stand for too many
 STRATUM_WIDTH = 0.5  # in log-odds
-NO_CONTACTS = "select ''::varchar as customer_id, null::timestamp as contacted_at limit 0"
+PILOT_FOLDS = 2
 
 
 @dataclass(frozen=True)
 class PastContacts:
     """As they were known at one cutoff."""
 
-    dated: pd.DataFrame  # customer_id and contacted_at
-    experiment: pd.DataFrame  # closed random draws: a training set's keys, stratum, arm and chance, and `risk`
+    logs: dict[str, pd.DataFrame]  # by source: customer_id, contacted_at, and in a draw the arm and its chance
+    listed: pd.DataFrame  # the same, from the lists, where there is no log
+    own: pd.DataFrame  # the lists' own draws
+    experiment: TrainingSet | None = None  # the closed draws of both
+    notes: tuple[str, ...] = ()
 
     @classmethod
     def before(cls, history: History, ledger: Ledger, cutoff: date) -> "PastContacts":
-        dated = logged_contacts(history, cutoff)
-        if history.project.config.churn.is_dated and not history.of_kind("contacts"):
-            # With no log, the lists are the best account. A contact acts from the day after its date.
-            listed = ledger.contacts(cutoff)
-            dated = listed[["customer_id"]].assign(
-                contacted_at=(listed.listed_on - DAY).clip(lower=listed.cutoff).astype("datetime64[us]")
-            )
-        return cls(dated, _own_experiment(history, ledger, cutoff))
+        logs, listed = _logs(history, cutoff), ledger.contacts(cutoff)
+        # With no log of calls, the lists are the best account. A contact acts from the day after its date.
+        listed = listed[["customer_id"]].assign(
+            contacted_at=(listed.listed_on - DAY).clip(lower=listed.cutoff).astype("datetime64[us]"),
+            arm=pd.Series(dtype="str"),
+        )
+        has_log = any(history.sources[name].config.control is None for name in logs)
+        return cls(
+            logs,
+            listed if history.project.config.churn.is_dated and not has_log else listed[:0],
+            own_draws(history, ledger, cutoff),
+        )
+
+    @property
+    def made(self) -> pd.DataFrame:
+        """The contacts themselves: a hold-out is none."""
+        rows = pd.concat([self.listed, *self.logs.values()], ignore_index=True)
+        return rows[rows.arm != CONTROL]
 
     @property
     def first_day(self) -> date:
-        return self.dated.contacted_at.min().date() if len(self.dated) else date.max
+        return self.made.contacted_at.min().date() if len(self.made) else date.max
+
+    def tested(self, plan: FeaturePlan, executor: Executor) -> "PastContacts":
+        """With the experiment. A log whose arms were not alike beforehand becomes a plain log of contacts."""
+        experiment, faults = experiment_of(plan, self.own, self.logs, executor)
+        plain = {name: (rows := self.logs[name])[rows.arm != CONTROL].assign(arm=None) for name in faults}
+        return replace(self, logs=self.logs | plain, experiment=experiment, notes=tuple(faults.values()))
 
     def marked(self, training: TrainingSet) -> TrainingSet:
         """With each row's arm if it was in an experiment, and else the day of any contact."""
         rows, keys = training.rows, ["customer_id", "cutoff"]
-        if len(self.experiment):
-            drawn = rows[keys].merge(self.experiment, "left", keys)
-            rows = rows.assign(arm=drawn.arm, chance=drawn.chance, stratum=drawn.stratum)
-        if len(self.dated):
+        if len(self.own):
+            rows = rows.assign(arm=rows[keys].merge(self.own, "left", keys).arm)
+        if len(made := self.made):
             ends = {pd.Timestamp(window.cutoff): pd.Timestamp(window.ends) for window in training.windows}
             ordered = rows[keys].astype({"cutoff": "datetime64[us]"}).sort_values("cutoff", kind="stable")
-            contacts = self.dated.astype({"customer_id": rows.customer_id.dtype}).sort_values("contacted_at")
+            contacts = made.astype({"customer_id": rows.customer_id.dtype}).sort_values(["contacted_at", "arm"])
             first = pd.merge_asof(
                 ordered, contacts, left_on="cutoff", right_on="contacted_at", by="customer_id", direction="forward"
             ).set_axis(ordered.index)
-            days = (first.contacted_at - first.cutoff).dt.days.where(first.contacted_at < first.cutoff.map(ends))
-            rows = rows.assign(contact_day=days.where(rows.arm.isna()).astype(float))
+            if ends:
+                first = first[first.contacted_at < first.cutoff.map(ends)]
+            rows = rows.assign(arm=rows.arm.astype("str").fillna(first.arm))
+            days = (first.contacted_at - first.cutoff).dt.days.reindex(rows.index)
+            rows = rows.assign(contact_day=days.where(rows.arm.isna() & bool(ends)).astype(float))
         return replace(training, rows=rows)
 
 
-def logged_contacts(history: History, cutoff: date) -> pd.DataFrame:
-    selects = [
-        f"select _customer as customer_id, _time as contacted_at from ({part.sql}) where _visible_at < $1"
-        for source in history.of_kind("contacts")
-        for part in history.streams[source.key].parts
-    ]
-    with connect(history.project) as db:
-        return fetch(db, " union all ".join(selects), [cutoff]) if selects else fetch(db, NO_CONTACTS)
+def _logs(history: History, cutoff: date) -> dict[str, pd.DataFrame]:
+    return {
+        name: logged(history, source, cutoff)
+        for name, source in history.sources.items()
+        if source.config.kind == "contacts" or source.config.control is not None
+    }
 
 
-def cooling_down(history: History, ledger: Ledger, cutoff: date) -> pd.Series:
-    """By customer id, the reason why they were contacted too recently."""
-    campaign = history.project.config.campaign
-    if not campaign or not campaign.cooldown:
-        return pd.Series(dtype="str")
+def last_contacts(contacts: PastContacts, ledger: Ledger, cutoff: date) -> pd.Series:
+    """By customer id, the latest contact before the cutoff, logged or listed."""
     listed = ledger.contacts(cutoff).rename(columns={"cutoff": "contacted_at"})
-    latest = pd.concat([logged_contacts(history, cutoff), listed]).groupby("customer_id").contacted_at.max()
-    recent = latest[latest > pd.Timestamp(campaign.cooldown.before(cutoff))]
-    return recent.dt.strftime("cooldown: last contact %Y-%m-%d").astype("str")
+    rows = pd.concat([listed, *(each[each.arm != CONTROL] for each in contacts.logs.values())])
+    return rows[rows.contacted_at < pd.Timestamp(cutoff)].groupby("customer_id").contacted_at.max()
 
 
-def as_experiment(assigned: pd.DataFrame) -> pd.DataFrame:
-    """Assignments, with the columns that a `Comparison` reads. Only rows drawn at one chance compare."""
-    is_control, offer = assigned.action == "control", assigned.offer.fillna("offer")
-    return assigned.assign(
-        arm=offer.mask(is_control, CONTROL),
-        chance=assigned.control_share.where(is_control, 1 - assigned.control_share),
-        stratum=assigned.run_id + " " + offer + " " + assigned.control_share.astype("str"),
-        risk=assigned.churn_probability,
-    )
+def risks_before_draw(pilot: "Pilot", experiment: TrainingSet) -> TrainingSet:
+    """Gives each draw a risk without contact, from models that saw nothing of its customer, unless a list did."""
+    rows = experiment.rows
+    if rows.risk.notna().all():
+        return experiment
+    predicted = pilot.untreated(experiment.features, rows.bucket.to_numpy()[: len(experiment.features)])
+    return replace(experiment, rows=rows.assign(risk=rows.risk.fillna(pd.Series(predicted)).fillna(predicted.mean())))
 
 
-def _own_experiment(history: History, ledger: Ledger, cutoff: date) -> pd.DataFrame:
-    churn = history.project.config.churn
-    drawn = as_experiment(ledger.randomised(churn, cutoff))[
-        ["customer_id", "cutoff", "stratum", "arm", "chance", "risk"]
-    ]
-    drawn = drawn[drawn.cutoff.dt.day == cutoff.day]
-    if drawn.empty or not churn.is_dated:
-        return drawn[:0].assign(churned=0.0)
-    windows = [churn.window_at(each.date()) for each in sorted(drawn.cutoff.unique())]
-    return Cohorts.of(history, windows, cutoff).rows_among(drawn).merge(drawn).dropna(subset="churned")
-
-
-def without_contact(training: TrainingSet, contacts: PastContacts, cohorts: Cohorts) -> tuple[TrainingSet, float]:
+def without_contact(pilot: "Pilot", response: Response, cohorts: Cohorts) -> tuple[TrainingSet, float]:
     """The rows resampled to their risk without contact, and the mean save rate behind that: NaN if nobody had any."""
-    rows = training.rows
-    is_drawn, is_logged = (rows.arm.notna() & (rows.arm != CONTROL)).to_numpy(), rows.contact_day.notna().to_numpy()
+    training, rows = pilot.training, pilot.training.rows
+    is_drawn, is_logged = _got_offer(rows), rows.contact_day.notna().to_numpy()
     if not (is_drawn | is_logged).any():
         return training, np.nan
-    pilot = _Pilot(training)
     observed, untreated = np.full(len(rows), 0.5), np.full(len(rows), 0.5)
     if is_drawn.any():
-        comparison = Comparison.of(contacts.experiment)
-        rate = believed_rate(comparison.save_rate(), None) if len(comparison.rows) else 0.0
+        features = training.features[is_drawn]
+        risk = pilot.untreated(features, rows.bucket.to_numpy()[is_drawn]) if response.varies else observed[is_drawn]
         observed[is_drawn] = pilot.risk(is_drawn)
-        untreated[is_drawn] = observed[is_drawn] / max(1 - rate, RELATIVE_RISKS[0])
+        ratios = response.relative_risk(rows.arm[is_drawn], features, risk)
+        untreated[is_drawn] = observed[is_drawn] / ratios.clip(*RELATIVE_RISKS)
     if is_logged.any() and isinstance(cohorts.definition, Dated):
         is_churn = cohorts.definition.event_is_churn
         strata = pilot.strata(~is_drawn, is_logged)
@@ -144,6 +149,10 @@ def without_contact(training: TrainingSet, contacts: PastContacts, cohorts: Coho
     )
 
 
+def _got_offer(rows: pd.DataFrame) -> np.ndarray:
+    return (rows.arm.notna() & (rows.arm != CONTROL)).to_numpy()
+
+
 def _resampled(training: TrainingSet, observed: np.ndarray, relative_risk: np.ndarray) -> TrainingSet:
     """Importance resampling, which works for estimators that take no weights too."""
     rows = training.rows
@@ -154,13 +163,46 @@ def _resampled(training: TrainingSet, observed: np.ndarray, relative_risk: np.nd
     return weighted.take(np.repeat(np.arange(len(rows)), copies))
 
 
-class _Pilot:
-    """Quick additive models of the training rows."""
+@dataclass
+class Pilot:
+    """Quick additive models of the training rows, which cost nothing until they are asked."""
 
-    def __init__(self, training: TrainingSet) -> None:
-        self.encoder = Encoder.fit(training.features)
-        self.matrix, self.churned = self.encoder.matrix(training.features), training.rows.churned.to_numpy("int8")
-        self.offset = np.log(training.rates[0] / training.rates[1])
+    training: TrainingSet
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        return Encoder.fit(self.training.features)
+
+    @cached_property
+    def matrix(self) -> np.ndarray:
+        return self.encoder.matrix(self.training.features)
+
+    @cached_property
+    def churned(self) -> np.ndarray:
+        return self.training.rows.churned.to_numpy("int8")
+
+    @property
+    def offset(self) -> float:
+        return np.log(self.training.rates[0] / self.training.rates[1])
+
+    @cached_property
+    def _by_fold(self) -> list[Additive]:
+        """Their last column says who was contacted."""
+        rows = self.training.rows
+        matrix = np.column_stack([self.matrix, _got_offer(rows) | rows.contact_day.notna().to_numpy()])
+        folds = slice_of(rows.bucket.to_numpy(), PILOT_FOLDS)
+        return on_all_cores(
+            lambda some: Additive([*self.encoder.category_counts, 0]).fit(matrix[some], self.churned[some]),
+            [thinned(np.flatnonzero(folds != fold)) for fold in range(PILOT_FOLDS)],
+        )
+
+    def untreated(self, features: pd.DataFrame, buckets: np.ndarray) -> np.ndarray:
+        """The risk of any rows without contact, out of fold."""
+        matrix, folds = np.column_stack([self.encoder.matrix(features), 0 * buckets]), slice_of(buckets, PILOT_FOLDS)
+        logits = np.empty(len(buckets))
+        for fold, model in enumerate(self._by_fold):
+            logits[folds == fold] = model.logits(np.asfortranarray(matrix[folds == fold]))
+        return expit(logits + self.offset)
 
     def risk(self, chosen: np.ndarray) -> np.ndarray:
         """Of the chosen rows, as they were treated."""

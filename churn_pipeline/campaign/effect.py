@@ -15,7 +15,7 @@ from churn_pipeline.training import CONTROL
 
 Z_95, Z_POWER_80 = 1.959964, 0.841621
 RATE_SCALE = 0.4  # the size of save rates that are at all likely
-MEASURED_WITHIN = 0.06  # the standard error from which a save rate stands on its own
+MEASURED_WITHIN = 0.045  # the standard error from which a save rate stands on its own
 # What is believed before the evidence: that the assumed rate holds, that contact does nothing, or any rate.
 PRIOR_ASSUMED, PRIOR_NONE, PRIOR_ANY = 0.7, 0.06, 0.24
 
@@ -100,15 +100,35 @@ def believed_rate(estimate: Estimate, assumed: float | None) -> float:
     return float(np.average(centres + (estimate.value - centres) * widths**2 / variances, weights=beliefs + 1e-300))
 
 
-def adopted_rate(comparison: Comparison, assumed: float) -> tuple[float, bool]:
-    """The save rate to plan with, and whether it is measured.
+@dataclass(frozen=True)
+class SaveRate:
+    """An offer's average, among the customers on whom it was tested."""
 
-    The test's size decides that, never its result: a rate adopted because it stood out would be too high.
-    """
-    if comparison.rows.empty:
-        return assumed, False
-    is_measured = bool(comparison.planned_error <= MEASURED_WITHIN)
-    return min(believed_rate(comparison.save_rate(), None if is_measured else assumed), 1.0), is_measured
+    value: float  # to plan with
+    assumed: float
+    error: float = 0.0  # how unsure `value` is
+    evident: float = 0.0  # from the evidence alone
+    is_measured: bool = False
+
+    @classmethod
+    def assuming(cls, assumed: float) -> "SaveRate":
+        return cls(assumed, assumed, RATE_SCALE * math.sqrt(1 - PRIOR_ASSUMED))
+
+    @classmethod
+    def of(cls, comparison: Comparison, assumed: float, varies: bool = False) -> "SaveRate":
+        """The test's size decides whether it is measured: a rate adopted because it stood out would be too high."""
+        if comparison.rows.empty:
+            return cls.assuming(assumed)
+        estimate, planned = comparison.save_rate(), comparison.planned_error
+        is_measured = bool(planned <= MEASURED_WITHIN)
+        value = min(believed_rate(estimate, None if is_measured else assumed), 1.0)
+        if value < 0 and comparison.saved().interval(always_valid_z(planned))[2] >= 0:
+            value = 0.0  # only clear harm ends the test
+        error = (cls.assuming(assumed).error ** -2 + planned**-2) ** -0.5
+        if varies and math.isfinite(estimate.value):  # an average of differing effects has no reason to be round
+            value = min(assumed + (estimate.value - assumed) / (1 + (estimate.error / RATE_SCALE) ** 2), 1.0)
+            return cls(value, assumed, error, value, is_measured)
+        return cls(value, assumed, error, min(believed_rate(estimate, None), 1.0), is_measured)
 
 
 def controls_needed(rate: float, save_rate: float, controls_per_contact: float) -> int:

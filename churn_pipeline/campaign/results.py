@@ -21,6 +21,13 @@ def campaign_results(assigned: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(rows[::-1])
 
 
+def offer_results(assigned: pd.DataFrame) -> pd.DataFrame:
+    """Each named offer, pooled over its lists. Their intervals hold all at once."""
+    offers = assigned[assigned.stratum.isin(Comparison.of(assigned).rows.stratum)].groupby("offer")
+    rows = pd.DataFrame([{"offer": offer} | measure(own, alpha=0.05 / len(offers)) for offer, own in offers])
+    return rows.filter(regex="^(offer|cost|verdict|is_too_small)$|_count$|^(customers_saved|save_rate|net_earnings)")
+
+
 def measure(rows: pd.DataFrame, is_pooled: bool = True, alpha: float = 0.05) -> dict[str, object]:
     """One list is looked at once. The pool is looked at every month, so only it gives a verdict, on wider intervals."""
     listed, comparison = rows[rows.arm != CONTROL], Comparison.of(rows)

@@ -1,8 +1,10 @@
-"""Users' SQL in [campaign]: each customer's value, and who must not be contacted."""
+"""Users' SQL in [campaign]: each customer's value, costs and owner, and who may have which offer."""
 
 import difflib
 import re
 from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from typing import Literal
 
 import duckdb
 import numpy as np
@@ -42,22 +44,85 @@ def hint(said: str, names: Collection[str]) -> str:
     return f"Did you mean {' or '.join(close)}?" if close else f"It can use: {', '.join(names)}."
 
 
-def customer_values(plan: FeaturePlan, campaign: Campaign, rows: pd.DataFrame, features: pd.DataFrame) -> np.ndarray:
-    if not isinstance(campaign.customer_value, str):
-        return np.full(len(rows), campaign.customer_value, float)  # NaN where [revenue] gives it
-    table = features[mentioned(features, campaign.customer_value)].assign(customer_id=rows.customer_id)
-    values = evaluate("customer_value", campaign.customer_value, "double", table, plan.everything).to_numpy(float)
-    return np.where(np.isfinite(values), values, np.nan)
+def money_rules(campaign: Campaign) -> list[object]:
+    costs = [cost for offer in campaign.all_offers.values() for cost in (offer.contact_cost, offer.offer_cost)]
+    return [campaign.customer_value, *costs]
 
 
-def is_excluded(plan: FeaturePlan, rule: str, rows: pd.DataFrame, features: pd.DataFrame, is_live: bool) -> np.ndarray:
-    """A live run reads today's value of any column. In a backfill, undated values are unknown."""
-    history = plan.history
-    known = current_names(history.project.config, history.sources.values())
-    wanted = {name: known[name] for name in mentioned(known, rule) if is_live or name not in features}
-    today = current_rows(history.project, rows.customer_id if is_live else rows.customer_id[:0], wanted)
-    table = features[[name for name in mentioned(features, rule) if name not in wanted]]
-    table = table.assign(customer_id=rows.customer_id).join(today)
-    answers = evaluate("exclude_when", rule, "boolean", table, dict.fromkeys([*known, *plan.everything])).eq(True)
-    # An account may have several contacts, and one opt-out is enough.
-    return rows.index.isin(table.index[answers.to_numpy(bool)])
+def all_rules(campaign: Campaign) -> list[object]:
+    conditions = [each.eligible_when for each in (campaign, *campaign.offers.values())]
+    return [*money_rules(campaign), campaign.exclude_when, campaign.owner, *conditions]
+
+
+@dataclass(frozen=True)
+class Rules:
+    """The campaign's SQL, over some customers."""
+
+    plan: FeaturePlan
+    campaign: Campaign
+    rows: pd.DataFrame
+    features: pd.DataFrame
+    is_live: bool = False
+
+    def values(self) -> np.ndarray:
+        """NaN where unknown, and where [revenue] gives them."""
+        return self._money("customer_value", self.campaign.customer_value)
+
+    def costs(self, key: Literal["contact_cost", "offer_cost"]) -> np.ndarray:
+        """By customer and offer."""
+        columns = []
+        for name, offer in self.campaign.all_offers.items():
+            columns.append(self._money(self._key(name, key), getattr(offer, key)))
+            if negative := (columns[-1] < 0).sum():
+                raise ChurnError(f"campaign.{self._key(name, key)} is negative for {negative:,} customers.")
+        return np.column_stack(columns)
+
+    def is_excluded(self) -> np.ndarray:
+        """An account may have several contacts, and one opt-out is enough. A backfill knows no undated values."""
+        if not (rule := self.campaign.exclude_when):
+            return np.zeros(len(self.rows), bool)
+        answers = self._answers("exclude_when", rule, "boolean", knows_today=self.is_live).eq(True)
+        return self.rows.index.isin(answers.index[answers.to_numpy(bool)])
+
+    def is_eligible(self) -> np.ndarray:
+        """By customer and offer. Both the campaign's rule and the offer's must hold, for all of a customer's rows."""
+
+        def holds(key: str, rule: str | None) -> np.ndarray:
+            if not rule:
+                return np.ones(len(self.rows), bool)
+            answers = self._answers(key, rule, "boolean").eq(True)
+            return ~self.rows.index.isin(answers.index[~answers.to_numpy(bool, na_value=False)])
+
+        own = [holds(f"offers.{name}.eligible_when", each.eligible_when) for name, each in self.campaign.offers.items()]
+        return holds("eligible_when", self.campaign.eligible_when)[:, None] & np.column_stack(own or [holds("", None)])
+
+    def owners(self) -> pd.Series:
+        if not self.campaign.owner:
+            return pd.Series(None, self.rows.index, "str")
+        answers = self._answers("owner", self.campaign.owner, "varchar").astype("str").str.strip()
+        # A number that names an owner is read as a double.
+        answers = answers.str.replace(r"^(\d+)\.0$", r"\1", regex=True).replace("", None).sort_values()
+        return answers[~answers.index.duplicated()].reindex(self.rows.index)
+
+    def _key(self, offer: str, key: str) -> str:
+        own = self.campaign.offers.get(offer)
+        return f"offers.{offer}.{key}" if own and key in own.model_fields_set else key
+
+    def _money(self, key: str, amount: float | str | None) -> np.ndarray:
+        if not isinstance(amount, str):
+            return np.full(len(self.rows), amount, float)
+        table = self.features[mentioned(self.features, amount)].assign(customer_id=self.rows.customer_id)
+        values = evaluate(key, amount, "double", table, self.plan.everything).to_numpy(float)
+        return np.where(np.isfinite(values), values, np.nan)
+
+    def _answers(self, key: str, rule: str, sql_type: str, knows_today: bool = True) -> pd.Series:
+        """One for each of a customer's rows in the sources. A live run reads today's value of any column."""
+        history, ids = self.plan.history, self.rows.customer_id
+        known = current_names(history.project.config, history.sources.values())
+        wanted = {name: known[name] for name in mentioned(known, rule) if self.is_live or name not in self.features}
+        today = current_rows(history.project, ids if knows_today else ids[:0], wanted)
+        table = self.features[[name for name in mentioned(self.features, rule) if name not in wanted]]
+        table = table.assign(customer_id=ids).join(today)
+        return evaluate(key, rule, sql_type, table, dict.fromkeys([*known, *self.plan.everything])).set_axis(
+            table.index
+        )

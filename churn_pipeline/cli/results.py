@@ -46,28 +46,33 @@ def json_value(value: object) -> object:
 
 
 def export(
-    out: Annotated[Path, typer.Option(metavar="FILE", help="A .csv, .xlsx or .parquet file.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="A .csv, .xlsx or .parquet file.")] = Path("calls.csv"),
     project: ProjectOption = Path(),
     columns: Annotated[
         str | None, typer.Option(metavar="A,B", help="Columns to add from the sources. Default: export.columns.")
     ] = None,
+    split_by: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Write a file for each value, such as each owner.")
+    ] = None,
 ) -> None:
     """Write the call list for the CRM. Controls are never in it."""
-    from churn_pipeline.commands.call_list import call_list
+    from churn_pipeline.commands.call_list import call_list, split
     from churn_pipeline.project import Project
     from churn_pipeline.warehouse import journal
     from churn_pipeline.warehouse.export import writer_for
     from churn_pipeline.warehouse.read import require_published, stored
 
     opened = Project.open(project)
-    write = writer_for(opened, out)
+    writer_for(opened, out / "calls.csv" if split_by and not out.suffix else out)
     require_published(opened.record)
     with journal.locked(opened.record, say):  # or a run could take the list for a draft meanwhile
         table = call_list(opened, opened.config.export.columns if columns is None else columns.split(","))
-        write(table)
+        files = split(opened, table, split_by, out) if split_by else {out: table}
+        for write, rows in [(writer_for(opened, file), rows) for file, rows in files.items()]:
+            write(rows)
         for row in stored(opened.record, "select distinct run_id from call_list"):
             journal.note_sent(opened.record, row["run_id"], "export")
-    say(f"Wrote {len(table):,} customers to {out}.")
+    say(*(f"Wrote {len(rows):,} customers to {file}." for file, rows in files.items()))
     blanks = table.loc[:, "customer_id":"churn_probability"].select_dtypes(exclude="datetime").isna().sum()
     say(*(f"{count:,} of them have no {column}." for column, count in blanks.items() if count))
 

@@ -139,33 +139,36 @@ def demo(
 ) -> None:
     """Make a sample business, run it live for some months, and measure what the calls earned."""
     from churn_pipeline.dates import month_start, months_before
-    from churn_pipeline.demo.business import TRUE_SAVE_RATE, business_until
+    from churn_pipeline.demo.tester import Tester
     from churn_pipeline.warehouse.read import stored
 
     folder = folder or project or Path("churn-demo")
     if folder.exists() and any(folder.iterdir()):
         raise ChurnError(f"{folder} is not empty, and the demo overwrites nothing. Name a new folder: churn demo DIR")
-    first = months_before(month_start(date.today()), LIVE_MONTHS - 1)
-    business = business_until(first, CUSTOMERS, seed=1, months=10, months_ahead=LIVE_MONTHS)
+    business = Tester.until(months_before(month_start(date.today()), LIVE_MONTHS - 1), CUSTOMERS, LIVE_MONTHS)
     business.write(folder)
     with _running(folder) as show:
         from churn_pipeline.commands import runs
 
-        summary = runs.score(folder, business.today, show)
-        for _ in range(LIVE_MONTHS - 1):
-            business.advance([row["customer_id"] for row in stored(folder, "select customer_id from call_list")])
-            business.write(folder)
+        for month in range(LIVE_MONTHS):
             summary = runs.score(folder, business.today, show)
+            offers = {row["customer_id"]: row["offer"] for row in stored(folder, "from call_list")}
+            if month < LIVE_MONTHS - 1:
+                business.advance(offers)
+                business.write(folder)
 
-    scores = stored(folder, "select customer_id, churn_probability from latest_risk_scores")
+    scores = stored(folder, "select customer_id, churn_probability, action from latest_risk_scores")
     closed = [row["cutoff_date"] for row in stored(folder, "from campaign_results where not is_pooled")]
     truth = business.true_risk().to_dict()
     gap = sum(abs(row["churn_probability"] - truth[row["customer_id"]]) for row in scores) / len(scores)
+    share, by_risk = business.shares_of_best(offers, scores)
     say(
-        f"Simulated {CUSTOMERS:,} customers and {LIVE_MONTHS} live months, in which each list was called.",
-        f"In truth a call saves {TRUE_SAVE_RATE:.0%} of the leavers whom it reaches in time, which saved "
-        f"{sum(len(business.saved[each]) for each in closed):,} on the lists measured so far. "
-        f"The scores lie {100 * gap:.1f} points from the true risks on average.",
+        f"Simulated {CUSTOMERS:,} customers, a past test of two offers, and {LIVE_MONTHS} live months of calls.",
+        "In truth a discount keeps customers on the starter plan, a review keeps the others, and any contact puts off "
+        f"those who pay automatically. The lists measured so far saved "
+        f"{sum(len(business.saved[each]) - business.put_off[each] for each in closed):,}.",
+        f"This month's list earns {share:.0%} of the best possible profit; ranking by risk and value would earn "
+        f"{by_risk:.0%}. The scores lie {100 * gap:.1f} points from the true risks on average.",
         "",
         *summary.lines,
         "",

@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime
+from functools import partial
 from typing import Any
 
 import pandas as pd
 
-from churn_pipeline.campaign.rules import customer_values, is_excluded, mentioned
+from churn_pipeline.campaign.rules import Rules, all_rules, mentioned, money_rules
 from churn_pipeline.campaign.units import mixed_units
 from churn_pipeline.config import Churn
 from churn_pipeline.dates import month_start, monthly_cutoffs, months_before
@@ -117,12 +118,13 @@ def legend(churn: Churn) -> str:
 def rule_problems(plan: FeaturePlan, rows: pd.DataFrame) -> list[str]:
     if not (campaign := plan.history.project.config.campaign):
         return []
-    problems = list(mixed_units(plan.history, plan.cutoff, mentioned(plan.everything, campaign.customer_value)))
-    features = plan.compute(rows, mentioned(plan.everything, campaign.customer_value, campaign.exclude_when))
-    with collecting(problems):
-        customer_values(plan, campaign, rows, features)
-    with collecting(problems):
-        is_excluded(plan, campaign.exclude_when or "false", rows, features, is_live=True)
+    problems = list(mixed_units(plan.history, plan.cutoff, mentioned(plan.everything, *money_rules(campaign))))
+    features = plan.compute(rows, mentioned(plan.everything, *all_rules(campaign)))
+    rules = Rules(plan, campaign, rows, features, is_live=True)
+    costs = (partial(rules.costs, "contact_cost"), partial(rules.costs, "offer_cost"))
+    for rule in (rules.values, *costs, rules.is_excluded, rules.is_eligible, rules.owners):
+        with collecting(problems):
+            rule()
     return problems
 
 

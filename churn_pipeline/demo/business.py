@@ -45,6 +45,7 @@ class Business:
         self.tickets: list[pd.DataFrame] = []
         self.calls: list[pd.DataFrame] = []
         self.saved: dict[date, list[str]] = {}
+        self.put_off: dict[date, int] = {}
 
     def true_risk(self) -> pd.Series:
         """Each active customer's chance of leaving in the coming month, if nobody calls."""
@@ -70,11 +71,14 @@ class Business:
         leaves_at = self.moments(begins, ends, self.timing)
         is_listed = np.isin(self.ids, list(contacted))
         is_called = is_listed & ~(would_leave & (leaves_at <= called_at))
-        is_saved = would_leave & is_called & (random.random(len(self.ids)) < TRUE_SAVE_RATE)
+        luck, (saves, puts_off) = random.random(len(self.ids)), self.responses(contacted)
+        is_saved = would_leave & is_called & (luck < saves)
+        is_put_off = ~would_leave & is_called & (leaves_at > called_at) & (luck < puts_off)
+        self.put_off[self.today] = int(is_put_off.sum())
         self.saved[self.today] = self.ids[is_saved].tolist()
         self.calls.append(pd.DataFrame({"customer_id": self.ids[is_called], "called_at": called_at[is_called]}))
 
-        joins, leaves = self.joins_in == self.month, would_leave & ~is_saved
+        joins, leaves = self.joins_in == self.month, (would_leave & ~is_saved) | is_put_off
         self.started[joins] = begins[joins] = self.moments(begins[joins], ends[joins])
         is_here = ~np.isnat(self.started) & np.isnat(self.ended)
         unlisted_at = self.moments(begins[leaves], ends[leaves])
@@ -97,6 +101,13 @@ class Business:
         times, topics = (self.moments(begins[who], ends[who]), random.choice(["billing", "bug", "how-to"], len(who)))
         self.tickets.append(pd.DataFrame({"customer_id": self.ids[who], "opened_at": times, "topic": topics}))
         self.today, self.month = following, self.month + 1
+
+    def responses(self, contacted: Collection[str]) -> tuple[np.ndarray | float, np.ndarray | float]:
+        """The chances that a call which comes in time keeps a leaver, and that it drives a stayer away."""
+        return TRUE_SAVE_RATE, 0
+
+    def configure(self, config: Any) -> None:
+        config["campaign"]["max_contacts"] = max(10, len(self.ids) // 20)
 
     def moments(self, after: np.ndarray, before: np.ndarray, random: np.random.Generator | None = None) -> np.ndarray:
         shares = (random or self.random).random(len(after))
@@ -125,7 +136,7 @@ class Business:
         if len(calls):
             calls.to_csv(data / "calls.csv", index=False)
         config: Any = tomlkit.parse(Path(__file__).with_name(layout.CONFIG).read_text())
-        config["campaign"]["max_contacts"] = max(10, len(self.ids) // 20)
+        self.configure(config)
         if calls.empty:
             del config["sources"]["calls"]
         (folder / layout.CONFIG).write_text(tomlkit.dumps(config))

@@ -1,15 +1,17 @@
 """From a cutoff's history to a chosen model, with the tables that show how good it is."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import date
 
 import pandas as pd
 
-from churn_pipeline.campaign.allocation import Policy
-from churn_pipeline.campaign.contacts import PastContacts, without_contact
-from churn_pipeline.campaign.effect import Comparison, adopted_rate, always_valid_z
+from churn_pipeline.campaign.allocation import Backtest, Policy
+from churn_pipeline.campaign.contacts import PastContacts, Pilot, risks_before_draw, without_contact
+from churn_pipeline.campaign.effect import SaveRate
 from churn_pipeline.campaign.ledger import Ledger
-from churn_pipeline.campaign.rules import customer_values, mentioned
+from churn_pipeline.campaign.response import Response, learn_response
+from churn_pipeline.campaign.rules import Rules, mentioned, money_rules
 from churn_pipeline.campaign.units import mixed_units
 from churn_pipeline.config import Campaign
 from churn_pipeline.dates import months_before
@@ -40,6 +42,7 @@ class Inputs:
     contacts: PastContacts
     base: Base
     forecaster: Forecaster | None
+    owner_count: int
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,7 @@ class Trained:
     inputs: Inputs
     model: Model
     policy: Policy | None
+    response: Response
     tables: dict[str, pd.DataFrame]
     notes: list[str]
 
@@ -62,26 +66,42 @@ def build_training(history: History, ledger: Ledger, cutoff: date, executor: Exe
     sample = choose_rows(history, cutoff, executor, contacts.first_day)
     require_enough(history, cutoff, sample)
     plan = screened_plan(history, cutoff, sample, executor)
-    for_value = mentioned(plan.everything, campaign and campaign.customer_value)
+    for_value = mentioned(plan.everything, *money_rules(campaign)) if campaign else []
+    for_owner = mentioned(plan.everything, campaign and campaign.owner)
     if problems := [*amount_problems(history), *mixed_units(history, cutoff, for_value)]:
         raise ChurnError(*problems)
-    training, extra = training_set(plan, sample, for_value, executor)
+    training, extra = training_set(plan, sample, [*dict.fromkeys(for_value + for_owner)], executor)
     base = base_to_score(history, cutoff, executor)
     forecaster = learn_revenue(plan, training, base.size, executor) if history.project.config.revenue else None
+    owner_count = 1
     if campaign:
-        if forecaster and campaign.customer_value is None:
-            values = forecaster.values(training, executor)
-        else:
-            values = customer_values(plan, campaign, training.rows, extra)
-        training = replace(training, rows=training.rows.assign(value=values))
-    return Inputs(plan, sample, contacts.marked(training), contacts, base, forecaster)
+        rules, [first, *_] = Rules(plan, campaign, training.rows, extra), campaign.all_offers.values()
+        is_learned = forecaster and campaign.customer_value is None
+        values = forecaster.values(training, executor) if forecaster and is_learned else rules.values()
+        cost, offer_cost = rules.costs("contact_cost")[:, 0], rules.costs("offer_cost")[:, 0]
+        later = offer_cost * (first.offer_paid == "if_stays")
+        rows = training.rows.assign(value=values, cost=cost + offer_cost - later, cost_if_stays=later)
+        training, owner_count = replace(training, rows=rows), rules.owners().nunique(dropna=False)
+    contacts = contacts.tested(plan, executor)
+    return Inputs(plan, sample, contacts.marked(training), contacts, base, forecaster, owner_count)
 
 
 def train(inputs: Inputs, ledger: Ledger) -> Trained:
-    project, base = inputs.plan.history.project, inputs.base
-    policy = _policy(project.config.campaign, inputs.contacts, ledger) if project.config.campaign else None
-    training, contact_save_rate = without_contact(inputs.training, inputs.contacts, inputs.sample.cohorts)
-    evaluator = Evaluator(policy, base.size, user_metrics(project), min(training.rates))
+    project, base, campaign = inputs.plan.history.project, inputs.base, inputs.plan.history.project.config.campaign
+    assumed = _assumed_rates(campaign, ledger) if campaign else {}
+    response = Response({name: SaveRate.assuming(rate) for name, rate in assumed.items()})
+    evidence: dict[str, pd.DataFrame] = {}
+    pilot = Pilot(inputs.training)
+    if experiment := inputs.contacts.experiment:
+        experiment = risks_before_draw(pilot, experiment)
+        response, evidence = learn_response(experiment, assumed, inputs.training, inputs.plan.features)
+    training, contact_save_rate = without_contact(pilot, response, inputs.sample.cohorts)
+    notes = [*inputs.contacts.notes, *(_evidence_notes(campaign, response) if campaign else [])]
+    if not campaign or campaign.save_rate != "measured":
+        response = Response({name: SaveRate(rate, rate) for name, rate in assumed.items()})
+    policy = Policy(campaign, [response.rates[name] for name in assumed]) if campaign else None
+    backtest = Backtest(policy.campaign, policy.rates[0].value, inputs.owner_count) if policy else None
+    evaluator = Evaluator(backtest, base.size, user_metrics(project), min(training.rates))
     selection = select_model(project, training, evaluator, base.is_training_data)
     model = selection.model
 
@@ -102,7 +122,6 @@ def train(inputs: Inputs, ledger: Ledger) -> Trained:
         "beats_chance": metrics.beats_chance(rows, risk),
         "contact_save_rate": contact_save_rate,
     }
-    notes = []
     if selection.validation != "rolling" and training.windows:
         notes.append(
             "The history is too short to validate forward in time, so folds of customers were used. Expect less."
@@ -121,23 +140,31 @@ def train(inputs: Inputs, ledger: Ledger) -> Trained:
         "roc_curve": metrics.roc(rows, risk),
         "feature_importance": importance(model, inputs.plan.features, *inputs.training.recent()),
     }
-    return Trained(inputs, model, policy, tables, notes)
+    return Trained(inputs, model, policy, response, tables | evidence, notes)
 
 
-def _policy(campaign: Campaign, contacts: PastContacts, ledger: Ledger) -> Policy:
-    if campaign.save_rate != "measured":
-        return Policy(campaign, float(campaign.save_rate))
-    assumed = ledger.last_assumed_rate if campaign.assumed_save_rate is None else campaign.assumed_save_rate
-    if assumed is None:
-        raise ChurnError(
-            'campaign.save_rate is "measured", but no campaign has been measured yet. Add the rate to use '
-            "until then, such as assumed_save_rate = 0.3."
+def _assumed_rates(campaign: Campaign, ledger: Ledger) -> dict[str, float]:
+    rates = {}
+    for name, offer in campaign.all_offers.items():
+        last = None if campaign.offers else ledger.last_assumed_rate
+        if (rate := last if offer.assumed_save_rate is None else offer.assumed_save_rate) is None:
+            raise ChurnError(
+                'campaign.save_rate is "measured", but no rate is given to start from. Add the one to use '
+                "until the evidence says otherwise, such as assumed_save_rate = 0.3."
+            )
+        rates[name] = rate
+    return rates
+
+
+def _evidence_notes(campaign: Campaign, response: Response) -> Iterator[str]:
+    untested = [name for name in campaign.offers if name not in response.tested]
+    if untested and (others := [arm for arm in response.tested if arm not in campaign.offers]):
+        yield (
+            f"No test has an arm named {', '.join(untested)}, while the tested {', '.join(others)} is no offer. "
+            "If they are the same, give the offer the arm's name."
         )
-    comparison = Comparison.of(contacts.experiment)
-    rate, is_measured = adopted_rate(comparison, assumed)
-    if rate < 0 and comparison.saved().interval(always_valid_z(comparison.planned_error))[2] >= 0:
-        rate = 0.0  # only clear harm ends the test
-    return Policy(campaign, rate, assumed, is_measured)
+    if campaign.save_rate != "measured" and response.segments:
+        yield 'Past tests show that contact works better for some. Set save_rate = "measured" to rank by that.'
 
 
 def _leaderboard(plan: FeaturePlan, training: TrainingSet, evaluator: Evaluator, selection: Selection) -> pd.DataFrame:

@@ -8,7 +8,6 @@ from datetime import date
 import pandas as pd
 
 from churn_pipeline import layout
-from churn_pipeline.campaign.allocation import Policy
 from churn_pipeline.campaign.effect import controls_needed
 from churn_pipeline.campaign.ledger import Ledger
 from churn_pipeline.files import code_version, digest
@@ -54,17 +53,17 @@ def inputs_digest(history: History, ledger: Ledger, cutoff: date) -> str:
 
 
 def score_month(trained: Trained, ledger: Ledger, run_id: str, is_live: bool, executor: Executor) -> Month:
-    plan, policy = trained.inputs.plan, trained.policy
+    plan = trained.inputs.plan
     history, cutoff, churn = plan.history, plan.cutoff, plan.history.project.config.churn
     scores, inputs = score_base(trained, ledger, is_live, executor), inputs_digest(history, ledger, cutoff)
     window = churn.window_at(cutoff)
 
     notes = [*history.notes, *plan.left_out.values(), *trained.notes, *scores.revenue.notes]
-    if policy and (unknown := scores.rows.customer_value.isna().sum()):
-        notes.append(f"{unknown:,} customers have no customer_value, so they cannot be listed. Use coalesce() in it.")
+    if scores.offers:
+        notes += scores.offers.notes()
     if is_live:
-        notes += _list_notes(scores, ledger, cutoff, policy, churn.is_dated)
-    facts = _totals(scores.rows, policy) | {"definition": churn.definition, "notes": notes, "inputs_digest": inputs}
+        notes += _list_notes(scores, ledger, cutoff, churn.is_dated)
+    facts = _totals(scores) | {"definition": churn.definition, "notes": notes, "inputs_digest": inputs}
     if churn.is_dated:
         facts |= {"window_starts": window.starts, "window_ends": window.ends, "window_closes": window.closes}
 
@@ -73,10 +72,8 @@ def score_month(trained: Trained, ledger: Ledger, run_id: str, is_live: bool, ex
     if is_live:
         tables["lists"] = _assignments(scores, run_id, cutoff).assign(held_until=window.ends)
     shared = {"cutoff_date": cutoff, "model_id": f"{cutoff}-{inputs[:8]}", "run_id": run_id, "backfilled": not is_live}
-    if policy:
-        shared |= policy.campaign.model_dump(include={"offer_cost", "offer_paid", "contact_cost"})
-        shared |= {"save_rate": policy.save_rate, "save_rate_is_measured": policy.is_measured}
-        shared["assumed_save_rate"] = policy.save_rate if policy.assumed_rate is None else policy.assumed_rate
+    if scores.offers:
+        tables |= scores.offers.tables()
     return Month(tables, shared, trained.model)
 
 
@@ -85,7 +82,9 @@ def _assignments(scores: Scores, run_id: str, cutoff: date) -> pd.DataFrame:
     held = scores.held.reindex(listed.customer_id).set_axis(listed.index)
     share = held.control_share.fillna(scores.allocation.control_share)
     columns = ["customer_id", "action", "contact_rank", "churn_probability", "customer_value", "expected_profit"]
-    return listed.filter(columns).assign(
+    terms = scores.offers.terms(listed.index.to_numpy()) if scores.offers else {}
+    return listed.filter([*columns, "offer", "owner"]).assign(
+        **terms,
         control_share=share,
         chance=share.where(listed.action == "control", 1 - share),
         drawn_by=held.drawn_by.fillna(run_id),
@@ -93,18 +92,14 @@ def _assignments(scores: Scores, run_id: str, cutoff: date) -> pd.DataFrame:
     )
 
 
-def _totals(rows: pd.DataFrame, policy: Policy | None) -> dict[str, object]:
-    counts, contacts = rows.action.value_counts(), rows[rows.action == "contact"]
+def _totals(scores: Scores) -> dict[str, object]:
+    rows, counts = scores.rows, scores.rows.action.value_counts()
     totals: dict[str, object] = {"active_count": len(rows), "expected_churners": rows.churn_probability.sum()}
     totals |= {f"{action}_count": counts[action] for action in ("contact", "control", "excluded")}
-    if policy:
-        risk, value = contacts.churn_probability.to_numpy(), contacts.customer_value.to_numpy()
-        totals["expected_cost"], totals["expected_profit"] = policy.cost(risk).sum(), contacts.expected_profit.sum()
-        totals["break_even_save_rate"] = policy.break_even_save_rate(risk, value)
-    return totals
+    return totals | (scores.offers.totals() if scores.offers else {})
 
 
-def _list_notes(scores: Scores, ledger: Ledger, cutoff: date, policy: Policy | None, is_dated: bool) -> Iterator[str]:
+def _list_notes(scores: Scores, ledger: Ledger, cutoff: date, is_dated: bool) -> Iterator[str]:
     rows, earlier = scores.rows, ledger.assignments
     contacts, controls = rows[rows.action == "contact"], len(scores.allocation.controls)
     sent = set(earlier.customer_id[(earlier.cutoff == pd.Timestamp(cutoff)) & (earlier.action == "contact")])
@@ -113,7 +108,7 @@ def _list_notes(scores: Scores, ledger: Ledger, cutoff: date, policy: Policy | N
             f"This list follows one that has gone out: {len(listed - sent):,} customers are new and "
             f"{len(sent - listed):,} are gone. Both count in the results, unless you `churn withdraw` one."
         )
-    if not policy or contacts.empty:
+    if not scores.offers or contacts.empty:
         return
     is_cooling = rows.exclusion_reason.str.startswith("cooldown", na=False)
     missed = rows.expected_profit[is_cooling & (rows.expected_profit > contacts.expected_profit.quantile(0.9))]
@@ -127,10 +122,11 @@ def _list_notes(scores: Scores, ledger: Ledger, cutoff: date, policy: Policy | N
             f"The cooldown holds back {len(missed):,} customers who would be in the list's top tenth, with a "
             f"forecast profit of {missed.sum():,.0f}. `latest_risk_scores` has their `exclusion_reason`."
         )
-    if is_dated and controls and policy.save_rate > 0 and not policy.is_measured:
-        needed = controls_needed(contacts.churn_probability.mean(), policy.save_rate, controls / len(contacts))
+    totals = scores.offers.totals()
+    if is_dated and controls and (rate := totals["save_rate"]) > 0 and not totals["save_rate_is_measured"]:
+        needed = controls_needed(contacts.churn_probability.mean(), rate, controls / len(contacts))
         if (lists := math.ceil(needed / controls)) > PATIENCE_LISTS:
             yield (
-                f"With {controls:,} controls a list, it can take {lists:,} lists to show a {policy.save_rate:.0%} "
+                f"With {controls:,} controls a list, it can take {lists:,} lists to show a {rate:.0%} "
                 "save rate. A larger control_share shows it sooner."
             )

@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -11,10 +11,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import feather
 
-from churn_pipeline.campaign.allocation import Allocation, Predictions, make_list
-from churn_pipeline.campaign.contacts import cooling_down
+from churn_pipeline.campaign.allocation import Allocation, Options, Predictions, make_list
+from churn_pipeline.campaign.contacts import last_contacts
 from churn_pipeline.campaign.ledger import Ledger
-from churn_pipeline.campaign.rules import customer_values, is_excluded, mentioned
+from churn_pipeline.campaign.response import Response
+from churn_pipeline.campaign.rules import Rules, all_rules, mentioned
 from churn_pipeline.features.plan import FeaturePlan
 from churn_pipeline.files import replacing
 from churn_pipeline.history.shards import Shard, split_by_shard
@@ -23,6 +24,7 @@ from churn_pipeline.model.reasons import NO_SIGN, REASONS, reasons
 from churn_pipeline.parallel import Executor
 from churn_pipeline.revenue.forecast import Forecast, Forecaster, Outlook
 from churn_pipeline.scoring.fitting import Trained
+from churn_pipeline.scoring.offers import ListedOffers
 
 DRIFT_ROWS = 20_000
 
@@ -34,17 +36,26 @@ class Scores:
     held: pd.DataFrame  # by customer id, the earlier assignments that fixed an arm
     sample: pd.DataFrame  # the features of some of the rows
     revenue: Forecast
+    offers: ListedOffers | None
 
 
 def scoring_plan(plan: FeaturePlan, model: Model, more: Sequence[str] = ()) -> tuple[FeaturePlan, list[str]]:
     """The plan for the customers to score, and the features that the model, reasons and rules need."""
     config = plan.history.project.config
     usual = [name for each in model.encoder.names if (name := plan.everything[each].usual) in plan.everything]
-    rules = [config.campaign.customer_value, config.campaign.exclude_when] if config.campaign else []
+    rules = all_rules(config.campaign) if config.campaign else []
     names = list(
         dict.fromkeys([*model.encoder.names, *filter(None, usual), *more, *mentioned(plan.everything, *rules)])
     )
     return plan.reading(config.churn.score, names) if config.churn.score else plan, names
+
+
+@dataclass(frozen=True)
+class _Scored:
+    rows: pd.DataFrame
+    sample: pd.DataFrame
+    outlook: Outlook | None
+    options: Options | None
 
 
 @dataclass(frozen=True)
@@ -58,15 +69,17 @@ class _Scorer:
     scratch: Path
     drift_share: float
     forecaster: Forecaster | None
+    response: Response
 
-    def score(self, job: tuple[Shard, pd.DataFrame]) -> tuple[pd.DataFrame, pd.DataFrame, Outlook | None]:
+    def score(self, job: tuple[Shard, pd.DataFrame]) -> _Scored:
         (shard, rows), campaign = job, self.plan.history.project.config.campaign
         features = self.plan.compute_shard(self.names, job)
         with replacing(self.scratch / f"{shard.index}.arrow") as unfinished:
             feather.write_feather(pa.Table.from_pandas(features, preserve_index=False), unfinished, "uncompressed")
+        rules = Rules(self.plan, campaign, rows, features, self.is_live) if campaign else None
         scores = rows[["customer_key", "customer_id", "bucket"]].assign(
             churn_probability=self.model.risk(features, rows.bucket.to_numpy()),
-            customer_value=customer_values(self.plan, campaign, rows, features) if campaign else np.nan,
+            customer_value=rules.values() if rules else np.nan,
             position=np.arange(len(rows)),
             exclusion_reason=pd.Series(None, rows.index, "str"),
         )
@@ -75,53 +88,85 @@ class _Scorer:
             outlook = self.forecaster.outlook(shard, rows, features, scores.churn_probability.to_numpy())
             is_given = campaign and campaign.customer_value is not None
             scores = scores.assign(**outlook.customers.drop(columns=["customer_value"] if is_given else []))
-        if campaign and campaign.exclude_when:
-            excluded = is_excluded(self.plan, campaign.exclude_when, rows, features, self.is_live)
-            scores.loc[excluded, "exclusion_reason"] = f"exclude_when: {campaign.exclude_when}"
-        return scores, features[(rows.customer_key // 4096 % 10**6 < self.drift_share * 10**6).to_numpy()], outlook
+        sample = features[(rows.customer_key // 4096 % 10**6 < self.drift_share * 10**6).to_numpy()]
+        if not rules:
+            return _Scored(scores, sample, outlook, None)
+        reduction = self.response.reduction(
+            list(rules.campaign.all_offers), features, scores.churn_probability.to_numpy()
+        )
+        options = Options(reduction, rules.costs("contact_cost"), rules.costs("offer_cost"), rules.is_eligible())
+        scores.loc[~options.is_eligible.any(axis=1), "exclusion_reason"] = "eligible for no offer"
+        scores.loc[rules.is_excluded(), "exclusion_reason"] = f"exclude_when: {rules.campaign.exclude_when}"
+        return _Scored(scores.assign(owner=rules.owners()), sample, outlook, options)
 
     def explain(self, job: tuple[Shard, pd.DataFrame]) -> pd.DataFrame:
         shard, rows = job
         table = feather.read_table(self.scratch / f"{shard.index}.arrow", memory_map=True)
         features = table.take(rows.position.to_numpy()).to_pandas().set_axis(rows.index)
-        return reasons(self.model, self.plan.everything, features, rows.bucket.to_numpy())
+        told = reasons(self.model, self.plan.everything, features, rows.bucket.to_numpy())
+        return told.assign(segment=self.response.suited(rows.offer, features, rows.churn_probability.to_numpy()))
 
 
 def score_base(trained: Trained, ledger: Ledger, is_live: bool, executor: Executor) -> Scores:
     """A backfill knows neither today's exclusions nor the recorded lists, so each of its lists is a first one."""
     plan, base = trained.inputs.plan, trained.inputs.base
+    policy, response = trained.policy, trained.response
     history, project, ledger = plan.history, plan.history.project, ledger if is_live else Ledger()
     with tempfile.TemporaryDirectory(dir=project.cache / "spill") as scratch:
         Path(scratch).chmod(project.cache.stat().st_mode)  # workers write here too
         drift_share, forecaster = DRIFT_ROWS / base.size, trained.inputs.forecaster
-        needed = scoring_plan(plan, trained.model, forecaster.names if forecaster else ())
-        scorer = _Scorer(*needed, trained.model, is_live, Path(scratch), drift_share, forecaster)
-        *frames, outlooks = zip(*executor(scorer.score, split_by_shard(base.rows, history.shards)), strict=True)
-        rows, sample = map(pd.concat, frames)
-        exclusions = [cooling_down(history, ledger, plan.cutoff)]
-        if is_live:
-            exclusions.insert(0, trained.inputs.sample.cohorts.definition.already_decided(plan.cutoff))
-        for why in filter(len, exclusions):
-            rows["exclusion_reason"] = rows.exclusion_reason.fillna(rows.customer_id.map(why))
-
-        rows, held = _ranked(rows), ledger.holds(project.config.churn.window_at(plan.cutoff))
-        if forecaster and not trained.policy:  # the list is the first tenth
+        needed = scoring_plan(plan, trained.model, [*(forecaster.names if forecaster else ()), *response.features])
+        scorer = _Scorer(*needed, trained.model, is_live, Path(scratch), drift_share, forecaster, response)
+        scored = executor(scorer.score, split_by_shard(base.rows, history.shards))
+        rows = pd.concat([each.rows for each in scored]).assign(origin=range(base.size))
+        rows = _ranked(_with_exclusions(rows, trained, ledger, is_live))
+        if forecaster and not policy:  # the list is the first tenth
             rows = rows.iloc[np.argsort(-(rows.churn_probability * rows.customer_value).to_numpy(), kind="stable")]
+
         risk, value = rows.churn_probability.to_numpy(), rows.customer_value.to_numpy()
         predictions = Predictions(rows.customer_id, risk, value, rows.exclusion_reason.notna().to_numpy())
-        allocation = make_list(predictions, trained.policy, plan.cutoff, held.action)
-        rows = rows.assign(**_actions(predictions, allocation), expected_loss=risk * value)
-        if trained.policy:
-            rows["expected_profit"] = trained.policy.profit(risk, value)
+        if policy:
+            options = Options.joined([each.options for each in scored if each.options], rows.origin.to_numpy())
+            predictions = replace(predictions, options=options, owner=_one_spelling(rows.owner))
+        held = ledger.holds(project.config.churn.window_at(plan.cutoff))
+        allocation = make_list(predictions, policy, plan.cutoff, held)
+        offers = ListedOffers.of(predictions, policy, allocation) if policy else None
+        rows = rows.assign(**_actions(predictions, allocation), expected_loss=risk * value, offer=None)
+        if offers:
+            rows = rows.assign(**offers.columns(), owner=predictions.owner)
 
         is_listed = rows.action.isin(["contact", "control"])
-        explained = rows.loc[(rows.risk_decile == 1) | is_listed, ["customer_key", "position", "bucket"]]
-        rows[REASONS] = pd.concat(executor(scorer.explain, split_by_shard(explained, history.shards)))
-    if trained.policy or forecaster:
+        wanted = ["customer_key", "position", "bucket", "offer", "churn_probability"]
+        explained = rows.loc[(rows.risk_decile == 1) | is_listed, wanted]
+        told = pd.concat(executor(scorer.explain, split_by_shard(explained, history.shards)))
+    rows[REASONS] = told[REASONS]
+    if policy or forecaster:
         _name_value_as_reason(rows, is_listed)
-    revenue = forecaster.forecast(outlooks) if forecaster else Forecast()
-    rows = rows.drop(columns=["customer_key", "position", "bucket"]).sort_index()
-    return Scores(rows, allocation, held, sample, revenue)
+    if offers:
+        rows = rows.assign(offer=offers.names(offers.chosen), offer_reason=offers.reasons(told.segment))
+    revenue = forecaster.forecast([each.outlook for each in scored if each.outlook]) if forecaster else Forecast()
+    rows = rows.drop(columns=["customer_key", "position", "bucket", "origin"]).sort_index()
+    return Scores(rows, allocation, held, pd.concat([each.sample for each in scored]), revenue, offers)
+
+
+def _with_exclusions(rows: pd.DataFrame, trained: Trained, ledger: Ledger, is_live: bool) -> pd.DataFrame:
+    inputs, cutoff = trained.inputs, trained.inputs.plan.cutoff
+    latest, exclusions = last_contacts(inputs.contacts, ledger, cutoff), []
+    if is_live:
+        exclusions.append(inputs.sample.cohorts.definition.already_decided(cutoff))
+    if trained.policy and (cooldown := trained.policy.campaign.cooldown):
+        recent = latest[latest > pd.Timestamp(cooldown.before(cutoff))]
+        exclusions.append(recent.dt.strftime("cooldown: last contact %Y-%m-%d").astype("str"))
+    for why in filter(len, exclusions):
+        rows["exclusion_reason"] = rows.exclusion_reason.fillna(rows.customer_id.map(why))
+    return rows.assign(last_contacted_on=rows.customer_id.map(latest)) if len(latest) else rows
+
+
+def _one_spelling(owners: pd.Series) -> pd.Series:
+    """An owner whose name was typed in two letter cases is one person, with one limit."""
+    names = sorted(owners.dropna().unique(), reverse=True)
+    first = {name.casefold(): name for name in names}
+    return owners.map({name: first[name.casefold()] for name in names}).astype("str") if names else owners
 
 
 def _ranked(rows: pd.DataFrame) -> pd.DataFrame:

@@ -7,9 +7,9 @@ from typing import Any
 
 import pandas as pd
 
-from churn_pipeline.campaign.contacts import as_experiment
+from churn_pipeline.campaign.experiment import as_experiment
 from churn_pipeline.campaign.ledger import CallList, Ledger
-from churn_pipeline.campaign.results import campaign_results
+from churn_pipeline.campaign.results import campaign_results, offer_results
 from churn_pipeline.config import Churn
 from churn_pipeline.dates import DAY, Span, Window, days_into_month, months_before
 from churn_pipeline.engine import Connection, fetch, render
@@ -57,7 +57,9 @@ def fill_outcomes(
     db.execute("delete from revenue_curves where cutoff_date < (select cutoff_date from current_cutoff)")
     counted = "semi join (from ledger where status in ('new', 'sent')) using (run_id)"
     insert(db, "list_outcomes", f"published.list_outcomes {counted} anti join list_outcomes using (run_id)")
-    insert(db, "campaign_results", campaign_results(as_experiment(fetch(db, render("warehouse/assigned")))))
+    assigned = as_experiment(fetch(db, render("warehouse/assigned")))
+    insert(db, "campaign_results", campaign_results(assigned))
+    insert(db, "offer_results", offer_results(assigned))
 
 
 def _is_due(window: Window, is_stored: bool, history: History) -> bool:

@@ -98,6 +98,9 @@ def describe_cutoff(db: DuckDBPyConnection, cutoff: date) -> list[str]:
             f"{kind}: {month['contact_count']:,} to contact{controls}. Forecast profit "
             f"{month['expected_profit']:,.0f}, at {rate_basis(month)} save rate of {month['save_rate']:.0%}."
         )
+    if len(offers := records(db, f"from offers {own} and contact_count > 0 order by contact_count desc, offer")) > 1:
+        parts = ["{offer} {contact_count:,} (saves {save_rate:.0%})".format(**row) for row in offers]
+        lines.append(f"By offer: {', '.join(parts)}.")
     if records(db, f"from ledger where status = 'replay' and run_id = {literal(month['run_id'])}"):
         lines.append("The data already cover this list's window, so it is a replay and counts as no campaign.")
     return [*lines, *describe_results(db), *month["notes"]]

@@ -31,7 +31,12 @@ select
     reason_2,
     reason_3,
     cutoff_date,
-    run_id
+    run_id,
+    offer,
+    churn_reduction,
+    offer_reason,
+    owner,
+    last_contacted_on
 from latest_risk_scores
 where action = 'contact' and not backfilled
 order by contact_rank;

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from churn_pipeline.campaign.contacts import as_experiment
-from churn_pipeline.campaign.effect import Comparison, adopted_rate
+from churn_pipeline.campaign.effect import Comparison, SaveRate
+from churn_pipeline.campaign.experiment import as_experiment
 from churn_pipeline.campaign.results import campaign_results, measure
 from churn_pipeline.training import CONTROL
 
@@ -55,16 +55,16 @@ def test_twelve_looks_at_no_effect_rarely_give_a_verdict():
 def test_the_first_rate_to_be_adopted_is_right_on_average(truth):
     random, adopted = np.random.default_rng(2), []
     for _ in range(60):
-        rows = pooled(*(month(random, 1200, 0.3, 0.25, cutoff, truth) for cutoff in range(5)))
-        looks = (adopted_rate(Comparison.of(rows[rows.cutoff_date <= cutoff]), 0.3) for cutoff in range(5))
-        adopted.append(next(rate for rate, is_measured in looks if is_measured))
+        rows = pooled(*(month(random, 2200, 0.3, 0.25, cutoff, truth) for cutoff in range(5)))
+        looks = (SaveRate.of(Comparison.of(rows[rows.cutoff_date <= cutoff]), 0.3) for cutoff in range(5))
+        adopted.append(next(rate.value for rate in looks if rate.is_measured))
     assert np.mean(adopted) == pytest.approx(truth, abs=0.03)
 
 
 def test_a_little_evidence_hardly_moves_the_assumed_rate():
     rows = month(np.random.default_rng(3), 150, save_rate=0)[0]
-    rate, is_measured = adopted_rate(Comparison.of(rows), 0.3)
-    assert not is_measured and 0.15 < rate < 0.3
+    rate = SaveRate.of(Comparison.of(rows), 0.3)
+    assert not rate.is_measured and 0.15 < rate.value < 0.3
 
 
 def test_controls_who_are_riskier_by_luck_do_not_inflate_the_result():

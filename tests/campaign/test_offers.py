@@ -1,0 +1,153 @@
+"""Effects of offers, against worlds whose truth is known."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from manual import run
+from projects import SUBSCRIPTION, edit_config, score, write_project
+
+from churn_pipeline import query
+from churn_pipeline.campaign.response import learn_response
+from churn_pipeline.errors import ChurnError
+from churn_pipeline.features.feature import Feature
+from churn_pipeline.training import CONTROL, TrainingSet
+
+MONTHS = pd.date_range("2024-01-01", "2025-01-01", freq="MS")
+
+
+def people(random, size):
+    features = pd.DataFrame({f"noise_{number}": random.normal(size=size) for number in range(8)})
+    features = features.assign(plan=random.choice(["basic", "pro", "bundle"], size), age=random.uniform(18, 80, size))
+    return features, random.beta(2, 8, size)
+
+
+def learned(seed, size, save_rate, is_tested=None, chance=None):
+    """The risks that the model is given are noisy, and too low."""
+    random = np.random.default_rng(seed)
+    features, risk = people(random, size)
+    chances = np.full(size, 0.5) if chance is None else chance(features, risk)
+    is_called = random.random(size) < chances
+    rows = pd.DataFrame(
+        {
+            "cutoff": 0,
+            "stratum": 0,
+            "bucket": random.random(size),
+            "sample_key": random.random(size),
+            "arm": np.where(is_called, "call", CONTROL),
+            "chance": np.where(is_called, chances, 1 - chances),
+            "risk": (0.8 * risk * random.lognormal(0, 0.2, size)).clip(max=0.9),
+            "churned": 1.0 * (random.random(size) < risk * (1 - is_called * save_rate(features))),
+        }
+    )
+    everyone, names = TrainingSet(rows, features, []), {name: Feature(name, "", name, name, "") for name in features}
+    experiment = everyone.take(np.flatnonzero(is_tested(features))) if is_tested else everyone
+    response, tables = learn_response(experiment, {"call": 0.3}, everyone, names)
+    features, risk = people(random, 3000)
+    return features.assign(rate=response.reduction(["call"], features, risk)[:, 0] / risk, risk=risk), tables
+
+
+def test_with_little_evidence_everyone_keeps_about_the_assumed_rate():
+    lists = [learned(seed, 600, lambda each: 0.3)[0].eval("reduction = rate * risk") for seed in range(10)]
+    chosen = [rows.nlargest(300, "reduction") for rows in lists]
+    assert np.mean([each.rate.mean() for each in chosen]) == pytest.approx(0.3, abs=0.04)
+    assert (
+        np.mean([each.risk.sum() / rows.risk.nlargest(300).sum() for each, rows in zip(chosen, lists, strict=True)])
+        > 0.98
+    )
+
+
+def test_a_placebo_finds_no_segments_and_claims_nothing():
+    worlds = [learned(seed, 12_000, lambda each: 0) for seed in range(12)]
+    assert sum(tables["responses"].segment.notna().any() for _, tables in worlds) == 0
+    assert np.mean([rows.rate[rows.risk > 0.1].abs().mean() for rows, _ in worlds]) < 0.03
+
+
+def by_plan(features):
+    return features.plan.map({"basic": 0.5, "pro": 0.2, "bundle": -0.4})
+
+
+def test_who_responds_is_found_though_chances_follow_the_risk():
+    rows, tables = learned(0, 40_000, by_plan, chance=lambda _, risk: np.where(risk > 0.2, 0.8, 0.3))
+    rates = (rows.rate * rows.risk).groupby(rows.plan).sum() / rows.risk.groupby(rows.plan).sum()
+    assert rates.to_dict() == pytest.approx({"basic": 0.5, "pro": 0.2, "bundle": -0.4}, abs=0.09)
+    segments, curve = tables["responses"].set_index("segment"), tables["uplift_curve"].set_index("contact_share")
+    assert segments.save_rate_high["plan is bundle"] < 0
+    assert curve.saved_by_effect.iloc[12] > 1.5 * curve.saved_by_risk.iloc[12]
+
+
+def test_nothing_more_is_claimed_for_customers_unlike_the_tested():
+    rows, _ = learned(0, 40_000, lambda each: 0.7, lambda each: (each.plan != "pro") & (each.age < 60))
+    is_unlike = (rows.plan == "pro") | (rows.age > 61)
+    assert rows.rate[is_unlike].max() <= 0.3 + 1e-9 and rows.rate[~is_unlike].median() > 0.6
+
+
+def logged_business(folder, is_random=True):
+    """Draws fall on three days a month. Each offer lowers one plan's hazard for 30 days. `bundle` resents both."""
+    random, size = np.random.default_rng(0), 14_000
+    rows = pd.DataFrame({"customer": range(size), "plan": random.choice(["basic", "pro", "bundle"], size)})
+    rows["manager"] = random.choice(["Ann", "ann", "Bo/b", None], size)
+    rows["start"] = MONTHS[0] + pd.to_timedelta(random.integers(-90, 300, size), "D")
+    ends, log = np.full(size, np.datetime64("NaT", "us")), []
+    factor, until = np.ones(size), np.full(size, np.datetime64("2000-01-01"))
+    for day in pd.date_range(rows.start.min(), "2024-12-31").to_numpy():
+        active = (rows.start.to_numpy() < day) & np.isnat(ends)
+        if pd.Timestamp(day).day in (1, 12, 30):
+            drawn = np.flatnonzero(active & (until <= day) & (random.random(size) < 0.4))
+            plans, arms = rows.plan[drawn], random.choice(["Discount", "call", "holdout"], len(drawn))
+            if not is_random:
+                arms[(plans == "pro") & (random.random(len(drawn)) < 0.4)] = "holdout"
+            helps = ((plans == "basic") & (arms == "Discount")) | ((plans == "pro") & (arms == "call"))
+            factor[drawn] = np.select([helps, (plans == "bundle") & (arms != "holdout")], [0.4, 1.6], 1)
+            until[drawn] = day + np.timedelta64(30, "D")
+            log.append(pd.DataFrame({"customer": drawn, "time": day, "arm": arms}))
+        ends[active & (random.random(size) < 0.004 * np.where(until > day, factor, 1))] = day
+    log, known = pd.concat(log), {"complete_through": "2024-12-31"}
+    tests = {"kind": "contacts", "path": "tests.csv", "customer": "customer", "time": "time", "offer": "arm"}
+    campaign = {
+        "customer_value": 600,
+        "save_rate": "measured",
+        "assumed_save_rate": 0.3,
+        "cooldown": "10 days",
+        "owner": "subs_manager",
+        "max_contacts_per_owner": 40,
+        "offers": {"discount": {"offer_cost": "if(subs_plan = 'basic', 8, 10)"}, "call": {"contact_cost": 10}},
+    }
+    sources = {"subs": known | {"static": ["plan"]}, "tests": tests | known | {"control": "Holdout"}}
+    files = {"subs.csv": rows.assign(end=ends).to_csv(index=False), "tests.csv": log.to_csv(index=False)}
+    write_project(folder, SUBSCRIPTION, files, sources=sources, campaign=campaign)
+    summary = score(folder)
+    scores = query("from latest_risk_scores", folder)
+    last_arm = log[log.time == "2024-12-30"].set_index("customer").arm
+    ids = scores.customer_id.astype(int)
+    return scores.assign(plan=ids.map(rows.plan), last_arm=ids.map(last_arm)), str(summary)
+
+
+def test_a_logged_test_gives_each_owner_the_right_customers_and_offers(tmp_path, monkeypatch):
+    scores, _ = logged_business(tmp_path)
+    calls = scores[scores.action == "contact"]
+    is_suited = scores.offer == scores.plan.map({"basic": "discount", "pro": "call"})
+    assert (is_suited == (scores.plan != "bundle")).all() and (is_suited == (scores.churn_reduction > 0)).all()
+    assert calls.owner.fillna("").value_counts().to_dict() == {"Ann": 40, "Bo/b": 40, "": 40}
+    assert scores.groupby("plan").churn_probability.mean().tolist() == pytest.approx([1 - 0.996**31] * 3, rel=0.15)
+    assert calls.churn_reduction.mean() == pytest.approx(0.066, rel=0.3)
+    assert calls.offer_reason.str.contains("works better where plan is").all()
+    assert ((scores.action == "excluded") == scores.last_arm.isin(["Discount", "call"])).all()
+    assert set(query("from offer_scores where offer = 'discount'", tmp_path).offer_cost) == {8, 10}
+
+    monkeypatch.chdir(tmp_path)
+    run(["churn export --out calls.csv --split-by owner"])
+    files = {file.name: pd.read_csv(file) for file in tmp_path.glob("calls*")}
+    assert {name: len(each) for name, each in files.items()} == dict.fromkeys(
+        ["calls-Ann.csv", "calls-Bo_b.csv", "calls-no_owner.csv"], 40
+    )
+    assert {"offer", "offer_reason", "owner", "last_contacted_on"} < set(files["calls-Ann.csv"])
+
+    edit_config(tmp_path, sources={"tests": {"control": "none"}})
+    with pytest.raises(ChurnError, match="holds only Discount, call, holdout"):
+        score(tmp_path)
+
+
+def test_arms_that_differ_before_the_draw_are_not_taken_as_random(tmp_path):
+    scores, summary = logged_business(tmp_path, is_random=False)
+    assert "`tests` is not taken as a random test: its arms differ before the draw, in plan" in summary
+    assert np.allclose(scores.churn_reduction, 0.3 * scores.churn_probability)
