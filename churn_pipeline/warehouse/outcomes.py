@@ -20,9 +20,10 @@ from churn_pipeline.model import metrics
 from churn_pipeline.parallel import Executor
 from churn_pipeline.quoting import literal
 from churn_pipeline.revenue.past import Accounts
-from churn_pipeline.warehouse.read import records
+from churn_pipeline.warehouse.read import current_cutoff, records
 
 OBSERVED = ("outcomes", "performance")
+CURRENT_ONLY = ("revenue_curves",)  # too large to keep for earlier cutoffs
 REVISED_FOR = Span(months=3)  # after closing, outcomes follow late rows and corrections this long
 
 
@@ -39,6 +40,9 @@ def fill_by_cutoff(db: Connection, table: str, fresh: dict[date, str]) -> None:
     """From the published rows, and from `fresh` relations that replace those of a cutoff. Newest cutoffs go first."""
     stored = db.execute(f"select distinct cutoff_date from published.{table}").fetchall()
     sources = {cutoff: f"published.{table} where cutoff_date = {literal(cutoff)}" for (cutoff,) in stored} | fresh
+    if table in CURRENT_ONLY:
+        current = current_cutoff(db) or date.min
+        sources = {cutoff: rows for cutoff, rows in sources.items() if cutoff >= current}
     if sources:
         newest_first = (f"(from {sources[cutoff]})" for cutoff in sorted(sources, reverse=True))
         insert(db, table, f"({' union all by name '.join(newest_first)})")
@@ -54,7 +58,6 @@ def fill_outcomes(
     if history:
         _fill_listed(db, ledger, history, executor)
         _fill_revenue(db, history, executor)
-    db.execute("delete from revenue_curves where cutoff_date < (select cutoff_date from current_cutoff)")
     counted = "semi join (from ledger where status in ('new', 'sent')) using (run_id)"
     insert(db, "list_outcomes", f"published.list_outcomes {counted} anti join list_outcomes using (run_id)")
     assigned = as_experiment(fetch(db, render("warehouse/assigned")))
@@ -114,16 +117,12 @@ def _fill_revenue(db: Connection, history: History, executor: Executor) -> None:
     revenue, churn = history.project.config.revenue, history.project.config.churn
     if not revenue:
         return
-    alike = "from revenue_forecast join cutoffs using (cutoff_date) where revenue_amount = $1 and definition = $2"
     due: dict[int, list[dict[str, Any]]] = {}
-    for row in records(db, f"select cutoff_date, month, actual_revenue {alike}", [revenue.amount, churn.definition]):
+    for row in records(db, render("warehouse/forecast_months"), [revenue.amount, churn.definition]):
         offset, start = days_into_month(row["cutoff_date"]), row["month"]
+        following = months_before(start - offset * DAY, -1) + offset * DAY
         # A subscription's month is settled on its first day, and a shop's on its last.
-        ends = (
-            start + DAY
-            if churn.definition == "subscription"
-            else months_before(start - offset * DAY, -1) + offset * DAY
-        )
+        ends = start + DAY if churn.definition == "subscription" else following
         if _is_due(Window(start, start, ends, ends), row["actual_revenue"] is not None, history):
             due.setdefault(offset, []).append(row)
     for rows in due.values():

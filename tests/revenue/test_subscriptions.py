@@ -113,6 +113,11 @@ def test_a_placebo_gives_everyone_the_true_curve_and_months_fill_in_as_they_pass
     assert before.actual_revenue.isna().all() and after.actual_revenue.count() == 3
     assert after.revenue.equals(before.revenue)
 
+    churn("forget", scores.index[0], "--project", tmp_path)
+    score(tmp_path, "2020-09-01")
+    assert query(f"from revenue_forecast where cutoff_date = '{CUTOFF}' order by month", tmp_path).equals(after)
+    assert list(query("select distinct cutoff_date from revenue_curves", tmp_path).cutoff_date) == [after.month[2]]
+
 
 def test_a_minimum_term_that_always_held_is_expected_to_end(tmp_path):
     rows = simulations.subscriptions(5000, STEADY, seed=3, annual_share=0, lock_in=15)
