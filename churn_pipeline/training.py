@@ -128,7 +128,7 @@ def training_set(
                 np.nan
             )
     generated = frozenset(
-        name for name, each in plan.features.items() if each.source and not each.column and each.unit != "idle_days"
+        name for name, each in plan.features.items() if each.source and not each.column and each.clarity <= 1
     )
     rows = rows.assign(weight=1 / np.where(rows.churned == 1, sample.rates[1], sample.rates[0]))
     return TrainingSet(rows, features, sample.windows, sample.rates, generated, plan.cutoff), computed[list(extra)]

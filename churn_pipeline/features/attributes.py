@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from churn_pipeline.engine import Connection, connect
 from churn_pipeline.errors import ChurnError
-from churn_pipeline.features.feature import Feature, select, value_feature
+from churn_pipeline.features.feature import Feature, date_facts, select, value_feature
 from churn_pipeline.history import snapshots
 from churn_pipeline.history.asof import attributes_as_of, dated_columns
 from churn_pipeline.history.shards import Shard
@@ -31,17 +31,18 @@ class AttributeFamily:
         return db.sql(select(features, rows)).to_arrow_table()
 
 
-def values_of(source: Source, columns: list[Column], is_undated: bool) -> tuple[Feature, ...]:
-    return tuple(
-        value_feature(source.name, source.key, column, f"value_{position}", is_undated)
+def _values_of(source: Source, columns: list[Column], is_undated: bool, cutoff: date) -> list[Feature]:
+    return [
+        value_feature(source.name, source.key, column, f"value_{position}", is_undated, cutoff)
         for position, column in enumerate(columns, 1)
-    )
+    ]
 
 
-def attribute_family(project: Project, source: Source) -> AttributeFamily:
+def attribute_family(project: Project, source: Source, cutoff: date) -> AttributeFamily:
     columns = dated_columns(project.config, source)
     valid_from, known_at = bool(source.config.valid_from), bool(source.config.known_at)
-    return AttributeFamily(values_of(source, columns, not valid_from), columns, source.sql, valid_from, known_at)
+    features = _values_of(source, columns, not valid_from, cutoff) + date_facts(source.name, source.key, columns)
+    return AttributeFamily(tuple(features), columns, source.sql, valid_from, known_at)
 
 
 def recorded_family(project: Project, source: Source, cutoff: date, closed: list[date]) -> AttributeFamily:
@@ -56,16 +57,16 @@ def recorded_family(project: Project, source: Source, cutoff: date, closed: list
     # A column that was taken for static keeps its own name, for rules to read.
     features = [
         replace(each, name=f"{each.name}_recorded", theme=f"{each.theme}_recorded") if column.is_overwritten else each
-        for each, column in zip(values_of(source, columns, False), columns, strict=True)
+        for each, column in zip(_values_of(source, columns, False, cutoff), columns, strict=True)
     ]
-    return AttributeFamily(tuple(features), columns, rows, valid_from=True)
+    return AttributeFamily((*features, *date_facts(source.name, source.key, columns)), columns, rows, valid_from=True)
 
 
 def reading_from(project: Project, family: AttributeFamily, other: Source, wanted: set[str]) -> AttributeFamily:
     """The same features from the table to be scored, which must hold the same kinds of value."""
     theirs = {column.key: column for column in other.columns}
     selected, problems = ["_customer"], []
-    for feature, column in zip(family.features, family.columns, strict=True):
+    for feature, column in zip(family.features[: len(family.columns)], family.columns, strict=True):
         key, found = identifier(column.key), theirs.get(column.key)
         if feature.name not in wanted:
             selected.append(f"null as {key}")
@@ -73,7 +74,7 @@ def reading_from(project: Project, family: AttributeFamily, other: Source, wante
             problems.append(f"Source `{other.name}` has no column `{column.name}`, which the model uses. Add it.")
         elif column.kind == "text" and found.kind == "number":
             selected.append(rf"regexp_replace({key}::varchar, '\.0$', '') as {key}")
-        elif column.kind != found.kind and column.kind != "text" and (odd := misfit(project, other, column)):
+        elif column.kind != found.kind and column.kind != "text" and (odd := _misfit(project, other, column)):
             problems.append(
                 f"Column `{column.name}` of source `{other.name}` holds {odd!r}, but the labelled table has a "
                 f"{column.kind} there. Correct such values, or set the column to text under `types` in both."
@@ -85,7 +86,7 @@ def reading_from(project: Project, family: AttributeFamily, other: Source, wante
     return replace(family, rows=f"select {', '.join(selected)} from ({other.sql})")
 
 
-def misfit(project: Project, source: Source, column: Column) -> str | None:
+def _misfit(project: Project, source: Source, column: Column) -> str | None:
     """A value of the source's column that is not of this column's kind."""
     key = identifier(column.key)
     with connect(project) as db:

@@ -7,7 +7,8 @@ from pathlib import Path
 import pyarrow as pa
 
 from churn_pipeline.engine import Connection, render
-from churn_pipeline.features.feature import Feature, select
+from churn_pipeline.features.feature import Feature, Telling, fact, select
+from churn_pipeline.features.sentences import Changes, day_sql
 from churn_pipeline.files import cached
 from churn_pipeline.history.asof import dated_columns
 from churn_pipeline.history.shards import Shard
@@ -19,6 +20,7 @@ from churn_pipeline.sources.source import Column, Source
 OF_ANY = {"changes": "changes of {}", "days_since_change": "days since {} changed"}
 OF_NUMBERS = {"decreases": "times that {} went down", "change_3m": "change of {} in the last 3 months"}
 OF_CATEGORIES = {"previous": "previous {}"}
+FACTS = {"day": day_sql("changed_at_{}"), "before": "previous_{}", "after": "current_{}"}
 
 
 @dataclass(frozen=True)
@@ -56,8 +58,16 @@ def change_family(db: Connection, project: Project, source: Source, cutoff: date
             source.name,
             unit="category" if name in OF_CATEGORIES else "number",
             when_blank=f"{column.words} never changed",
+            telling=Telling.of(
+                f"{source.key} {column.key}", FACTS, Changes(cutoff, column.words, column.kind == "number").latest
+            ),
         )
         for position, column in changed
         for name, label in (OF_ANY | (OF_NUMBERS if column.kind == "number" else OF_CATEGORIES)).items()
     ]
-    return ChangeFamily(tuple(features), log, changed)
+    facts = [
+        fact(f"{source.key} {column.key}", name, sql.format(position), source.name, is_text=name != "day")
+        for position, column in changed
+        for name, sql in FACTS.items()
+    ]
+    return ChangeFamily((*features, *facts), log, changed)

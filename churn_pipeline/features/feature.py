@@ -1,14 +1,32 @@
 """What every family of features provides."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from datetime import date
+from functools import partial
 from typing import Literal, Protocol
 
 import pyarrow as pa
 
 from churn_pipeline.engine import Connection
+from churn_pipeline.features.sentences import Calendar, day_sql
 from churn_pipeline.history.shards import Shard
 from churn_pipeline.quoting import identifier
 from churn_pipeline.sources.source import Column
+
+REASON_FACTS = "reason_facts"  # among the names to compute, it stands for the facts that tell the others
+
+
+@dataclass(frozen=True)
+class Telling:
+    """How a feature is put to a caller, where its own value would not do."""
+
+    facts: tuple[str, ...]
+    sentence: Callable[..., str | None]  # one of those in `sentences.py`
+
+    @classmethod
+    def of(cls, owner: str, facts: Iterable[str], sentence: Callable[..., str | None]) -> "Telling":
+        return cls(tuple(f"{owner}:{name}" for name in facts), sentence)
 
 
 @dataclass(frozen=True)
@@ -18,12 +36,25 @@ class Feature:
     label: str  # in plain words
     theme: str  # features that say the same thing share one reason
     source: str
-    unit: Literal["number", "share", "trend", "flag", "category", "idle_days"] = "number"
+    unit: Literal["number", "total", "share", "trend", "flag", "category", "idle_days"] = "number"
     column: Column | None = None  # the source's column, where the feature is its value
     is_undated: bool = False  # only the config says that it describes the past
-    clarity: float = 1.0  # how well it reads as a reason, against others of its theme; at 0 it is never one
+    clarity: float = 1.0  # how well it reads as a reason; at 0 it is never one, and above 1 it is never pruned
     when_blank: str = ""  # what it means to have no value
-    usual: str | None = None  # the feature that says what is normal for this customer
+    telling: Telling | None = field(default=None, repr=False, compare=False)
+    is_learned: bool = True  # if not, only rules and reasons read it
+    is_fact: bool = False
+
+    @property
+    def usual(self) -> str | None:
+        """What must be computed beside it, for it to be told as a reason."""
+        return REASON_FACTS if self.telling else None
+
+
+def fact(owner: str, name: str, sql: str, source: str, is_text: bool = False) -> Feature:
+    """A whole number or a text that only a `Telling` of the same owner reads."""
+    unit: Literal["category", "number"] = "category" if is_text else "number"
+    return Feature(f"{owner}:{name}", sql, name, name, source, unit, is_learned=False, is_fact=True)
 
 
 class Family(Protocol):
@@ -35,20 +66,33 @@ class Family(Protocol):
 
 
 def select(features: list[Feature], rows: str) -> str:
-    columns = ", ".join(
-        f"({feature.sql})::{'varchar' if feature.unit == 'category' else 'double'} as {identifier(feature.name)}"
-        for feature in features
-    )
+    columns = ", ".join(f"({each.sql})::{_sql_type(each)} as {identifier(each.name)}" for each in features)
     return f"select row_id, {columns} from ({rows})"
 
 
-def value_feature(source: str, prefix: str, column: Column, sql: str, is_undated: bool) -> Feature:
+def _sql_type(feature: Feature) -> str:
+    if feature.unit == "category":
+        return "varchar"
+    return "float" if feature.is_fact else "double"  # half the memory, and whole numbers are exact to 16 million
+
+
+def value_feature(source: str, prefix: str, column: Column, sql: str, is_undated: bool, cutoff: date) -> Feature:
     """A column's own value. Dates become distances from the cutoff, and codes become categories."""
-    name, label = f"{prefix}_{column.key}", column.words
+    name, label, telling = f"{prefix}_{column.key}", column.words, None
     unit: Literal["number", "flag", "category"] = "flag" if column.kind == "flag" else "number"
     if column.kind == "time":
+        telling = Telling.of(prefix, [f"{column.key} day"], partial(Calendar(cutoff).dated, f"{label}:"))
         name, label = f"{prefix}_days_since_{column.key}", f"days since {label}"
         sql = f"floor((epoch(cutoff) - epoch({sql})) / 86400)"
     elif column.kind == "text":
         unit = "category"
-    return Feature(name, sql, label, f"{prefix}_{column.key}", source, unit, column, is_undated)
+    return Feature(name, sql, label, f"{prefix}_{column.key}", source, unit, column, is_undated, telling=telling)
+
+
+def date_facts(source: str, prefix: str, columns: list[Column]) -> list[Feature]:
+    """For `value_feature`, where the columns are value_1 onwards."""
+    return [
+        fact(prefix, f"{column.key} day", day_sql(f"value_{position}"), source)
+        for position, column in enumerate(columns, 1)
+        if column.kind == "time"
+    ]

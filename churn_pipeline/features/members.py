@@ -9,7 +9,8 @@ import pyarrow as pa
 
 from churn_pipeline.dates import days_into_month
 from churn_pipeline.engine import Connection, connect, render
-from churn_pipeline.features.feature import Feature, select
+from churn_pipeline.features.feature import Feature, Telling, fact, select
+from churn_pipeline.features.sentences import Members, Noun
 from churn_pipeline.files import cached
 from churn_pipeline.history.shards import Shard
 from churn_pipeline.parallel import Executor
@@ -25,6 +26,7 @@ OF_MEMBERS = {
     "active_users_share": "share of {members} with {events} in the last month",
     "active_users_trend": "{members} with {events} last month, against their usual",
 }
+FACTS = ("seen", "active_users_1m", "active_2_ago", "active_3_ago", "active_4_ago")
 
 
 @dataclass(frozen=True)
@@ -42,16 +44,22 @@ def member_family(project: Project, source: Source, cutoff: date, executor: Exec
     if not column:
         return MemberFamily((), ())
     noun = snake_case(column).removesuffix("_id").replace("_", " ")
-    words = {"members": "users" if noun == "id" else f"{noun}s", "events": source.name.replace("_", " ")}
-    idle = f"no {words['events']} on record"
+    words = Members(cutoff, Noun.regular("user" if noun == "id" else noun), Noun.of(source))
     *counts, share, trend = (
         Feature(
-            f"{source.key}_{name}", name, label.format(**words), f"{source.key}_users", source.name, when_blank=idle
+            f"{source.key}_{name}",
+            name,
+            label.format(members=words.noun.many, events=words.events.many),
+            f"{source.key}_users",
+            source.name,
+            when_blank=f"no {words.events.many} on record",
+            telling=Telling.of(source.key, FACTS, words.active),
         )
         for name, label in OF_MEMBERS.items()
     )
+    facts = [fact(source.key, name, name, source.name) for name in FACTS]
     activity = executor(partial(_member_months, project, bool(config.known_at), days_into_month(cutoff)), source.parts)
-    return MemberFamily((*counts, replace(share, unit="share"), replace(trend, unit="trend")), tuple(activity))
+    return MemberFamily((*counts, replace(share, unit="share"), replace(trend, unit="trend"), *facts), tuple(activity))
 
 
 def _member_months(project: Project, arrives_late: bool, offset_days: int, part: Part) -> Path:

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from datetime import date
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
@@ -14,8 +14,8 @@ from churn_pipeline.engine import connect, render
 from churn_pipeline.features.attributes import AttributeFamily, attribute_family, reading_from, recorded_family
 from churn_pipeline.features.changes import change_family
 from churn_pipeline.features.custom import custom_families
-from churn_pipeline.features.events import event_family
-from churn_pipeline.features.feature import Family, Feature
+from churn_pipeline.features.events import event_families
+from churn_pipeline.features.feature import REASON_FACTS, Family, Feature
 from churn_pipeline.features.members import member_family
 from churn_pipeline.features.subscriptions import subscription_family
 from churn_pipeline.history.history import History
@@ -23,7 +23,7 @@ from churn_pipeline.history.shards import Shard, split_by_shard
 from churn_pipeline.parallel import Executor, locally
 from churn_pipeline.sources.names import numbered
 
-RESERVED = ("row_id", "cutoff", "cutoff_date", "customer_id", "churned")
+RESERVED = ("row_id", "cutoff", "cutoff_date", "customer_id", "churned", REASON_FACTS)
 
 
 @dataclass(frozen=True)
@@ -33,14 +33,18 @@ class FeaturePlan:
     families: tuple[Family, ...]
     left_out: dict[str, str] = field(default_factory=dict)  # by theme: a sentence that says why
 
-    @property
+    @cached_property
     def everything(self) -> dict[str, Feature]:
-        return {feature.name: feature for family in self.families for feature in family.features}
+        """All that `compute` can be asked for."""
+        own = {each.name: each for family in self.families for each in family.features if not each.is_fact}
+        return own | {REASON_FACTS: Feature(REASON_FACTS, "", "", "", "", is_learned=False)}
 
-    @property
+    @cached_property
     def features(self) -> dict[str, Feature]:
-        """Those that passed the leak screen."""
-        return {name: each for name, each in self.everything.items() if each.theme not in self.left_out}
+        """Those that models may learn from, having passed the leak screen."""
+        return {
+            name: each for name, each in self.everything.items() if each.is_learned and each.theme not in self.left_out
+        }
 
     def compute(self, rows: pd.DataFrame, names: Collection[str], executor: Executor = locally) -> pd.DataFrame:
         """The named features of each row's customer at its cutoff, under the rows' own index."""
@@ -48,7 +52,7 @@ class FeaturePlan:
         return frames[0] if len(frames) == 1 else pd.concat(frames).loc[rows.index]
 
     def compute_shard(self, names: Collection[str], job: tuple[Shard, pd.DataFrame]) -> pd.DataFrame:
-        shard, rows = job
+        (shard, rows), names = job, self._with_facts(names)
         cohort = rows[["customer_key", "customer_id", "cutoff"]].assign(row_id=np.arange(len(rows), dtype="int32"))
         columns: dict[str, pd.Series] = {}
         with connect(self.history.project, keeps_order=False) as db:
@@ -56,8 +60,13 @@ class FeaturePlan:
             db.execute(f"create temp table cohort as {render('features/cohort')}", [days_into_month(self.cutoff)])
             for family in self.families:
                 if wanted := [feature for feature in family.features if feature.name in names]:
-                    columns |= in_row_order(family.compute(db, wanted, shard), len(rows))
+                    columns |= _in_row_order(family.compute(db, wanted, shard), len(rows))
         return pd.DataFrame({name: columns[name] for name in names}, range(len(rows)), copy=False).set_axis(rows.index)
+
+    def _with_facts(self, names: Collection[str]) -> dict[str, None]:
+        tellings = [self.everything[name].telling for name in names] if REASON_FACTS in names else []
+        facts = [name for telling in tellings if telling for name in telling.facts]
+        return dict.fromkeys(name for name in [*names, *facts] if name != REASON_FACTS)
 
     def reading(self, source: str, names: Collection[str]) -> "FeaturePlan":
         """The same features of a labelled table, from the one to be scored."""
@@ -71,7 +80,7 @@ class FeaturePlan:
         return replace(self, families=families)
 
 
-def in_row_order(table: pa.Table, row_count: int) -> dict[str, pd.Series]:
+def _in_row_order(table: pa.Table, row_count: int) -> dict[str, pd.Series]:
     positions = np.full(row_count, -1)
     positions[table["row_id"].to_numpy()] = np.arange(len(table))
     order, names = pa.array(positions, mask=positions < 0), table.column_names[1:]
@@ -80,17 +89,20 @@ def in_row_order(table: pa.Table, row_count: int) -> dict[str, pd.Series]:
 
 def plan_features(history: History, cutoff: date, closed: list[date], executor: Executor = locally) -> FeaturePlan:
     """`closed` holds the training cutoffs, newest first."""
-    families = [family for family in all_families(history, cutoff, closed, executor) if family.features]
-    wanted = [feature.name for family in families for feature in family.features]
+    families = [family for family in _all_families(history, cutoff, closed, executor) if family.features]
+    wanted = [feature.name for family in families for feature in family.features if not feature.is_fact]
     names = iter(numbered([*RESERVED, *wanted], "{}_{}")[len(RESERVED) :])
     renamed = [
-        replace(family, features=tuple(replace(each, name=next(names)) for each in family.features))  # type: ignore[type-var]
+        replace(
+            family,
+            features=tuple(each if each.is_fact else replace(each, name=next(names)) for each in family.features),
+        )  # type: ignore[type-var]
         for family in families
     ]
     return FeaturePlan(history, cutoff, tuple(renamed))
 
 
-def all_families(history: History, cutoff: date, closed: list[date], executor: Executor) -> Iterator[Family]:
+def _all_families(history: History, cutoff: date, closed: list[date], executor: Executor) -> Iterator[Family]:
     project = history.project
     with connect(project) as db:
         changes = {name: change_family(db, project, source, cutoff) for name, source in history.sources.items()}
@@ -101,12 +113,12 @@ def all_families(history: History, cutoff: date, closed: list[date], executor: E
             if history.sources[stream.source].config.kind == "events" and (
                 not stream.follows or history.parts_before(stream.key, cutoff)
             ):
-                yield event_family(db, history, stream, cutoff, executor)
+                yield from event_families(db, history, stream, cutoff, executor)
     for source in history.of_kind("events"):
         yield member_family(project, source, cutoff, executor)
     for source in history.of_kind("attributes"):
         if source.name != project.config.churn.score:
-            yield attribute_family(project, source)
+            yield attribute_family(project, source, cutoff)
     for source in history.sources.values():
         yield recorded_family(project, source, cutoff, closed)
     yield from custom_families(history, cutoff)

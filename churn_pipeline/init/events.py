@@ -7,6 +7,7 @@ import pandas as pd
 
 from churn_pipeline.dates import DAYS_PER_MONTH, Span
 from churn_pipeline.engine import render
+from churn_pipeline.features.sentences import singular
 from churn_pipeline.init import names
 from churn_pipeline.init.profile import REPEATED, Profile
 from churn_pipeline.init.proposal import Section
@@ -14,6 +15,7 @@ from churn_pipeline.init.static import set_ignored
 from churn_pipeline.quoting import identifier
 from churn_pipeline.sources import vocabulary
 from churn_pipeline.sources.locate import partition_values
+from churn_pipeline.sources.names import is_identifier, snake_case
 from churn_pipeline.sources.source import Source
 
 SAMPLED_CUSTOMERS = 20_000
@@ -77,6 +79,7 @@ def describe_events(profile: Profile, churn: Section | None = None) -> None:
     set_time(profile, time)
     amount = _propose_amount(profile)
     _propose_orders(profile, time)
+    section.set("noun", _noun(profile, bool(amount)), "What reasons call one row.")
     replaced = _propose_outcomes(profile, amount, churn)
 
     others = profile.others()
@@ -92,6 +95,18 @@ def describe_events(profile: Profile, churn: Section | None = None) -> None:
         "The net amount stands for the amount.": replaced,
     }
     set_ignored(profile, groups)
+
+
+def _noun(profile: Profile, has_amount: bool) -> str:
+    """From the table's name, or else from its ids, as in `InvoiceNo`."""
+    name = snake_case(profile.name).replace("_", " ")
+    ids = [names.entity(column, profile.name) for column in profile.names if is_identifier(column)]
+    if names.fits((singular(name) or "").rpartition(" ")[2], "noun"):
+        return singular(name) or name
+    words = [*(singular(word) or word for word in name.split()), *ids]
+    return next((word for word in words if names.fits(word, "noun")), None) or (
+        "purchase" if has_amount else singular(name) or "event"
+    )
 
 
 def set_time(profile: Profile, time: str) -> None:

@@ -17,6 +17,7 @@ from churn_pipeline.parallel import CORES, Item, Result
 BANDS = np.linspace(0.1, 0.9, 9)
 FEW_VALUES = 20  # then each is a band of its own
 STANDS_OUT = 1.03  # a band's mean risk, over everyone's
+ALIKE = 0.8  # a correlation between two columns' mean risks by band
 
 
 @dataclass
@@ -75,6 +76,7 @@ class Model:
     calibration: Calibration
     signs: list[Signs]  # for each of the encoder's columns
     mean_risk: float = 0.0  # of recent customers
+    alike: np.ndarray | None = None  # for each pair of columns, whether they single out the same risky customers
 
     def learn_signs(self, table: pd.DataFrame, buckets: np.ndarray) -> None:
         risk, columns = self.risk(table, buckets), self.encoder.matrix(table).T
@@ -82,6 +84,10 @@ class Model:
             Signs.of(column, risk, n) for column, n in zip(columns, self.encoder.category_counts, strict=True)
         ]
         self.mean_risk = float(risk.mean())
+        bands = [band_of(column, own.edges) for column, own in zip(columns, self.signs, strict=True)]
+        by_band = [(np.bincount(own, risk) / np.bincount(own).clip(1))[own] for own in bands]
+        with np.errstate(all="ignore"):
+            self.alike = np.atleast_2d(np.corrcoef(by_band)) > ALIKE
 
     def risk(self, table: pd.DataFrame, buckets: np.ndarray) -> np.ndarray:
         return self.calibration(self.averaged("logits", table, buckets, ()))

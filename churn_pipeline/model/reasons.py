@@ -4,97 +4,112 @@ import numpy as np
 import pandas as pd
 
 from churn_pipeline.features.feature import Feature
+from churn_pipeline.features.sentences import number
 from churn_pipeline.model.model import Model
 
 REASONS = ["reason_1", "reason_2", "reason_3"]
 NO_SIGN = "no warning sign stands out"
 MIN_EFFECT = 0.02  # in log-odds
-SHORT_SILENCE_DAYS = 6
+SMALL_SIGNS = "no one sign explains the risk"
+HIGH_RISK = 0.3  # even where the mean risk is higher
 NEAR_TYPICAL = 0.15
 
 
 def reasons(model: Model, features: dict[str, Feature], table: pd.DataFrame, buckets: np.ndarray) -> pd.DataFrame:
-    """The themes that raise each customer's risk most, each told through its clearest warning sign."""
-    used = [features[name] for name in model.encoder.names]
-    effects, signs = model.contributions(table, buckets), warning_signs(model, used, table)
-    themes = list(pd.Series(range(len(used))).groupby([feature.theme for feature in used]).indices.values())
-    totals = np.column_stack([effects[:, theme].sum(axis=1) for theme in themes])
-    salience = (effects.clip(0) + MIN_EFFECT) * [feature.clarity for feature in used] * signs.clip(1e-6)
-    leading = np.column_stack([theme[salience[:, theme].argmax(axis=1)] for theme in themes])
-
-    strengths = np.take_along_axis(signs, leading, axis=1)
-    is_told = (totals > MIN_EFFECT) & (strengths > 0)
-    # Where risk comes only from a combination of values, none of them is a warning alone.
-    is_told |= ~is_told.any(axis=1, keepdims=True) & (totals > MIN_EFFECT) & (totals.sum(axis=1, keepdims=True) > 0)
-    order = np.argsort(-totals * is_told * strengths.clip(1e-6), axis=1, kind="stable")[:, : len(REASONS)]
-    chosen = np.take_along_axis(np.where(is_told, leading, -1), order, axis=1)
-
-    texts = np.full((len(table), len(REASONS)), None, object)
-    texts[:, 0] = NO_SIGN
-    for position in np.unique(chosen[chosen >= 0]):
-        rows, places = np.nonzero(chosen == position)
-        texts[rows, places] = sentences(used[position], table, rows, model.signs[position].typical)
-    return pd.DataFrame(texts, index=table.index, columns=REASONS, dtype="str")
-
-
-def warning_signs(model: Model, used: list[Feature], table: pd.DataFrame) -> np.ndarray:
-    """For each row and feature, from 0 to 1."""
-    matrix = model.encoder.matrix(table)
+    """The themes that raise each customer's risk most, each told through the plainest fact behind a warning sign."""
+    used, matrix = [features[name] for name in model.encoder.names], model.encoder.matrix(table)
+    effects, themes = model.contributions(table, buckets), _themes(model, used)
     signs = np.column_stack([own.strength(values) for own, values in zip(model.signs, matrix.T, strict=True)])
-    for position, feature in enumerate(used):
-        if feature.unit == "idle_days":
-            days = matrix[:, position]
-            is_overdue = days > 2 * usual_gaps(feature, table)
-            signs[:, position] = np.maximum(signs[:, position], is_overdue) * ~(days <= SHORT_SILENCE_DAYS)
-        elif feature.unit == "trend":
-            signs[:, position] *= ~(np.abs(matrix[:, position] - 1) <= NEAR_TYPICAL)
-    return signs * [feature.clarity > 0 for feature in used]
+    salience = (effects.clip(0) + MIN_EFFECT) * [feature.clarity for feature in used] * signs.clip(1e-6)
+    totals = np.empty_like(effects)
+    for theme in np.unique(themes):
+        own = themes == theme
+        totals[:, own] = effects[:, own].sum(axis=1, keepdims=True)
+        salience[:, own] /= salience[:, own].max(axis=1, keepdims=True) + 1e-300
+    # Themes go by what they add. Within one, the most salient feature is asked first.
+    turns = (salience > 0) * (1 + 1e-4 * salience)
+    typical = np.array([own.typical for own in model.signs])
+    story = _Story(used, themes, table, matrix > typical, typical)
+    story.tell(np.arange(len(table)), turns * (totals > MIN_EFFECT) * totals * signs, len(REASONS))
+
+    # Risk can come from a combination of values, none of which is a warning alone, or be high for everyone.
+    silent = np.flatnonzero(story.counts == 0)
+    risky = silent[model.risk(table.iloc[silent], buckets[silent]) >= min(model.mean_risk, HIGH_RISK)]
+    story.tell(risky, (turns * (totals > MIN_EFFECT) * totals)[risky], len(REASONS))
+    rest = risky[story.counts[risky] == 0]
+    story.tell(rest, turns[rest] * np.exp(totals[rest]), 1)
+    story.texts[story.counts == 0, 0] = NO_SIGN
+    story.texts[rest[story.counts[rest] == 0], 0] = SMALL_SIGNS
+    return pd.DataFrame(story.texts, index=table.index, columns=REASONS, dtype="str")
 
 
-def usual_gaps(feature: Feature, table: pd.DataFrame) -> np.ndarray:
-    return table[feature.usual].to_numpy(float) if feature.usual in table else np.full(len(table), np.nan)
+def _themes(model: Model, used: list[Feature]) -> np.ndarray:
+    """A number for each feature. One that only stands in for a clearer one joins its theme, as a year without an
+    invoice stands for a renewal."""
+    themes, clarities = (
+        pd.factorize(np.array([each.theme for each in used]))[0],
+        np.array([each.clarity for each in used]),
+    )
+    if model.alike is not None:
+        for position in np.argsort(-clarities, kind="stable"):
+            clearer = model.alike[position] * clarities * (clarities > max(clarities[position], 1))
+            themes[position] = themes[clearer.argmax() if clearer.any() else position]
+    return themes
 
 
-def sentences(feature: Feature, table: pd.DataFrame, rows: np.ndarray, typical: float) -> list[str]:
-    values = table[feature.name].iloc[rows]
-    if feature.unit == "idle_days":
-        return [
-            idleness(feature, days, gap) for days, gap in zip(values, usual_gaps(feature, table)[rows], strict=True)
-        ]
-    codes, distinct = pd.factorize(values, use_na_sentinel=False)
-    return list(np.array([statement(feature, value, typical) for value in distinct], object)[codes])
+class _Story:
+    """The reasons told so far, for each row of a table."""
+
+    def __init__(
+        self, used: list[Feature], themes: np.ndarray, table: pd.DataFrame, is_high: np.ndarray, typical: np.ndarray
+    ) -> None:
+        self.used, self.themes, self.table, self.is_high, self.typical = used, themes, table, is_high, typical
+        self.texts = np.full((len(table), len(REASONS)), None, object)
+        self.counts = np.zeros(len(table), int)
+
+    def tell(self, rows: np.ndarray, priorities: np.ndarray, most: int) -> None:
+        """Asks features in order of priority, while that is above 0. One that has nothing new to say is passed over."""
+        while True:
+            goes_on = (self.counts[rows] < most) & (priorities.max(axis=1) > 0)
+            if not goes_on.any():
+                return
+            rows, priorities = rows[goes_on], priorities[goes_on]
+            asked, texts = priorities.argmax(axis=1), np.empty(len(rows), object)
+            for position in np.unique(asked):
+                texts[asked == position] = self._sentences(position, rows[asked == position])
+            is_new = pd.notna(texts) & (self.texts[rows] != texts[:, None]).all(axis=1)
+            self.texts[rows[is_new], self.counts[rows[is_new]]] = texts[is_new]
+            self.counts[rows[is_new]] += 1
+            priorities[np.arange(len(rows)), asked] = 0
+            priorities[is_new[:, None] & (self.themes == self.themes[asked, None])] = 0
+
+    def _sentences(self, position: int, rows: np.ndarray) -> np.ndarray:
+        feature = self.used[position]
+        if telling := feature.telling:
+            facts = [self.table[name].iloc[rows].tolist() for name in telling.facts]
+            return np.array(list(map(telling.sentence, self.is_high[rows, position].tolist(), *facts)), object)
+        codes, distinct = pd.factorize(self.table[feature.name].iloc[rows], use_na_sentinel=False)
+        return np.array([_statement(feature, value, self.typical[position]) for value in distinct], object)[codes]
 
 
-def idleness(feature: Feature, days: float, usual_gap: float) -> str:
-    if np.isnan(days):
-        return feature.when_blank
-    noun = feature.label.removeprefix("days without ")
-    if days < 1:
-        return f"{noun} in the last day"
-    usually = f"; usually every {usual_gap:.0f}" if usual_gap + 1 <= days else ""
-    return f"no {noun} for {days:.0f} day{'' if days == 1 else 's'}{usually}"
-
-
-def statement(feature: Feature, value: object, typical: float) -> str:
+def _statement(feature: Feature, value: object, typical: float) -> str | None:
+    """For a feature whose value is a plain fact itself."""
     if pd.isna(value):
-        return feature.when_blank or f"{feature.label}: blank"
+        return f"{feature.label}: blank" if feature.column else None
     if feature.unit == "category":
         return f"{feature.label}: {value}"
-    number = float(str(value))
-    own = spoken(feature, number)
-    if feature.unit == "trend":
-        return f"{feature.label.removesuffix(', against their usual')}: {own} of their usual"
-    is_unusual = abs(number - typical) > NEAR_TYPICAL * abs(typical) and spoken(feature, typical) != own
-    comparison = f" (typical: {spoken(feature, typical)})" if is_unusual and feature.unit != "flag" else ""
-    return f"{feature.label}: {own}{comparison}"
+    own = float(str(value))
+    if feature.unit == "total" and not own:
+        return None  # the count of events says it better
+    said, usual = spoken(feature, own), spoken(feature, typical)
+    is_unusual = abs(own - typical) > NEAR_TYPICAL * abs(typical) and usual != said and feature.unit != "flag"
+    return f"{feature.label}: {said}" + (f" (typical: {usual})" if is_unusual else "")
 
 
 def spoken(feature: Feature, value: float) -> str:
     if feature.unit == "flag":
         return "yes" if value else "no"
-    if feature.unit in ("share", "trend"):
-        return f"{value:.0%}"
-    return f"{value:,.0f}" if abs(value) >= 100 else f"{float(f'{value:.2g}' if abs(value) < 1 else f'{value:.1f}'):g}"
+    return f"{value:.0%}" if feature.unit in ("share", "trend") else number(value)
 
 
 def importance(model: Model, features: dict[str, Feature], table: pd.DataFrame, buckets: np.ndarray) -> pd.DataFrame:
@@ -106,13 +121,13 @@ def importance(model: Model, features: dict[str, Feature], table: pd.DataFrame, 
             "feature": name,
             "label": features[name].label,
             "importance": size / (sizes.sum() or 1),
-            "direction": direction(table[name], effects[name], total),
+            "direction": _direction(table[name], effects[name], total),
         }
         for name, size in sizes.sort_values(ascending=False, kind="stable").items()
     )
 
 
-def direction(values: pd.Series, effects: pd.Series, total: pd.Series) -> str:
+def _direction(values: pd.Series, effects: pd.Series, total: pd.Series) -> str:
     """Mixed too where the feature only offsets others, and its values go with the opposite risk."""
     if not pd.api.types.is_numeric_dtype(values):
         by_value = effects.groupby(values.fillna("blank")).agg(["mean", "size"])

@@ -28,7 +28,8 @@ select
     changed_at,
     {{ loop.index }} as position,
     {{ now ~ " - " ~ before if column.kind == "number" else "null::double" }} as step,
-    {{ before }}::varchar as previous
+    {{ before }}::varchar as previous,
+    {{ now }}::varchar as current
 from steps
 where {{ now }} <> {{ before }}
 {{ "" if loop.last else "union all" }}

@@ -14,6 +14,8 @@ select
     coalesce(sum(exact_step) filter ({{ own }} and changed_at >= cutoff - interval 3 months), 0) as change_3m_{{ n }},
     min((epoch_us(cutoff) - epoch_us(changed_at)) // 86400000000) filter ({{ own }}) as days_since_change_{{ n }},
     arg_max(previous, (changed_at, previous)) filter ({{ own }}) as previous_{{ n }},
+    arg_max(current, (changed_at, previous, current)) filter ({{ own }}) as current_{{ n }},
+    max(changed_at) filter ({{ own }}) as changed_at_{{ n }},
 {% endfor %}
 from past
 group by row_id

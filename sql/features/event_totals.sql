@@ -25,13 +25,17 @@ months as (
 {% endif %}
 ),
 
--- Doubles that hold whole numbers sum exactly. The weights halve every month, and about every four months.
+-- Doubles that hold whole numbers sum exactly. The weights halve every 1, 4, 12 and 36 months.
 weighted as (
     select
         *,
         bit_count(day_bits)::double as days,
         (8192 >> least(age, 14))::double as fast,
-        ((8192 - 1024 * ((age - 1) & 3)) >> least((age - 1) >> 2, 14))::double as slow
+        ((8192 - 1024 * ((age - 1) & 3)) >> least((age - 1) >> 2, 14))::double as slow,
+        round(8192 * 0.5 ** ((age - 1) / 12)) as yearly,
+        round(8192 * 0.5 ** ((age - 1) / 36)) as three_yearly,
+        1::ubigint << least((age - 1) // 12, 62)::ubigint as year_bit,
+        (12 - (age + $lead_months) % 12) % 12 < $window_months as is_in_season
     from months
 )
 
@@ -40,7 +44,7 @@ select
     min(first_at) as first_at,
     max(last_at) as last_at,
     sum(events::double) as events,
-{% for span in (1, 3, 6, 12) %}
+{% for span in (1, 2, 3, 6, 12) %}
     sum(if(age <= {{ span }}, events::double, 0)) as events_{{ span }}m,
     sum(if(age <= {{ span }}, days, 0)) as days_{{ span }}m,
 {% endfor %}
@@ -59,7 +63,14 @@ select
 {% endfor %}
     sum(days) as days,
     count(if(age <= 12, 1, null)) as months_12m,
-    sum(if(age between $season_first_age and $season_last_age, days, 0)) as season_days,
+    sum(if(age between 13 - $lead_months - $window_months and 12 - $lead_months, days, 0)) as season_days,
+    sum(if(is_in_season, days, 0)) as all_seasons_days,
+    bit_count(bit_or(if(is_in_season, year_bit, 0))) as season_years,
+    bit_count(bit_or(year_bit)) as active_years,
+    (max(age) + 11) // 12 as years,
+    sum(if(age between 13 and 24, days, 0)) as days_year_before_last,
+    sum(days * yearly) / 8192 as yearly_days,
+    sum(days * three_yearly) / 8192 as three_yearly_days,
     sum(events * fast) / 4096 as fast_events,
     sum(days * slow) / 8192 as slow_days
 from weighted

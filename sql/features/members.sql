@@ -7,7 +7,7 @@ with months as (
 ),
 
 members as (
-    select row_id, min(age) as idle_months, count(distinct age) filter (age between 2 and 4) as earlier_months
+    select row_id, min(age) as idle_months, bit_or(1 << least(age, 5)::integer) as age_bits
     from months
     group by row_id, member_key
 ),
@@ -18,13 +18,20 @@ totals as (
         count(*) as seen,
         count(*) filter (idle_months = 1) as active_1m,
         count(*) filter (idle_months <= 3) as active_3m,
-        sum(earlier_months) / 3 as usually_active
+{% for age in (2, 3, 4) %}
+        sum(age_bits >> {{ age }} & 1) as active_{{ age }}_ago,
+{% endfor %}
+        sum(bit_count(age_bits & 28)) / 3 as usually_active
     from members
     group by row_id
 )
 
 select
     row_id,
+    seen,
+    active_2_ago,
+    active_3_ago,
+    active_4_ago,
     coalesce(active_1m, 0) as active_users_1m,
     coalesce(active_3m, 0) as active_users_3m,
     active_1m / seen as active_users_share,

@@ -50,8 +50,7 @@ current as (
 )
 
 select
-    row_id,
-    cutoff,
+    row_id, cutoff, spell_started_at, first_at, last_at, notice_at,
     if(spell_ends_at >= cutoff, (epoch_us(cutoff) - epoch_us(spell_started_at)) // 86400000000, null) as tenure_days,
     -- Years of 365.25 days stay within a day of the calendar.
     (1461 - (4 * tenure_days) % 1461) % 1461 // 4 as days_to_anniversary,

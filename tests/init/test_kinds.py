@@ -211,3 +211,16 @@ def test_a_refusal_names_its_own_cause(tmp_path, rows, cause):
 def test_rounded_ids_are_named(tmp_path):
     rows = ORDERS.assign(customer=(1e19 + ORDERS.customer * 1e12).map("{:.5E}".format))
     assert "ids that were rounded" in init(tmp_path, {"orders.csv": rows})
+
+
+@pytest.mark.parametrize(
+    ("file", "columns", "noun"),
+    [
+        ("deliveries.csv", {}, "delivery"),
+        ("export_2024.csv", {"InvoiceNo": range(len(ORDERS))}, "invoice"),
+        ("by_day.csv", {}, "purchase"),
+    ],
+)
+def test_events_get_a_noun(tmp_path, file, columns, noun):
+    init(tmp_path, {file: ORDERS.assign(**columns)})
+    assert f'noun = "{noun}"' in (tmp_path / "churn.toml").read_text()

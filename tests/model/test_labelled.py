@@ -55,7 +55,7 @@ def test_blank_labels_score_like_a_table_of_their_own(tmp_path):
 
     current.drop(columns="spend").to_csv(tmp_path / "two/current.csv", index=False)
     with pytest.raises(ChurnError, match="`current` has no column `spend`"):
-        score(tmp_path / "two")
+        score(tmp_path / "two", accept_changes=True)
     current.assign(spend="plenty").to_csv(tmp_path / "two/current.csv", index=False)
     with pytest.raises(ChurnError, match=r"`spend` of source `current` holds 'plenty'"):
-        score(tmp_path / "two")
+        score(tmp_path / "two", accept_changes=True)
