@@ -61,6 +61,5 @@ def odds_level(
     """What to add to the log-odds in the coming months, from what each past month needed."""
     seen = weights > 0
     months, groups = np.unique(landmarks.months[seen], return_inverse=True)
-    shifts, variances = logit_misses(logits[seen], happened[seen], groups)
-    repeats = np.bincount(groups) / np.bincount(groups, weights[seen])
-    return Level.after(Misses(months - landmarks.month_count, shifts, variances * repeats), steps)
+    _, misses, variances = logit_misses(logits[seen], happened[seen], weights[seen], groups)
+    return Level.after(Misses(months - landmarks.month_count, misses, variances), steps)

@@ -17,7 +17,7 @@ from churn_pipeline.revenue.past import Landmarks, Past
 from churn_pipeline.revenue.regression import Cells, Factor, Regression, fit_regression
 
 MAX_TENURE_MONTHS = 120
-HALF_LIFE_MONTHS = 24  # prices and terms change, so older months weigh less
+HALF_LIFE_MONTHS = 36  # prices and terms change, so older months weigh less
 BACKTEST_MONTHS = 12
 TRUSTS, TRUST_SD = np.linspace(0, 1, 11), 0.3  # the prior lies around full trust
 FADING_MONTHS = 3.0  # over which today's warning signs lose about two thirds of their extra weight
@@ -215,7 +215,7 @@ def _trust(earlier: Regression, cells: Cells, churned: np.ndarray, weights: np.n
 
     def loss(trust: float) -> float:
         moved = without + trust * (full - without)
-        moved += logit_misses(moved, happened, groups)[0][groups]
+        moved += logit_misses(moved, happened, weights[seen], groups)[0][groups]
         return weights[seen] @ (np.logaddexp(0, moved) - happened * moved) + ((1 - trust) / TRUST_SD) ** 2 / 2
 
     return float(min(TRUSTS, key=loss))

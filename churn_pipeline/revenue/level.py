@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import expit, softmax
 
 # Standard deviations in units of `scale`, each with its prior weight.
 DRIFTS = {0.1: 3, 0.2: 3, 0.4: 3, 0.8: 2, 1.6: 1, 3.2: 0.5}  # of one month's step
@@ -22,6 +22,7 @@ MEMORIES = {
 }  # months over which a drift fades (Ornstein-Uhlenbeck); the long one is a random walk
 UNKNOWN_MEAN = 30.0
 MAX_MONTHS = 72
+SHIFT_SD, NEWTON_STEPS = 0.2, 4
 
 
 @dataclass(frozen=True)
@@ -85,18 +86,28 @@ def _kernels(months: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     )
 
 
-def logit_misses(logits: np.ndarray, happened: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each group from 0 on, the shift in log-odds that would have matched its count, and that shift's variance.
+def logit_misses(
+    logits: np.ndarray, happened: np.ndarray, weights: np.ndarray, groups: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each group from 0 on: the likeliest shift in log-odds, and its working response with that one's variance.
 
-    Half an event of each kind is added, as in the empirical logit, so that a month with none stays finite.
+    This is a Laplace approximation at shifts that are pulled towards their common value. A group's own log-odds would
+    overstate rare endings, since the months that happened to have more of them would seem the more precise.
     """
-    shifts, sizes = np.zeros(groups.max() + 1), np.bincount(groups)
-    wanted = (np.bincount(groups, happened) + 0.5) / (sizes + 1) * sizes
-    for _ in range(30):
-        chances = 1 / (1 + np.exp(-(logits + shifts[groups]).clip(-30, 30)))
-        information = np.bincount(groups, chances * (1 - chances)) + 1e-9
-        step = ((wanted - np.bincount(groups, chances)) / information).clip(-1, 1)
-        shifts += step
-        if np.abs(step).max() < 1e-4:
-            break
-    return shifts, 1 / information
+    wanted, shifts = np.bincount(groups, weights * happened), np.zeros(groups.max() + 1)
+
+    def slopes() -> tuple[np.ndarray, np.ndarray]:
+        chances = expit(logits + shifts[groups])
+        return wanted - np.bincount(groups, weights * chances), np.bincount(
+            groups, weights * chances * (1 - chances)
+        ) + 1e-9
+
+    for _ in range(NEWTON_STEPS):
+        missed, information = slopes()
+        shifts += np.clip((missed.sum() - shifts[0]) / (information.sum() + 1), -1, 1)
+    common = shifts[0]
+    for _ in range(NEWTON_STEPS):
+        missed, information = slopes()
+        shifts += np.clip((missed - (shifts - common) / SHIFT_SD**2) / (information + 1 / SHIFT_SD**2), -1, 1)
+    missed, information = slopes()
+    return shifts, shifts + missed / information, 1 / information

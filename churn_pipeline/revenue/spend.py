@@ -19,7 +19,6 @@ FADING_MONTHS = 3.0
 SEASON_EDGES = np.linspace(-1.5, 2.1, 13)  # of the log of a month's share of a customer's purchases, against a twelfth
 PRIOR_MONTHS = 0.3  # a customer's own spend is pulled towards the usual, with this weight
 SPEND_SCALE = 0.1  # an unsurprising swing in a month's total, in logs
-TREND_WEIGHT = 10.0  # the trend's prior size, against that of one step away from it
 
 
 @dataclass(frozen=True)
@@ -98,8 +97,9 @@ def _total_misses(
         np.bincount(landmarks.months.ravel(), (weights * each).ravel()) for each in (spent, expected, luck)
     )
     used = np.flatnonzero(total > 0)
-    ratios = (actual[used] / total[used]).clip(0.02)
-    return Misses(used - landmarks.month_count, np.log(ratios), variance[used] / total[used] ** 2)
+    ratios, variances = (actual[used] / total[used]).clip(0.02), variance[used] / total[used] ** 2
+    # The log of a noisy total is too low, by half its variance.
+    return Misses(used - landmarks.month_count, np.log(ratios) + np.log1p(variances) / 2, variances)
 
 
 def _buying_cells(customers: Customers, count: int) -> Cells:
@@ -118,8 +118,7 @@ def _buying_cells(customers: Customers, count: int) -> Cells:
     near, near_chances = (each + (np.roll(each, 1, 1) + np.roll(each, -1, 1)) / 3 for each in (counts, chances))
     liking = np.log((near + 0.3) / (near_chances * (own.months / seen).to_numpy()[:, None] + 0.3))
     factors = {
-        # Buying fades as a power of the time ahead, which carries on past the months that were seen.
-        "step": Factor(steps, np.column_stack([np.tri(count), TREND_WEIGHT * np.log1p(steps)])),
+        "step": Factor.ordered(steps, count),
         "season": Factor.ordered(np.searchsorted(SEASON_EDGES, liking)[:, steps % 12], len(SEASON_EDGES) + 1),
     }
     matrix = np.column_stack([customers.matrix, *habits]).astype("float32", order="F")

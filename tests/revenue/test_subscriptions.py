@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import simulations
-from projects import churn, score, write_project
+from projects import churn, edit_config, score, write_project
 
 from churn_pipeline import explain, query, run
 from churn_pipeline.project import Project
@@ -98,8 +98,10 @@ def test_explain_and_the_report_show_it(mixed):
 
 def test_a_placebo_gives_everyone_the_true_curve_and_months_fill_in_as_they_pass(tmp_path):
     rows = simulations.subscriptions(5000, STEADY, seed=2, annual_share=0, is_placebo=True)
-    campaign = {"save_rate": 0.3, "offer_cost": 5}
-    scores = scored(tmp_path, rows, campaign=campaign, sources={"subs": {"complete_through": "2020-06-30"}})
+    rows["reason"] = np.where(rows.index % 3, "price", "moved")
+    changes = {"churn": {"counts_when": "reason = 'price'"}, "sources": {"subs": {"complete_through": "2020-06-30"}}}
+    scores = scored(tmp_path, rows, campaign={"save_rate": 0.3, "offer_cost": 5}, **changes)
+    assert scores.churn_probability.mean() == pytest.approx(0.02, abs=0.004)  # any ending stops the revenue
     assert scores.retention_probability.mean() == pytest.approx(np.exp(-0.03 * 12), abs=0.03)
     assert scores.retention_probability.std() < 0.04
     months_paid = scores.customer_value / rows.set_index("customer").price[scores.index]
@@ -107,7 +109,7 @@ def test_a_placebo_gives_everyone_the_true_curve_and_months_fill_in_as_they_pass
     assert scores.expected_profit.to_numpy() == pytest.approx(0.3 * scores.expected_loss - 5)
 
     before = query("from revenue_forecast order by month", tmp_path)
-    write_project(tmp_path, simulations.SUBSCRIPTIONS, sources={"subs": {"complete_through": "2020-09-15"}})
+    edit_config(tmp_path, sources={"subs": {"complete_through": "2020-09-15"}})
     run.measure(Project.open(tmp_path), Runtime(lambda line: None))
     after = query("from revenue_forecast order by month", tmp_path)
     assert before.actual_revenue.isna().all() and after.actual_revenue.count() == 3
