@@ -1,5 +1,6 @@
 """`churn.toml`: its keys, their defaults and the rules between them."""
 
+import re
 from datetime import date
 from typing import Annotated, Literal, Self
 from zoneinfo import ZoneInfo
@@ -21,6 +22,7 @@ Length = Annotated[Span, PlainValidator(Span.parse), PlainSerializer(str)]
 Money = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Share = Annotated[float, Field(ge=0, le=1)]
 
+STORE_URL = re.compile("(s3|gs|az)://?")
 ONLY_OFFER = "offer"  # the name of a campaign's one offer, where it names none
 
 # The keys that each kind of source needs, then those that it may have.
@@ -143,6 +145,8 @@ class TableConfig(Section):
     def has_one_location(self) -> Self:
         if bool(self.path) == bool(self.url):
             raise ValueError("give either `path` or `url`")
+        if self.path and STORE_URL.match(self.path) and re.search(r"://[^/]*@|\?.*=", self.path):
+            raise ValueError("`path` must hold no credentials; give them as the store's own tools expect them")
         if bool(self.table) + bool(self.query) != bool(self.url):
             raise ValueError("`url` goes with either `table` or `query`")
         return self

@@ -83,9 +83,17 @@ def code_version() -> str:
     return digest(version("duckdb"), [file.read_bytes() for file in code + sql])
 
 
+def is_cached(folder: Path, inputs: object, suffix: str) -> bool:
+    return is_whole(_cache_path(folder, inputs, suffix))
+
+
+def _cache_path(folder: Path, inputs: object, suffix: str) -> Path:
+    return folder / f"{digest(code_version(), inputs)}{suffix}"
+
+
 def cached(folder: Path, inputs: object, suffix: str, write: Callable[[Path], object]) -> Path:
     """The file that `write` makes from `inputs`, written only if it is not in `folder` yet."""
-    path = folder / f"{digest(code_version(), inputs)}{suffix}"
+    path = _cache_path(folder, inputs, suffix)
     if is_whole(path):
         path.touch()  # tells `prune` that it is in use
         return path

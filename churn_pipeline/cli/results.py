@@ -58,6 +58,7 @@ def export(
     """Write the call list for the CRM. Controls are never in it."""
     from churn_pipeline.commands.call_list import call_list, split
     from churn_pipeline.project import Project
+    from churn_pipeline.sources.objects import as_url
     from churn_pipeline.warehouse import journal
     from churn_pipeline.warehouse.export import writer_for
     from churn_pipeline.warehouse.read import require_published, stored
@@ -72,7 +73,7 @@ def export(
             write(rows)
         for row in stored(opened.record, "select distinct run_id from call_list"):
             journal.note_sent(opened.record, row["run_id"], "export")
-    say(*(f"Wrote {len(rows):,} customers to {file}." for file, rows in files.items()))
+    say(*(f"Wrote {len(rows):,} customers to {as_url(file) or file}." for file, rows in files.items()))
     blanks = table.loc[:, "customer_id":"churn_probability"].select_dtypes(exclude="datetime").isna().sum()
     say(*(f"{count:,} of them have no {column}." for column, count in blanks.items() if count))
 

@@ -12,6 +12,7 @@ from churn_pipeline.layout import OUTPUT
 from churn_pipeline.sources.inputs import JSON_LINES, PARQUET, WORKBOOKS, suffix_of
 from churn_pipeline.sources.locate import DELTA_LOG, find_files
 from churn_pipeline.sources.names import snake_case
+from churn_pipeline.sources.objects import as_url
 
 DATA_FILES = (".csv", ".tsv", ".txt", *PARQUET, *WORKBOOKS, *JSON_LINES)
 DIALECT_BY_SUFFIX = {".db": "sqlite", ".sqlite": "sqlite", ".sqlite3": "sqlite", ".duckdb": "duckdb"}
@@ -37,7 +38,9 @@ def find_tables(folder: Path, inputs: list[str]) -> list[Table]:
     files: list[Path] = []
     for given in inputs:
         path = Path(os.path.abspath(os.path.expanduser(given)))  # noqa: PTH100, PTH111 - keeps links and ~x
-        if "://" in given:
+        if url := as_url(given):
+            tables.append(Table(file_table(folder, path).name, {"path": url}, {"path": url}))
+        elif "://" in given:
             tables += database_tables(folder, given)
         elif dialect := DIALECT_BY_SUFFIX.get(path.suffix.lower()):
             tables += database_tables(folder, f"{dialect}:///{path}")

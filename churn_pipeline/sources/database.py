@@ -1,7 +1,11 @@
-"""Database tables and queries. They are read at every run, and staged again only if they changed."""
+"""Database tables and queries. A large PostgreSQL table of events is fetched by month, and only where it changed."""
 
 import uuid
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import duckdb
 import sqlalchemy
@@ -9,12 +13,12 @@ import sqlalchemy
 from churn_pipeline import urls
 from churn_pipeline.engine import connect, render
 from churn_pipeline.errors import ChurnError, first_line
-from churn_pipeline.files import cached
+from churn_pipeline.files import cached, is_cached, remove
 from churn_pipeline.layout import PARTIAL, make_private
-from churn_pipeline.quoting import file_literal
+from churn_pipeline.quoting import file_literal, parquet
 from churn_pipeline.sources import forgotten
 from churn_pipeline.sources.locate import hash_file
-from churn_pipeline.sources.names import header_names
+from churn_pipeline.sources.names import fold, header_names
 from churn_pipeline.sources.spec import Reader, Spec
 from churn_pipeline.sources.staging import (
     MAX_LINE_LENGTH,
@@ -27,6 +31,9 @@ from churn_pipeline.sources.staging import (
 
 FILE_DATABASES = ("sqlite", "duckdb")
 BATCH_ROWS = 20_000
+BY_MONTH_ROWS = 200_000  # with fewer, one fetch is quicker than a file for each month
+TIMES = ("date", "timestamp", "timestamptz")
+MONTH = "_month"
 NUMERIC, INTERVAL = 1700, 1186
 # By PostgreSQL's type number. Others, such as NUMERIC, are read as text, which loses no digit.
 POSTGRES_TYPES = {
@@ -59,35 +66,68 @@ def without_ending(query: str) -> str:
     return encoded.decode().strip()
 
 
-def stage_database(spec: Spec) -> Path:
-    project, name, config = spec.project, spec.name, spec.config
-    key = f"sources.{name}.url"
-    url = open_url(config.url or "", project.folder, key)
-    folder = project.cache / "staged"
+def stage_database(spec: Spec) -> list[Path]:
+    project, config, key = spec.project, spec.config, f"sources.{spec.name}.url"
+    url, folder = open_url(config.url or "", project.folder, key), project.cache / "staged"
     make_private(project.cache)
     folder.mkdir(project.cache.stat().st_mode, exist_ok=True)
     with scratch_beside(folder / f"{PARTIAL}{uuid.uuid4().hex}") as dump:
         with urls.transaction(url, key) as connection:
             query = without_ending(config.query or "") or select_all(connection, config.table or "")
             if connection.dialect.driver == "psycopg":
-                types = copy_from_postgres(connection, query, dump, config.decimal)
+                with connection.connection.cursor() as cursor:  # type: ignore[attr-defined]
+                    table = _PostgresTable.of(cursor, query, config.decimal)
+                    check_width(f"sources.{spec.name}", len(table.types))
+                    if months := _by_month(spec, table, dump):
+                        return months
+                    table.copy(dump)
+                types = table.types
             else:
                 types = stream_rows(connection, query, dump, config.decimal)
-        check_width(f"sources.{name}", len(types))
+                check_width(f"sources.{spec.name}", len(types))
 
         def write(target: Path) -> None:
-            select = render("sources/dump", file=file_literal(dump), types=types, max_bytes=MAX_LINE_LENGTH)
-            with connect(project) as db:
-                try:
-                    write_staged(db, select, target)
-                except (duckdb.InvalidInputException, duckdb.ConversionException) as fault:
-                    raise ChurnError(
-                        f"sources.{name} has a row that cannot be read, or is longer than the limit of "
-                        f"{MAX_LINE_LENGTH:,} bytes: {first_line(fault)}. Leave it out with `query`."
-                    ) from None
+            _stage_dump(spec, dump, types, target)
             forgotten.drop_from(Reader(spec), target)
 
-        return cached(folder, (hash_file(dump), types, forgotten.terms(spec)), ".parquet", write)
+        return [cached(folder, (hash_file(dump), types, forgotten.terms(spec)), ".parquet", write)]
+
+
+def _by_month(spec: Spec, table: "_PostgresTable", dump: Path) -> list[Path]:
+    """A file for each month, under its count and checksum. Empty where the table is not worth splitting."""
+    times = [name for name, kind in table.types.items() if kind in TIMES and fold(name) == fold(spec.config.time or "")]
+    if spec.config.kind not in ("events", "contacts") or not times or MONTH in table.types:
+        return []
+    checksums = table.checksums(times[0])
+    if sum(rows for rows, _ in checksums.values()) < BY_MONTH_ROWS:
+        return []
+    folder, fetched = spec.project.cache / "staged", dump.with_suffix(".parquet")
+    recipes = {month: (checksum, table.types, forgotten.terms(spec)) for month, checksum in checksums.items()}
+
+    def write(month: int, target: Path) -> None:
+        with connect(spec.project) as db:
+            write_staged(db, f"select * exclude ({MONTH}) from {parquet([fetched])} where {MONTH} = {month}", target)
+        forgotten.drop_from(Reader(spec), target)
+
+    try:
+        if changed := [month for month, recipe in recipes.items() if not is_cached(folder, recipe, ".parquet")]:
+            table.copy(dump, times[0], changed)
+            _stage_dump(spec, dump, table.types | {MONTH: "integer"}, fetched)
+        return [cached(folder, recipe, ".parquet", partial(write, month)) for month, recipe in recipes.items()]
+    finally:
+        remove(fetched)
+
+
+def _stage_dump(spec: Spec, dump: Path, types: dict[str, str], target: Path) -> None:
+    select = render("sources/dump", file=file_literal(dump), types=types, max_bytes=MAX_LINE_LENGTH)
+    with connect(spec.project) as db:
+        try:
+            write_staged(db, select, target)
+        except (duckdb.InvalidInputException, duckdb.ConversionException) as fault:
+            raise ChurnError(
+                f"sources.{spec.name} has a row that cannot be read, or is longer than the limit of "
+                f"{MAX_LINE_LENGTH:,} bytes: {first_line(fault)}. Leave it out with `query`."
+            ) from None
 
 
 def select_all(connection: sqlalchemy.Connection, table: str) -> str:
@@ -95,29 +135,73 @@ def select_all(connection: sqlalchemy.Connection, table: str) -> str:
     return f"select * from {'.'.join(quote(part).replace('%%', '%') for part in table.split('.'))}"
 
 
-def copy_from_postgres(
-    connection: sqlalchemy.Connection, query: str, dump: Path, decimal: str | None
-) -> dict[str, str]:
-    # `decimal` is about text, and must not turn the point of a NUMERIC into a thousands mark.
-    known = POSTGRES_TYPES | ({NUMERIC: "double"} if decimal == "," else {})
-    with connection.connection.cursor() as cursor, dump.open("wb") as file:  # type: ignore[attr-defined]
+@dataclass(frozen=True)
+class _PostgresTable:
+    """All that is asked of it sees one snapshot."""
+
+    cursor: Any
+    rows: str  # a relation with the columns c0, c1 and so on
+    codes: list[int]  # of their types
+    types: dict[str, str]  # DuckDB's, by name
+
+    @classmethod
+    def of(cls, cursor: Any, query: str, decimal: str | None) -> "_PostgresTable":
+        # `decimal` is about text, and must not turn the point of a NUMERIC into a thousands mark.
+        known = POSTGRES_TYPES | ({NUMERIC: "double"} if decimal == "," else {})
         cursor.execute(
-            "set transaction read only; set local datestyle = 'ISO'; set local extra_float_digits = 3; "
-            "set local client_encoding = 'UTF8'; set local synchronize_seqscans = off"
+            "set transaction isolation level repeatable read, read only; set local datestyle = 'ISO'; "
+            "set local extra_float_digits = 3; set local client_encoding = 'UTF8'; set local synchronize_seqscans = off"
         )
         cursor.execute(f"select * from ({query}\n) as source limit 0")
-        names = header_names(column.name for column in cursor.description)
-        types = [known.get(column.type_code, "varchar") for column in cursor.description]
-        if any(column.type_code == INTERVAL for column in cursor.description):
-            values = [
-                f"extract(epoch from c{place}) / 86400" if column.type_code == INTERVAL else f"c{place}"
-                for place, column in enumerate(cursor.description)
-            ]
-            aliases = ", ".join(f"c{place}" for place in range(len(values)))
-            query = f"select {', '.join(values)} from ({query}\n) as source ({aliases})"
-        with cursor.copy(f"copy ({query}\n) to stdout (format csv, header)") as rows:
+        names, codes = (
+            header_names(each.name for each in cursor.description),
+            [each.type_code for each in cursor.description],
+        )
+        rows = f"({query}\n) as source ({', '.join(f'c{place}' for place in range(len(codes)))})"
+        return cls(
+            cursor, rows, codes, {name: known.get(code, "varchar") for name, code in zip(names, codes, strict=True)}
+        )
+
+    def checksums(self, time: str) -> dict[int, tuple[int, int]]:
+        """Each month's rows, and the sum of their hashes."""
+        values = ", ".join(
+            f"c{place}{'' if code in POSTGRES_TYPES else '::text'}" for place, code in enumerate(self.codes)
+        )
+        # A record's hash is linear in its fields, so it is hashed again: else two rows could swap values unseen.
+        hashed = f"hashint8extended(hash_record_extended(row({values}), 0), 0)"
+        if self.cursor.connection.info.server_version < 140000:
+            hashed = f"hashtextextended(row({values})::text, 0)"
+        day = f"{self._column(time)}::date"
+        days = f"select {day} as day, count(*) as rows, sum({hashed}) as hash from {self.rows} group by 1"
+        self.cursor.execute(
+            f"select {_month_of('day')}, sum(rows), sum(hash) from ({days}) as days group by 1 order by 1"
+        )
+        return {month: (int(rows), int(checksum)) for month, rows, checksum in self.cursor.fetchall()}
+
+    def copy(self, dump: Path, time: str | None = None, months: Collection[int] = ()) -> None:
+        """All rows, or those of some months with the month as a last column."""
+        values = [
+            f"extract(epoch from c{place}) / 86400" if code == INTERVAL else f"c{place}"
+            for place, code in enumerate(self.codes)
+        ]
+        where = "true"
+        if time:
+            values.append(_month_of(column := self._column(time)))
+            where = f"{values[-1]} in ({', '.join(map(str, months))})"
+            if (first := min(months)) >= 12:  # a plain bound can use an index
+                where = f"{column} >= make_date({first // 12}, {first % 12 + 1}, 1) and {where}"
+        statement = f"copy (select {', '.join(values)} from {self.rows} where {where}) to stdout (format csv, header)"
+        with self.cursor.copy(statement) as rows, dump.open("wb") as file:
             file.writelines(rows)
-    return dict(zip(names, types, strict=True))
+
+    def _column(self, name: str) -> str:
+        return f"c{list(self.types).index(name)}"
+
+
+def _month_of(time: str) -> str:
+    """0 for a time that is blank or infinite."""
+    month = f"date_part('year', {time}) * 12 + date_part('month', {time}) - 1"
+    return f"(case when isfinite({time}) then {month} else 0 end)::int"
 
 
 def stream_rows(connection: sqlalchemy.Connection, query: str, dump: Path, decimal: str | None) -> dict[str, str]:

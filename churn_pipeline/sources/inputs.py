@@ -1,5 +1,6 @@
-"""A source's inputs: each file, or its database table, staged as Parquet and surveyed."""
+"""A source's inputs: each file, object or period of a database table, staged as Parquet and surveyed."""
 
+import tempfile
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,8 +13,9 @@ from pydantic import TypeAdapter
 
 from churn_pipeline.errors import ChurnError, TransientError, first_line
 from churn_pipeline.files import cached
-from churn_pipeline.parallel import Executor, Item, Result
-from churn_pipeline.sources import forgotten
+from churn_pipeline.layout import PARTIAL
+from churn_pipeline.parallel import Executor, Item, Result, locally
+from churn_pipeline.sources import forgotten, objects
 from churn_pipeline.sources.delimited import stage_delimited
 from churn_pipeline.sources.json_lines import stage_json_lines
 from churn_pipeline.sources.locate import content_hash, label_of, partition_values, table_files, unchanged
@@ -44,9 +46,14 @@ def read_inputs(spec: Spec, executor: Executor) -> list[Input]:
     if config.path is None:
         from churn_pipeline.sources.database import stage_database
 
-        staged = stage_database(spec)
         label = f"table {config.table}" if config.table else spec.key("query")
-        return [survey(Reader(spec), label, staged, staged.stem)]
+        return for_each(
+            spec, lambda reader, file: survey(reader, label, file, file.stem), stage_database(spec), locally
+        )
+    if url := objects.as_url(config.path):
+        if not (found := objects.find_objects(url)):
+            raise ChurnError(f'{spec.key("path")} = "{url}" matches no object.')
+        return for_each(spec, read_object, found, executor)
     files = table_files(spec.project.folder, config.path)
     if not files:
         raise ChurnError(
@@ -108,6 +115,30 @@ def read_file(reader: Reader, file: Path) -> Input:
             return replace(survey(reader, label, stored, content, check), is_json=suffix_of(file) in JSON_LINES)
     except (OSError, duckdb.InvalidInputException, duckdb.IOException) as fault:
         raise ChurnError(f"{label} cannot be read: {first_line(fault)}") from None
+
+
+def read_object(reader: Reader, stored: objects.StoredObject) -> Input:
+    """Only what is staged from it is kept, so an unchanged object is not downloaded again."""
+    spec, name = reader.spec, Path(stored.url)
+
+    def write(target: Path) -> None:
+        with tempfile.TemporaryDirectory(dir=target.parent, prefix=PARTIAL) as scratch:
+            objects.download(stored, file := Path(scratch, name.name))
+            if is_parquet(file):
+                file.rename(target)
+            else:
+                stage(reader, file, stored.url, target)
+        forgotten.drop_from(reader, target)
+
+    try:
+        file = cached(
+            spec.project.cache / "staged", (stored, spec.layout_keys, forgotten.terms(spec)), ".parquet", write
+        )
+        if partitions := partition_values(stored.url):
+            file = with_partitions(reader, file, file.stem, partitions, lambda: None)
+        return replace(survey(reader, stored.url, file, file.stem), is_json=name.suffix.lower() in JSON_LINES)
+    except (duckdb.InvalidInputException, duckdb.IOException) as fault:
+        raise ChurnError(f"{stored.url} cannot be read: {first_line(fault)}") from None
 
 
 def with_partitions(

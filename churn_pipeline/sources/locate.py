@@ -36,7 +36,7 @@ def table_files(folder: Path, pattern: str) -> list[Path]:
     while not root.is_dir() and root != root.parent:
         root = root.parent
     # Spark leaves _SUCCESS, _temporary and the like beside the data.
-    files = [file for file in files if not _is_bookkeeping(file, root)]
+    files = [file for file in files if not is_bookkeeping(file, root)]
     for table in sorted({parent for file in files for parent in file.parents}):
         if (table / DELTA_LOG).is_dir():
             current = _delta_files(table)
@@ -59,7 +59,7 @@ def would_read(folder: Path, pattern: str, file: Path) -> bool:
     return any(fnmatch(place.name, name) and place.parent in homes for place in places)
 
 
-def _is_bookkeeping(file: Path, root: Path) -> bool:
+def is_bookkeeping(file: Path, root: Path) -> bool:
     *folders, name = file.relative_to(root).parts if file.is_relative_to(root) else [file.name]
     is_marker = name.startswith("_") and "." not in name
     return is_marker or any(step.startswith("_") and "=" not in step for step in folders)

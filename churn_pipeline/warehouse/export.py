@@ -1,5 +1,6 @@
 """Tables as files for people and CRMs. Text stays text in a spreadsheet."""
 
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from churn_pipeline.errors import ChurnError
 from churn_pipeline.files import replacing
 from churn_pipeline.project import Project
 from churn_pipeline.quoting import csv_cell
+from churn_pipeline.sources import objects
 from churn_pipeline.sources.locate import would_read
 
 SHEET_ROWS, CELL_CHARACTERS = 1_048_575, 32_767
@@ -64,14 +66,19 @@ def writer_for(project: Project, out: Path) -> Callable[[pd.DataFrame], None]:
     """Refuses a bad target before any work is done."""
     if out.suffix.lower() not in WRITERS:
         raise ChurnError(f"--out must end in {', '.join(WRITERS)}; {out.name} does not.")
+    url = objects.as_url(out)
     for name, source in project.config.sources.items():
-        if any(
-            table.path and would_read(project.folder, table.path, out) for table in [source, *source.lookups.values()]
-        ):
-            raise ChurnError(f"{out} is read as the source `{name}`. Write to another file.")
+        for path in filter(None, (table.path for table in [source, *source.lookups.values()])):
+            if objects.reaches(path, url) if url else would_read(project.folder, path, out):
+                raise ChurnError(f"{url or out} is read as the source `{name}`. Write to another file.")
 
     def write(table: pd.DataFrame) -> None:
         with replacing(out) as unfinished:
             WRITERS[out.suffix.lower()](table, unfinished)
 
-    return write
+    def upload(table: pd.DataFrame) -> None:
+        with tempfile.TemporaryDirectory() as scratch:
+            WRITERS[out.suffix.lower()](table, Path(scratch, out.name))
+            objects.upload(Path(scratch, out.name), str(url))
+
+    return upload if url else write

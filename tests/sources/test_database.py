@@ -99,3 +99,27 @@ def test_duckdb_is_read_while_someone_else_reads_it(tmp_path):
         reader.stdout.readline()
         assert from_database(tmp_path, "duckdb:///shop.duckdb", table="orders")["_time"] == [DAY]
         reader.communicate(b"\n")
+
+
+def test_a_large_table_is_fetched_again_only_for_months_that_changed(tmp_path, postgres_url, monkeypatch):
+    monkeypatch.setattr("churn_pipeline.sources.database.BY_MONTH_ROWS", 50)
+
+    def after(change):
+        with psycopg.connect(postgres_url.replace("+psycopg", "")) as db:
+            db.execute(change)
+            total = db.execute("select sum(amount * customer) from monthly").fetchone()[0]
+        loaded = from_database(tmp_path, postgres_url, table="monthly")
+        assert (
+            sum(amount * int(who) for amount, who in zip(loaded["amount"], loaded["_customer"], strict=True)) == total
+        )
+        return [part.fingerprint for part in loaded.source.parts]
+
+    first = after(
+        "create table monthly as select n as customer, timestamp '2024-01-01' + n * interval '1 day' as time, "
+        "(n % 7)::numeric as amount, '{}'::json as extra from generate_series(0, 120) as n"
+    )
+    grown = after("insert into monthly values (1, '2024-05-02', 5, null)")
+    assert len(first) == 4 and grown[:4] == first and len(grown) == 5
+    swapped = after("update monthly set customer = 81 - customer where customer in (40, 41)")
+    assert [old == new for old, new in zip(grown, swapped, strict=True)] == [True, False, True, True, True]
+    assert after("delete from monthly where time < '2024-02-01'") == swapped[1:]
