@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
-from itertools import pairwise
+from itertools import islice, pairwise
 
 import numpy as np
 import pandas as pd
@@ -24,18 +24,20 @@ ROWS, ENDINGS, SAMPLED, DISTINCT, KNOWN, RETURNING, JOINED, HELD = map(
 )
 FEW = 10  # rows or customers that may come and go for any reason
 MAIN_SHARE = 0.03  # of the rows, for a category to be watched
-NOISE_Z, SWING_Z = 4.5, 4.0
-PRIOR_SWING, PRIOR_MONTHS = 0.15, 2  # a young source's swings are shrunk towards this
+NOISE_Z, SWING_Z = 4.5, 3.0
+PRIOR_SWING, PRIOR_MONTHS = 0.12, 2  # a young source's swings are shrunk towards this
 HISTORY_MONTHS = 37
 UNIT_FACTOR = 5  # typical values that move this far have changed unit, as from euros to cents
 HOLE = 0.2  # of the usual flow
+LONGER_HOLES = (7, 10)  # days; a thin source shows no shorter one
 DOUBLED = 1.75
 # How much must remain of what the record holds: of all its months, of any one, and of the last, which is settling.
 KEPT_IN_ALL, KEPT_IN_MONTH, KEPT_IN_LAST = 0.95, 0.85, 0.6
+KEPT_OF_EVENTS = 0.9  # of all their months, since one erased customer may have had many
 KEPT_IF_REWRITTEN = 0.75  # of rows that are updated in place: attributes, and endings, which a return may erase
 KEPT_IN_SETTLED_COLUMN, KEPT_IN_OTHER_COLUMN = 2 / 3, 0.25
-# Months that must remain when old ones are first dropped. Without its old endings, a base seems never to churn.
-ENOUGH_MONTHS = {ROWS: 6, ENDINGS: 24}
+# Months that must remain when old ones are first dropped. Without their endings, months cannot be learned from.
+ENOUGH_MONTHS = {ROWS: 6, ENDINGS: 12}
 
 
 @dataclass(frozen=True)
@@ -97,6 +99,8 @@ class Comparison:
         names = [name for name, _ in periods]
         yield from self._lost_or_doubled(names, before, after)
         yield from self._changed_columns(names, before, after)
+        if self.source.config.kind in ("events", "contacts"):
+            yield from self._lost_days()
 
     def since(self, start: date) -> Iterator[str]:
         """Each month from `start` to the cutoff. Campaigns pause, so contacts have no usual level."""
@@ -126,9 +130,13 @@ class Comparison:
             return self.recorded.counts.index.min()
         first, dropped_until = now.index[0], then.index[then.index < now.index[0]][-1]
         is_rolling = dropped_until - then.index[0] <= self.now.cutoff - self.recorded.cutoff + 15 * DAY
-        is_by_month = dropped_until < first.replace(day=1) and now.iloc[0] >= 0.9 * then.get(first, 0)
-        is_enough = first.replace(day=1).date() <= months_before(self.now.cutoff, ENOUGH_MONTHS[counted])
-        if is_rolling or (is_by_month and is_enough):
+        is_by_month = dropped_until < first.replace(day=1)
+        needed = ENOUGH_MONTHS[counted] if is_by_month else max(ENOUGH_MONTHS.values())
+        # An export that was cut short rarely ends on a whole day.
+        is_new_policy = (
+            now.iloc[0] == then.get(first) and first.date() < months_before(self.now.cutoff, needed) + 7 * DAY
+        )
+        if is_rolling or is_new_policy:
             return first + DAY  # the first day may be there in part
         return self.recorded.counts.index.min()
 
@@ -161,15 +169,27 @@ class Comparison:
             kept = np.array([KEPT_IN_ALL, KEPT_IN_LAST, *[KEPT_IN_MONTH] * len(periods)])[: len(periods)]
             if is_attributes or counted == ENDINGS:
                 kept = np.minimum(kept, KEPT_IF_REWRITTEN)
+            elif self.source.config.kind != "subscriptions":
+                kept = np.minimum(kept, KEPT_OF_EVENTS)
             lost = then - now - (self._purged if counted == ROWS else 0)
             usual = then.copy()
             usual[1:2] = then[1:3].max(initial=0)  # the last month's rows may have come late
-            is_doubled = (now > DOUBLED * usual) & (_noise_z(now, usual) > NOISE_Z) & (not is_attributes)
+            is_doubled = (now > DOUBLED * usual) & (now - usual >= 2 * FEW) & (not is_attributes)
             for place in np.flatnonzero((lost >= np.maximum(FEW, (1 - kept) * then)) | is_doubled)[:1]:
                 yield (
                     f"it has {now[place]:,.0f} {self._name(counted)}{periods[place]}, where the last run saw "
                     f"{then[place]:,.0f} ({_percent(now[place], then[place])})"
                 )
+
+    def _lost_days(self) -> Iterator[str]:
+        assert self.recorded
+        then = self.recorded.series(ROWS)[self.kept_from : pd.Timestamp(self.now.cutoff - DAY)].loc[
+            lambda rows: rows > 0
+        ]
+        is_lost = self.now.series(ROWS).reindex(then.index, fill_value=0) < HOLE * then
+        lost = then.where(is_lost).rolling(3).sum()
+        for day in lost.index[lost >= 3 * FEW][:1]:
+            yield f"most of the {lost[day]:,.0f} rows that the last run saw on three days up to {day.date()} are gone"
 
     def _changed_columns(
         self, periods: list[str], before: dict[Counted, np.ndarray], after: dict[Counted, np.ndarray]
@@ -197,7 +217,7 @@ class Comparison:
             expected = then * rows_now / np.maximum(rows_then, 1)
             is_settled = counted.column in self._settled or counted == DISTINCT
             kept = KEPT_IN_SETTLED_COLUMN if is_settled else KEPT_IN_OTHER_COLUMN
-            is_changed = (now < kept * expected) & (_noise_z(now, expected) < -NOISE_Z)
+            is_changed = (now < kept * expected) & (expected - now >= FEW) & (_noise_z(now, expected) < -NOISE_Z)
             if counted.measure == "category":
                 is_changed &= (then >= MAIN_SHARE * rows_then) & (counted.column in with_categories)
                 is_changed[1:2] = False  # a status may still move on
@@ -214,8 +234,8 @@ class Comparison:
                 yield _Chart(HELD, JOINED, HOLE)
             return
         # Until a year has passed, a low season cannot be told from a fault.
-        low = 0.7 if kind == "events" and month >= 12 else 0.6
-        yield _Chart(ROWS, None, low, np.inf if kind == "attributes" else 4)
+        low = 0.8 if kind == "events" and month >= 12 else 0.6
+        yield _Chart(ROWS, None, low, 4 if kind == "events" else np.inf)
         yield _Chart(DISTINCT, SAMPLED, 0.8)
         if kind == "subscriptions":
             yield _Chart(ENDINGS, None, low, 3)
@@ -227,9 +247,10 @@ class Comparison:
         for counted in sorted(self.now.counted, key=lambda each: each.measure != "filled"):
             if counted.column not in self._settled:
                 continue
-            if counted.measure in ("filled", "nonzero"):
+            is_steady = counted.measure == "category" and (now.totals(counted) >= MAIN_SHARE * rows)[recent].all()
+            if counted.measure == "filled":
                 yield _Chart(counted, ROWS, 0.6)
-            elif counted.measure == "category" and (now.totals(counted) >= MAIN_SHARE * rows)[recent].all():
+            elif counted.measure == "nonzero" or is_steady:  # the mix of new subscriptions follows what is on sale
                 yield _Chart(counted, ROWS, 0.6 if kind == "events" else 0.1)
 
     def _out_of_control(
@@ -257,14 +278,21 @@ class Comparison:
                 found = f"it has {now.totals(chart.counted)[month]:,.0f} {self._name(chart.counted)} {period}"
                 yield f"{found}, where its history suggests about {expected:,.0f} ({_percent(count, expected)})"
         elif chart.among is None or recorded:
-            count, expected, day = now.quietest(chart, month)
-            earlier = [each for back in (1, 2, 3, 11, 12, 13) if (each := month - back) >= 0]
-            stretches = [now.quietest(chart, each) for each in earlier]
-            stretches += [recorded.quietest(chart, -1)] if recorded and recorded.months else []
+            yield from islice(self._holes(chart, now, month, recorded), 1)
+
+    def _holes(self, chart: _Chart, now: "_Calendar", month: int, recorded: "_Calendar | None") -> Iterator[str]:
+        """A scan statistic: the month's quietest stretch, against those of recent months and of a year ago."""
+        earlier = [(now, month - back) for back in (1, 2, 3, 11, 12, 13) if back <= month]
+        earlier += [(recorded, -1)] if recorded and recorded.months else []
+        for days in (now.shortest_hole, *LONGER_HOLES):
+            count, expected, day = now.quietest(chart, month, days)
+            if count >= HOLE * expected:
+                continue
+            stretches = [calendar.quietest(chart, each, days) for calendar, each in earlier]
             usual = expected * min(seen / max(due, 1) for seen, due, _ in stretches)
             if count < HOLE * usual and _noise_z(count, usual) < -NOISE_Z:
                 yield (
-                    f"it has {count:,.0f} {self._name(chart.counted)} in the {now.stretch_days} days from {day}, "
+                    f"it has {count:,.0f} {self._name(chart.counted)} in the {days} days from {day}, "
                     f"where the rest of that month suggests about {expected:,.0f}"
                 )
 
@@ -317,10 +345,12 @@ class _Calendar:
         return cls(list(pairwise(starts)), np.array([(day - starts[0]).days for day in starts]), days, counts)
 
     @cached_property
-    def stretch_days(self) -> int:
-        """A source that rests at weekends also rests over long ones."""
+    def shortest_hole(self) -> int:
+        """A source that rests at weekends also rests over long ones, and any may have holidays in its first year."""
         by_weekday = np.bincount(self.days.day_of_week, self._daily(ROWS), 7)
-        return 3 if by_weekday.min() >= by_weekday.max() / 2 else 5
+        if by_weekday.min() < by_weekday.max() / 2:
+            return 5
+        return 2 if len(self.months) > 13 else 3
 
     def totals(self, counted: Counted) -> np.ndarray:
         return np.add.reduceat(self._daily(counted), self.edges[:-1])
@@ -330,12 +360,12 @@ class _Calendar:
         counts, exposures = (np.add.reduceat(each, self.edges[:-1]) for each in self._flows(chart))
         return counts, exposures
 
-    def quietest(self, chart: _Chart, month: int) -> tuple[float, float, date]:
+    def quietest(self, chart: _Chart, month: int, days: int) -> tuple[float, float, date]:
         """The stretch that falls furthest short of its month's rate: its count, that rate's, and its first day."""
         span = slice(self.edges[:-1][month], self.edges[1:][month])
         counts, exposures = (each[span] for each in self._flows(chart))
         due = exposures * counts.sum() / max(exposures.sum(), 1)
-        seen, expected = (np.convolve(each, np.ones(self.stretch_days), "valid") for each in (counts, due))
+        seen, expected = (np.convolve(each, np.ones(days), "valid") for each in (counts, due))
         place = int(np.argmin((seen + 1) / (expected + 1)))
         return seen[place], expected[place], self.months[month][0] + place * DAY
 
@@ -387,8 +417,8 @@ def _swing(rates: np.ndarray) -> float:
 
 
 def _noise_z(count: np.ndarray | float, expected: np.ndarray | float) -> np.ndarray:
-    """The z-score of the difference between two Poisson counts, by the square-root transform."""
-    return np.sqrt(2) * (np.sqrt(count) - np.sqrt(expected))
+    """The z-score of a Poisson count, by the square-root transform."""
+    return 2 * (np.sqrt(count) - np.sqrt(expected))
 
 
 def _percent(count: float, expected: float) -> str:

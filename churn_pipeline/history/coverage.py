@@ -94,13 +94,14 @@ class Coverage:
         """Working days between the two, less holidays: those that were quiet a year earlier, and a first year's end."""
         earlier = [day for day in self.rows_by_day if day <= last]
         week, is_sparse = working_week(earlier), usual_gaps(earlier)[0] > 1
+        trickle = TRICKLE * np.median([self.rows_by_day[day] for day in earlier[-RHYTHM_DAYS:]])
 
         def is_holiday(day: date) -> bool:
             then = year_before(day) if all(week) else same_weekday_a_year_before(day)
             if not self.first_day < then < last:
                 return is_year_end_holiday(day)
             # A sparse source was quiet on most days of last year.
-            return then not in self.rows_by_day and (is_year_end_holiday(day) or not is_sparse)
+            return self.rows_by_day.get(then, 0) <= trickle and (is_year_end_holiday(day) or not is_sparse)
 
         days = (last + step * DAY for step in range(1, min((until - last).days, 3660)))
         return sum(week[day.weekday()] and not is_holiday(day) for day in days)

@@ -95,13 +95,19 @@ def _compare(
     recorded = _by_todays_names(read_profiles(project, _folder(project, last.id)), profiles) if last else {}
     customers, lately = profiles[history.defining.name].customers, project.config.churn.active_within.before(cutoff)
     active = customers["_customer"][customers.last_day >= pd.Timestamp(lately)]
+    lifted = list(opt_outs.lifted_in_bulk(history, _recorded_opt_outs(history, last)))
     changes, notes = {}, []
     if last and not recorded:
         notes.append("The last live run left no profile of the sources, so only their newest rows could be checked.")
     for name, source in history.sources.items():
         comparison = Comparison(project, source, profiles[name], recorded.get(name))
         newest = [] if name in stalled else comparison.since(since)
-        found = chain(comparison.in_the_past(), comparison.lost_customers(active), newest)
+        found = chain(
+            comparison.in_the_past(),
+            comparison.lost_customers(active),
+            newest,
+            (change for own, change in lifted if own == name),
+        )
         if lines := [f"Source `{name}`: {change}." for change in islice(found, SHOWN)]:
             changes[name] = lines
         if comparison.recorded and not comparison.is_comparable:
@@ -124,7 +130,7 @@ def record(
     layout.make_private(history.project.record / layout.PROFILES)
     with replacing(_folder(history.project, run_id), is_private=True) as folder:
         folder.mkdir()
-        known.drop_duplicates(["_customer", "column_key"]).to_parquet(folder / OPT_OUTS, index=False)
+        known.drop_duplicates(opt_outs.KEYS).to_parquet(folder / OPT_OUTS, index=False)
         write_profiles(profiles, folder)
 
 

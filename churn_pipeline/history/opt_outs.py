@@ -1,22 +1,24 @@
 """Opt-outs outlive their rows: whoever `exclude_when` kept off a list stays off while the rows behind it are gone."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import pandas as pd
 import pyarrow as pa
 
-from churn_pipeline.engine import connect, fetch
+from churn_pipeline.engine import connect, fetch, render
 from churn_pipeline.history.asof import current_names
 from churn_pipeline.history.history import History
 from churn_pipeline.project import Project
-from churn_pipeline.quoting import identifier, literal
 from churn_pipeline.sources.source import Column, Source
+from churn_pipeline.sources.vocabulary import suggests
 
 BY_RULE = "exclude_when: "  # how `exclusion_reason` starts
-NO_ROWS = pd.DataFrame({"_customer": [], "column_key": [], "row_count": []}).astype(
-    {"_customer": "str", "column_key": "str", "row_count": "int64"}
-)
+KEYS = ["_customer", "column_key"]
+TYPES = dict.fromkeys([*KEYS, "consent"], "str") | {"row_count": "int64", "filled_count": "int64", "is_dense": "bool"}
+NO_ROWS = pd.DataFrame(columns=list(TYPES)).astype(TYPES)
+DENSE_SHARE = 0.9  # in a column that is filled this often, a blank is no way to say no
+FEW, LIFTED_SHARE = 10, 0.25
 
 
 def rule_columns(project: Project, source: Source) -> list[Column]:
@@ -32,13 +34,18 @@ def rows_behind(history: History, customer_ids: Iterable[str]) -> pd.DataFrame:
         db.register("wanted", pa.table({"_customer": pa.array(list(customer_ids), pa.string())}))
         for source in history.sources.values():
             for column in rule_columns(history.project, source):
-                # Dated rows may age out, so any one will do. In other tables each may be one person's opt-out.
-                count = "count(*)" if source.config.kind == "attributes" and not source.config.is_history_table else 1
-                filled = f"where {identifier(column.key)} is not null" if source.config.kind == "events" else ""
-                selected = f"_customer, {literal(column.key)} as column_key, {count} as row_count"
-                rows = f"({source.sql}) semi join wanted using (_customer) {filled}"
-                frames.append(fetch(db, f"select {selected} from {rows} group by _customer"))
-    return pd.concat(frames).groupby(["_customer", "column_key"], as_index=False).row_count.sum()
+                is_undated = source.config.kind == "attributes" and not source.config.is_history_table
+                values = {
+                    "rows": source.sql,
+                    "dense_share": DENSE_SHARE,
+                    "key": column.key,
+                    "is_events": source.config.kind == "events",
+                }
+                sql = render(
+                    "history/rows_behind", is_undated=is_undated, is_consent=suggests(column.name, "consent"), **values
+                )
+                frames.append(fetch(db, sql).astype(TYPES))
+    return pd.concat(frames).drop_duplicates(KEYS)
 
 
 def presumed_rows(history: History, customer_ids: Iterable[str]) -> pd.DataFrame:
@@ -48,19 +55,37 @@ def presumed_rows(history: History, customer_ids: Iterable[str]) -> pd.DataFrame
     if len(read) != 1 or read[0].config.kind != "attributes":
         return NO_ROWS
     keys = [column.key for column in rule_columns(history.project, read[0])]
-    rows = [(who, key, 1) for who in customer_ids for key in keys]
-    return pd.DataFrame(rows, columns=NO_ROWS.columns).astype(NO_ROWS.dtypes)
+    rows = [(who, key, None, 1, 0, False) for who in customer_ids for key in keys]
+    return pd.DataFrame(rows, columns=NO_ROWS.columns).astype(TYPES)
 
 
 def vanished(history: History, recorded: pd.DataFrame) -> pd.DataFrame:
-    """The rows of an earlier `rows_behind` of which the sources now hold fewer."""
+    """The rows of an earlier `rows_behind` of which the sources now hold fewer, or that have gone blank."""
+    both = _beside_today(history, recorded)
+    is_blank = both.is_dense & (both.filled_count_now.fillna(0) < both.filled_count)
+    return both.loc[(both.row_count_now.fillna(0) < both.row_count) | is_blank, list(TYPES)]
+
+
+def lifted_in_bulk(history: History, recorded: pd.DataFrame) -> Iterator[tuple[str, str]]:
+    """Each source whose opt-outs many seem to take back at once, as when a column was sorted without the others."""
+    both = _beside_today(history, recorded.dropna(subset="consent"))
+    for source in history.sources.values():
+        for column in rule_columns(history.project, source):
+            rows = both[both.column_key == column.key]
+            # Where a blank is the usual way to say no, it takes an opt-out back too.
+            is_given = rows.row_count_now.notna() & (rows.consent_now.notna() | ~rows.is_dense)
+            if (changed := (is_given & (rows.consent != rows.consent_now)).sum()) >= max(FEW, LIFTED_SHARE * len(rows)):
+                yield (
+                    source.name,
+                    f"`{column.name}` has changed for {changed:,} of the {len(rows):,} customers who were excluded",
+                )
+
+
+def _beside_today(history: History, recorded: pd.DataFrame) -> pd.DataFrame:
     keys = [column.key for source in history.sources.values() for column in rule_columns(history.project, source)]
     recorded = recorded[recorded.column_key.isin(keys)]
-    if recorded.empty:
-        return recorded
-    today = rows_behind(history, recorded["_customer"].unique())
-    both = recorded.merge(today, "left", on=["_customer", "column_key"], suffixes=("", "_now"))
-    return both.loc[both.row_count_now.fillna(0) < both.row_count, list(recorded)]
+    today = rows_behind(history, recorded["_customer"].unique()) if len(recorded) else NO_ROWS
+    return recorded.merge(today, "left", on=KEYS, suffixes=("", "_now"))
 
 
 def _words(project: Project) -> set[str]:

@@ -45,6 +45,14 @@ def test_a_weekday_feed_is_judged_in_working_days(last, cutoff):
     assert feed(days).quiet_since(cutoff) == last
 
 
+def test_a_closure_with_a_few_rows_a_day_is_no_stall_in_its_second_year():
+    days = pd.date_range("2022-09-01", "2023-12-31")
+    is_closed = (days.day_of_week > 4) | (days.strftime("%m%d") > "1223")
+    assert not Coverage(dict(zip(days.date, np.where(is_closed, 3, 100), strict=True)), None).quiet_since(
+        date(2024, 1, 1)
+    )
+
+
 def test_sparse_sources_rarely_seem_stalled():
     random, alarms = np.random.default_rng(0), 0
     for mean_gap in np.tile([0.3, 1, 3, 12], 100):

@@ -84,6 +84,7 @@ BROKEN = [
         lambda rows: rows.assign(do_not_contact=False),
         "`do_not_contact` is a number other than 0, or true are 0%",
     ),
+    ("crm", lambda rows: rows.assign(do_not_contact=rows.index % 5 == 1), "`do_not_contact` has changed for 2"),
     ("crm", lambda rows: rows.drop(columns="region"), "rows with a value in `region` are 0% of all"),
     ("subs", lambda rows: rows[~(rows.ended_at < "2025-05-15")], "rows before 2025-05, where the last run saw"),
     ("subs", lambda rows: rows.assign(ended_at=rows.ended_at.mask(rows.ended_at > "2025-06-01")), "0 endings from"),
@@ -94,6 +95,7 @@ BROKEN = [
         "0 rows in the 3 days from 2025-06-1",
     ),
     ("logins", lambda rows: rows[rows["at"].dt.month != 3], "rows before 2025-05, where the last run saw"),
+    ("logins", lambda rows: rows[~rows["at"].between("2025-05-10", "2025-05-14")], "three days up to 2025-05-12"),
     ("logins", lambda rows: rows[rows["at"] >= "2025-05-01"], "rows before 2025-05"),
     (
         "logins",
@@ -180,3 +182,9 @@ def test_an_opt_out_outlives_its_row_until_a_row_lifts_it(folder):
     assert vanished(july) == {"C00001", "C00006"}
     edit(folder, "crm", lambda _: whole[whole.customer_id != "C00006"].assign(do_not_contact=False))
     assert vanished(july) == {"C00006"}
+    edit(
+        folder,
+        "crm",
+        lambda _: whole.assign(do_not_contact=whole.do_not_contact.astype("boolean").mask(whole.index == 0)),
+    )
+    assert vanished(LAST) == {"C00001"}
