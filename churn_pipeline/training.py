@@ -18,6 +18,7 @@ from churn_pipeline.parallel import Executor, locally
 
 MIN_CUSTOMERS = 20  # churners, and stayers
 RECENT_ROWS = 5000
+MANY_SUMMARIES, KEPT_SUMMARIES, SCREENED_ROWS = 150, 40, 5000
 
 # The columns of a training set's rows. Those with a default need not be given.
 KEYS = ["customer_key", "customer_id", "cutoff", "bucket", "sample_key", "churned"]
@@ -117,21 +118,37 @@ def training_set(
 ) -> tuple[TrainingSet, pd.DataFrame]:
     """The sample with its screened features, and beside it the `extra` features, which need not be screened."""
     history, rows = plan.history, sample.rows
-    computed = plan.compute(rows, list(dict.fromkeys([*plan.features, *extra])), executor)
-    features = computed[list(plan.features)].copy()
+    weak = _weak_summaries(plan, rows, executor)
+    used = {name: each for name, each in plan.features.items() if name not in weak}
+    computed = plan.compute(rows, list(dict.fromkeys([*used, *extra])), executor)
+    features = computed[list(used)].copy()
     _require_matching_ids(plan, rows, features)
     for source in history.of_kind("events"):
         # Before a feed began, its silence says nothing about a customer.
         is_before = rows.cutoff.to_numpy("datetime64[D]") <= np.datetime64(history.coverage[source.name].first_day)
         if is_before.any():
-            features.loc[is_before, [name for name, each in plan.features.items() if each.source == source.name]] = (
-                np.nan
-            )
-    generated = frozenset(
-        name for name, each in plan.features.items() if each.source and not each.column and each.clarity <= 1
-    )
+            features.loc[is_before, [name for name, each in used.items() if each.source == source.name]] = np.nan
+    generated = frozenset(name for name, each in used.items() if each.source and not each.column and each.clarity <= 1)
     rows = rows.assign(weight=1 / np.where(rows.churned == 1, sample.rates[1], sample.rates[0]))
     return TrainingSet(rows, features, sample.windows, sample.rates, generated, plan.cutoff), computed[list(extra)]
+
+
+def is_chooser(buckets: np.ndarray) -> np.ndarray:
+    """The half of customers whose held-out rows may steer choices. Every figure shown comes from the others."""
+    return (buckets * 5000) % 1 < 0.5
+
+
+def _weak_summaries(plan: FeaturePlan, rows: pd.DataFrame, executor: Executor) -> set[str]:
+    """Wide events give thousands. A sample ranks them by correlation with churn (sure independence screening)."""
+    names = [name for name, each in plan.features.items() if each.is_summary]
+    if len(names) <= MANY_SUMMARIES:
+        return set()
+    some = rows[is_chooser(rows.bucket.to_numpy())].sort_values(["sample_key", "customer_id"])
+    some = some.drop_duplicates("customer_key").head(SCREENED_ROWS)
+    ranks = plan.compute(some, names, executor).rank(pct=True).fillna(0).to_numpy()
+    ranks, churned = ranks - ranks.mean(axis=0), some.churned.to_numpy(float)
+    strengths = np.abs(ranks[churned == 1].sum(axis=0)) / (ranks.std(axis=0) + 1e-9)
+    return {names[position] for position in np.argsort(-strengths.round(6), kind="stable")[KEPT_SUMMARIES:]}
 
 
 def require_enough(history: History, cutoff: date, sample: Sample) -> None:

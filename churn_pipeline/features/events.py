@@ -17,7 +17,7 @@ from churn_pipeline.history.history import History
 from churn_pipeline.history.shards import Shard
 from churn_pipeline.history.streams import WAIT, Category, Recipe, Rollup, Stream, counted_events, roll_up
 from churn_pipeline.parallel import Executor
-from churn_pipeline.quoting import parquet
+from churn_pipeline.quoting import identifier, parquet
 from churn_pipeline.sources.names import snake_case
 from churn_pipeline.sources.source import Column
 
@@ -57,6 +57,7 @@ OF_YEARS: dict[str, tuple[str, str, str | int | None]] = {
     "same_season_share": ("season", "share of their {} that fell in the coming season", "season"),
     "month_of_last": ("season", "month of their latest {}", "latest"),
 }
+BATCH_COLUMNS = 40  # in one query, whose memory grows with them
 LONG_HISTORY = Span(months=24)
 OF_COMPLETIONS = ("days_since_last", "count_all", "count_3m")
 OF_NUMBERS = {
@@ -108,17 +109,22 @@ class EventFamily:
             "features/events",
             rollup=self.rollup.sql(shard),
             repeats_months=self.repeats_months,
-            number_count=len(self.recipe.numbers),
-            category_count=len(self.recipe.categories),
+            numbers=_positions(features, "number"),
+            categories=_positions(features, "category"),
         )
         values = {"lead_months": self.lead_months, "window_months": self.window_months}
         return db.sql(select(features, rows), params=values).to_arrow_table()
 
 
+def _positions(features: list[Feature], kind: str) -> list[int]:
+    """Of the rollup's columns that these features read. Planning a query takes time for each."""
+    return sorted({int(found[1]) for each in features if (found := re.match(rf"{kind}_(\d+)", each.sql))})
+
+
 def event_families(
     db: Connection, history: History, stream: Stream, cutoff: date, executor: Executor
 ) -> Iterator[EventFamily]:
-    """The stream's features, and then the facts about its counts and dates."""
+    """One for most streams. A wide one is summarised a batch of columns at a time."""
     churn, offset = history.project.config.churn, days_into_month(cutoff)
     tallies = parquet(stream.tallies)
     filled = db.execute(f"select distinct column_key from {tallies} where day < $1 and row_count > 0", [cutoff])
@@ -130,15 +136,7 @@ def event_families(
         _words(history, stream, cutoff),
         (round(churn.lead.in_months), max(1, round(churn.window.in_months))),
     )
-    features = _event_features(history, stream, words, season)
-    for position, column in enumerate(numbers, 1):
-        features += _number_features(stream, words, column, position)
     columns = {column.key: column for column in stream.categories}
-    for position, (key, category, spellings) in enumerate(common, 1):
-        features += _category_features(stream, words, columns[key], category, spellings[0], position)
-    if common:
-        features.append(fact(stream.key, "rows", "count_all", stream.source))
-
     parts = history.parts_before(stream.key, cutoff) or [stream.parts[0]]
     spans = sorted(history.days_of_part[stream.key, part.fingerprint] for part in parts)
     share_months = any(month_number(a[1], offset) >= month_number(b[0], offset) for a, b in pairwise(spans))
@@ -151,14 +149,37 @@ def event_families(
 
     every_fact = HABIT | SEASON | {name: sql for counts in COUNTS.values() for name, sql in counts.items()}
     facts = [fact(stream.key, name, sql, stream.source) for name, sql in every_fact.items()]
-    categories = tuple(Category(key, tuple(spellings)) for key, _, spellings in common)
-    recipe = Recipe(offset, history.shards, tuple(column.key for column in numbers), categories)
+    features = _event_features(history, stream, words, season)
     if stream.key == history.defining.key and churn.counts_when:
         # A refund is a feature, but a caller must not hear that it was the last order.
-        yield family(features, stream, recipe)
         yield family(facts, counted_events(history.defining, True), Recipe(offset, history.shards, keeps_ids=True))
     else:
-        yield family(features + facts, stream, recipe)
+        features += facts
+    features.append(fact(stream.key, "rows", "count_all", stream.source))
+
+    for start in range(0, len(numbers) + len(common) or 1, BATCH_COLUMNS):
+        end = start + BATCH_COLUMNS
+        own_numbers, own_values = numbers[start:end], common[max(0, start - len(numbers)) : max(0, end - len(numbers))]
+        for position, column in enumerate(own_numbers, 1):
+            features += _number_features(stream, words, column, position)
+        for position, (key, category, spellings) in enumerate(own_values, 1):
+            features += _category_features(stream, words, columns[key], category, spellings[0], position)
+        categories = tuple(Category(key, (category,)) for key, category, _ in own_values)
+        recipe = Recipe(offset, history.shards, tuple(column.key for column in own_numbers), categories)
+        yield family(features, _narrowed(stream, recipe), recipe)
+        features = []
+
+
+def _narrowed(stream: Stream, recipe: Recipe) -> Stream:
+    """With only the recipe's columns, and text in lower case, so that a new spelling changes no earlier rollup."""
+    texts = dict.fromkeys(identifier(category.column_key) for category in recipe.categories)
+    selected = [
+        "_customer, _time, _visible_at",
+        *map(identifier, recipe.numbers),
+        *(f"lower({key}) as {key}" for key in texts),
+    ]
+    parts = [replace(part, sql=f"select {', '.join(selected)} from ({part.sql})") for part in stream.parts]
+    return replace(stream, parts=tuple(parts))
 
 
 def _words(history: History, stream: Stream, cutoff: date) -> Events:
@@ -249,6 +270,7 @@ def _number_features(stream: Stream, words: Events, column: Column, position: in
             # A total of unit prices or of ratings may predict, but it means nothing to a caller.
             clarity=0 if is_sum and RATE.search(column.key) else 1,
             when_blank="none",
+            is_summary=True,
             is_learned=not _is_calendar(column),
         )
         if column.kind == "flag" and not is_sum:
@@ -272,6 +294,7 @@ def _category_features(
         stream.source,
         "share",
         telling=Telling.of(stream.key, [sql, "rows"], partial(words.share, value)),
+        is_summary=True,
         is_learned=not _is_calendar(column),
     )
     return [share, fact(stream.key, sql, sql, stream.source)]

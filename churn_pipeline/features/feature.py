@@ -44,6 +44,7 @@ class Feature:
     telling: Telling | None = field(default=None, repr=False, compare=False)
     is_learned: bool = True  # if not, only rules and reasons read it
     is_fact: bool = False
+    is_summary: bool = False  # of one column of events, of which there can be hundreds
 
     @property
     def usual(self) -> str | None:

@@ -4,9 +4,11 @@ A sentence takes `is_high`, which says whether the feature that it tells lies ab
 facts, as numbers with NaN for a blank. A day is counted from 1970. It returns None where its facts would say nothing.
 """
 
+import itertools
 import re
 from dataclasses import dataclass
 from datetime import date, timedelta
+from functools import lru_cache
 from math import isnan
 
 from churn_pipeline.dates import DAYS_PER_MONTH, Span, months_before
@@ -61,6 +63,30 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{float(f'{value:.2g}' if abs(value) < 1 else f'{value:.1f}'):g}"
 
 
+# A list has many customers and few dates, and date arithmetic is slow.
+@lru_cache(4096)
+def _day_words(cutoff: date, day: float) -> str:
+    when = EPOCH + timedelta(days=day)
+    return f"{when.day} {when:%B}" + (f" {when.year}" if abs((when - cutoff).days) > 180 else "")
+
+
+@lru_cache(256)
+def _month_before(cutoff: date, age: int) -> tuple[int, str, int]:
+    """Its first day, name and year."""
+    first = months_before(cutoff, age)
+    return (first - EPOCH).days, f"{first:%B}", first.year
+
+
+@lru_cache(8192)
+def _next_anniversary(cutoff: date, start: float) -> tuple[int, int]:
+    """Its number and day."""
+    began = EPOCH + timedelta(days=start)
+    years = next(
+        n for n in itertools.count(max(1, cutoff.year - began.year)) if Span(months=12 * n).after(began) >= cutoff
+    )
+    return years, (Span(months=12 * years).after(began) - EPOCH).days
+
+
 @dataclass(frozen=True)
 class Calendar:
     cutoff: date
@@ -69,13 +95,12 @@ class Calendar:
         return (self.cutoff - EPOCH).days - int(day)
 
     def date(self, day: float) -> str:
-        when = EPOCH + timedelta(days=day)
-        return f"{when.day} {when:%B}" + (f" {when.year}" if abs(self.days_since(day)) > 180 else "")
+        return _day_words(self.cutoff, day)
 
     def month(self, age: int) -> str:
         """1 is the month just gone. Only a cutoff on a 1st has months with names."""
         if self.cutoff.day == 1:
-            return f"in {months_before(self.cutoff, age):%B}"
+            return f"in {_month_before(self.cutoff, age)[1]}"
         return {1: "in the last month", 2: "the month before"}.get(age, f"{age - 1} months before")
 
     def dated(self, label: str, is_high: bool, day: float) -> str | None:
@@ -144,16 +169,17 @@ class Events(Calendar):
     def season(self, lead: int, months: int, is_high: bool, *facts: float) -> str | None:
         """After the habit come the days with events in the window's months of last year, and of all years."""
         *habit, last_year, all_years = facts
-        first, last = (months_before(self.cutoff, 12 - lead - later) for later in (0, months - 1))
-        if not habit[2] or EPOCH + timedelta(days=habit[0]) >= first or lead + months >= 12 or self.cutoff.day != 1:
+        begins, first, _ = _month_before(self.cutoff, 12 - lead)
+        _, last, year = _month_before(self.cutoff, 13 - lead - months)
+        if not habit[2] or habit[0] >= begins or lead + months >= 12 or self.cutoff.day != 1:
             return self._once(*habit)
-        span = f"in {first:%B}" if months == 1 else f"from {first:%B} to {last:%B}"
+        span = f"in {first}" if months == 1 else f"from {first} to {last}"
         if is_high or last_year:
-            return f"{self.noun.many} on {DAY.counted(last_year)} {span} {last.year}" if is_high and last_year else None
-        return f"no {self.noun.many} {span} {last.year if all_years else 'in any year'}"
+            return f"{self.noun.many} on {DAY.counted(last_year)} {span} {year}" if is_high and last_year else None
+        return f"no {self.noun.many} {span} {year if all_years else 'in any year'}"
 
     def share(self, label: str, is_high: bool, own: float, events: float) -> str | None:
-        noun = Noun.regular(f"{self.noun.one} line") if self.has_lines else self.noun
+        noun = Noun(f"{self.noun.one} line", f"{self.noun.one} lines") if self.has_lines else self.noun
         if not events or (events == 1 and not own):
             return None
         if own == events:
@@ -201,12 +227,9 @@ class Subscriptions(Calendar):
             return self.ending(is_high, notice, end)
         if isnan(start):
             return None
-        began = EPOCH + timedelta(days=start)
-        for years in range(max(1, self.cutoff.year - began.year), self.cutoff.year - began.year + 2):
-            day = (Span(months=12 * years).after(began) - EPOCH).days
-            if 0 <= -self.days_since(day) <= (self.horizon_months + 1) * DAYS_PER_MONTH:
-                return f"reaches {YEAR.counted(years)} as a customer on {self.date(day)}{self.suffix}"
-        return None
+        years, day = _next_anniversary(self.cutoff, start)
+        is_near = -self.days_since(day) <= (self.horizon_months + 1) * DAYS_PER_MONTH
+        return f"reaches {YEAR.counted(years)} as a customer on {self.date(day)}{self.suffix}" if is_near else None
 
     def returns(self, is_high: bool, count: float) -> str | None:
         times = {1: "once", 2: "twice"}.get(int(count), f"{count:.0f} times") if count > 0 else None

@@ -7,14 +7,18 @@ pulls each curve towards a straight line in rank, so it bends only where the dat
 from dataclasses import dataclass, field
 
 import numpy as np
-from sklearn.linear_model import LogisticRegression
+from scipy import sparse
+from scipy.linalg import cholesky, solve_triangular
+from scipy.optimize import minimize
+from scipy.special import expit
 
 from churn_pipeline.model.learner import HeldOut
 
-STRENGTHS = (0.003, 0.01, 0.03, 0.1, 0.3)  # scikit-learn's C
+STRENGTHS = (0.003, 0.01, 0.03, 0.1, 0.3)  # the prior variance of each weight, which is scikit-learn's C
 QUANTILES = (0.005, 0.05, 0.2, 0.4, 0.6, 0.8, 0.95, 0.995)
 TREND_WEIGHT = 2.0
 MAX_CELLS = 60_000_000  # bounds the design matrix, and with it time and memory
+HESSIAN_ROWS, HESSIAN_COLUMNS = 5000, 1000  # with more columns, its diagonal is used
 
 
 @dataclass
@@ -54,6 +58,47 @@ def knots_of(values: np.ndarray) -> np.ndarray:
     return knots.astype(float) if len(knots) > 1 else np.unique([values.min(), values.max()]).astype(float)
 
 
+class _Logistic:
+    """Ridge logistic regression on centred columns, by L-BFGS. Each solution starts from the one before.
+
+    The Hessian of a sample of rows is the preconditioner. It only steers, so the optimum is that of all rows.
+    """
+
+    def __init__(self, design: np.ndarray, churned: np.ndarray) -> None:
+        self.design, self.churned = design, churned.astype("float32")
+        self.terms = np.zeros(design.shape[1] + 1)  # the intercept comes last
+        self.terms[-1] = np.log((churned.sum() + 0.5) / (len(churned) - churned.sum() + 0.5))
+
+    def solve(self, strength: float) -> tuple[np.ndarray, float]:
+        """The weights and the intercept."""
+        penalties = np.append(np.full(self.design.shape[1], 1 / strength), 1e-3)
+        start, scale = self.terms, self._preconditioner(penalties)
+
+        def loss(moves: np.ndarray) -> tuple[float, np.ndarray]:
+            terms = start + scale @ moves
+            logits = self._logits(terms)
+            errors = expit(logits) - self.churned
+            total = (np.logaddexp(0, logits) - self.churned * logits).sum() + penalties @ terms**2 / 2
+            gradient = np.append(errors.astype("float32") @ self.design, errors.sum()) + penalties * terms
+            return total, scale.T @ gradient
+
+        # Moves are in standard errors, so this stops within a few hundredths of one.
+        found = minimize(loss, 0 * start, jac=True, method="L-BFGS-B", options={"gtol": 0.03, "maxiter": 200})
+        self.terms = start + scale @ found.x
+        return self.terms[:-1], float(self.terms[-1])
+
+    def _logits(self, terms: np.ndarray) -> np.ndarray:
+        return (self.design @ terms[:-1].astype("float32")).astype(float) + terms[-1]
+
+    def _preconditioner(self, penalties: np.ndarray) -> np.ndarray:
+        step = len(self.design) // HESSIAN_ROWS + 1
+        risk = expit(self._logits(self.terms)[::step])
+        rows = np.column_stack([self.design[::step], np.ones(len(risk))]) * np.sqrt(step * risk * (1 - risk))[:, None]
+        if len(penalties) > HESSIAN_COLUMNS:
+            return sparse.diags_array(((rows**2).sum(axis=0) + penalties) ** -0.5)
+        return solve_triangular(cholesky(rows.T @ rows + np.diag(penalties)), np.eye(len(penalties)))
+
+
 @dataclass
 class Additive:
     category_counts: list[int]
@@ -68,8 +113,7 @@ class Additive:
         design = np.hstack([curve.design(column[::step]) for curve, column in zip(self.curves, matrix.T, strict=True)])
         centre = design.mean(axis=0)
         design -= centre
-        solver = "newton-cholesky" if widths[-1] <= 1000 else "lbfgs"
-        regression = LogisticRegression(solver=solver, warm_start=True, tol=5e-4, max_iter=200)
+        solver = _Logistic(design, churned[::step])
 
         def adopt(strength: float, weights: np.ndarray, intercept: float) -> float:
             self.strength, self.intercept = strength, intercept
@@ -80,8 +124,7 @@ class Additive:
 
         tried: list[tuple[float, tuple[float, np.ndarray, float]]] = []
         for strength in STRENGTHS if held_out else [self.strength]:
-            regression.set_params(C=strength).fit(design, churned[::step])
-            fitted = (strength, regression.coef_[0].astype(float), float(regression.intercept_[0]))
+            fitted = (strength, *solver.solve(strength))
             tried.append((adopt(*fitted), fitted))
             if len(tried) > 1 and tried[-1][0] > tried[-2][0]:
                 break

@@ -35,32 +35,33 @@ class Learner(Protocol):
         """For each row and column, what it adds to the log-odds over an average customer."""
 
 
+PERIOD_MONTHS = 3  # one month's pattern is mostly accident
+
+
 @dataclass
 class Timed:
-    """A learner that is told each training row's month, and predicts as for the latest.
+    """A learner that is told how long ago each training row was, and predicts as for the latest period.
 
     It can then set one period's accidents apart, rather than blame them on whoever was a customer at the time.
     """
 
     learner: Learner  # of one more column than it is given
-    latest: float = 0.0
 
     def fit(
         self, matrix: np.ndarray, churned: np.ndarray, held_out: HeldOut | None = None, months: np.ndarray | float = 0
     ) -> "Timed":
-        self.latest = float(np.max(months))
-        tuning = held_out and HeldOut(_with_column(held_out.matrix, self.latest), held_out.churned)
-        self.learner.fit(_with_column(matrix, months), churned, tuning)
+        tuning = held_out and HeldOut(_with_column(held_out.matrix, 0), held_out.churned)
+        self.learner.fit(_with_column(matrix, (np.max(months) - months) // PERIOD_MONTHS), churned, tuning)
         return self
 
     def tuned(self, fits: "list[Timed]", growth: float) -> "Timed":
         return Timed(self.learner.tuned([fit.learner for fit in fits], growth))
 
     def logits(self, matrix: np.ndarray) -> np.ndarray:
-        return self.learner.logits(_with_column(matrix, self.latest))
+        return self.learner.logits(_with_column(matrix, 0))
 
     def contributions(self, matrix: np.ndarray) -> np.ndarray:
-        return self.learner.contributions(_with_column(matrix, self.latest))[:, :-1]
+        return self.learner.contributions(_with_column(matrix, 0))[:, :-1]
 
 
 def _with_column(matrix: np.ndarray, values: np.ndarray | float) -> np.ndarray:

@@ -23,11 +23,10 @@ from churn_pipeline.model.validation import (
     customer_folds,
     has_both,
     rolling_folds,
-    slice_of,
     thinned,
 )
 from churn_pipeline.project import Project
-from churn_pipeline.training import TrainingSet
+from churn_pipeline.training import TrainingSet, is_chooser
 
 ADDITIVE, SMALL_TREES, DEEP_TREES, BLEND = ("additive logistic", "small boosted trees", "deep boosted trees", "blend")
 LEVEL_ROWS, FOLD_LEVEL_ROWS = 60_000, 10_000  # enough to see each month's level, for the model and for its backtest
@@ -170,7 +169,7 @@ def _as_at_the_time(table: TrainingSet, folds: list[Fold], trials: list[_Trial],
 
 
 def _choosing_half(rows: pd.DataFrame, held_out: np.ndarray) -> np.ndarray:
-    chooses, churned = slice_of(rows.bucket.to_numpy(), 2) == 0, rows.churned.to_numpy()
+    chooses, churned = is_chooser(rows.bucket.to_numpy()), rows.churned.to_numpy()
     if not all(has_both(churned[held_out][chooses[held_out] == half], 1) for half in (True, False)):
         raise TooLittleHistory(
             f"Validation has only {churned[held_out].sum():.0f} churners among {len(held_out):,} rows, too "
@@ -199,9 +198,9 @@ def _validate(
     later = [(DEEP_TREES, number) for number in numbers[1:]]
     jobs = [(name, number) for number in numbers for name in learners if (name, number) not in later]
     results = dict(zip(jobs, on_all_cores(run, jobs), strict=True))
-    first, is_chooser = folds[0].validation, chooses[folds[0].validation]
-    judge = HeldOut(matrix[:0], churned[first[is_chooser]])
-    small, deep = (results[name, 0][1].validation[is_chooser] for name in (SMALL_TREES, DEEP_TREES))
+    first, is_judged = folds[0].validation, chooses[folds[0].validation]
+    judge = HeldOut(matrix[:0], churned[first[is_judged]])
+    small, deep = (results[name, 0][1].validation[is_judged] for name in (SMALL_TREES, DEEP_TREES))
     if has_both(judge.churned, 1) and judge.loss(deep) < judge.loss(small):
         results |= zip(later, on_all_cores(run, later), strict=True)
     finished = [name for name in learners if (name, numbers[-1]) in results]

@@ -52,22 +52,6 @@ class Trees:
         self.path_length = self.boosted.n_iter_ * rate
         return self
 
-    def __getstate__(self) -> dict[str, Any]:
-        """All trees as one array, since a model file takes a millisecond for each object in it."""
-        if self.boosted is None:
-            return vars(self)
-        boosted, nodes = copy.copy(self.boosted), [tree.nodes for (tree,) in self.boosted._predictors]
-        boosted._predictors = boosted._predictors[:1]
-        packed = (np.concatenate(nodes), np.cumsum([len(each) for each in nodes])[:-1])
-        return vars(self) | {"boosted": boosted, "packed": packed}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        if packed := vars(self).pop("packed", None):
-            [[first]] = self.boosted._predictors
-            bitsets = (first.binned_left_cat_bitsets, first.raw_left_cat_bitsets)  # empty, as no split uses any
-            self.boosted._predictors = [[type(first)(nodes, *bitsets)] for nodes in np.split(*packed)]
-
     def tuned(self, fits: "list[Trees]", growth: float) -> "Trees":
         path_length = float(np.mean([fit.path_length for fit in fits])) * growth**0.25
         return replace(self, path_length=min(path_length, self.path_length))

@@ -15,6 +15,7 @@ from churn_pipeline.errors import ChurnError
 from churn_pipeline.model import metrics
 
 MAX_FOLD_ROWS = 30_000
+ROLLING_FOLD_ROWS = 20_000  # fewer do, since windows overlap
 MIN_OUTCOMES = 10
 CUSTOMER_FOLDS = 5
 
@@ -48,16 +49,16 @@ def rolling_folds(rows: pd.DataFrame, windows: list[Window]) -> list[Fold]:
     There are none if the history is too short. A longer one gives each a longer stretch.
     """
     cutoffs, churned = rows.cutoff.to_numpy("datetime64[D]"), rows.churned.to_numpy()
-    wanted = 3 if len(rows) <= 3 * MAX_FOLD_ROWS else 2
+    wanted = 3 if len(rows) <= ROLLING_FOLD_ROWS else 2
     folds: list[Fold] = []
     stretch = []
     for window in windows:
         stretch.append(window.cutoff)
         validation = np.flatnonzero(np.isin(cutoffs, np.array(stretch, "datetime64[D]")))
-        if len(stretch) < min(len(windows) // 6, 2 if len(windows) < 24 else 4):
+        if len(stretch) < min(len(windows) // (2 * wanted), 4):
             continue
         closed = [earlier.cutoff for earlier in windows if earlier.closes <= window.cutoff]
-        training = thinned(np.flatnonzero(np.isin(cutoffs, np.array(closed, "datetime64[D]"))))
+        training = thinned(np.flatnonzero(np.isin(cutoffs, np.array(closed, "datetime64[D]"))), ROLLING_FOLD_ROWS)
         if len(folds) == wanted or len(closed) < 2 or not has_both(churned[training]):
             break
         if len(validation):

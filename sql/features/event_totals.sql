@@ -51,14 +51,14 @@ select
 {% for span in (7, 14) %}
     max(if(age = 1, bit_count(day_bits >> (last_month_days - {{ span }})), 0)) as days_{{ span }}d,
 {% endfor %}
-{% for n in range(1, number_count + 1) %}
+{% for n in numbers %}
     sum(sum_{{ n }})::double as sum_{{ n }},
     sum(filled_{{ n }}::double) as filled_{{ n }},
     sum(if(age = 1, sum_{{ n }}, null))::double as sum_{{ n }}_1m,
     sum(if(age <= 3, sum_{{ n }}, null))::double as sum_{{ n }}_3m,
     sum(if(age <= 3, filled_{{ n }}::double, 0)) as filled_{{ n }}_3m,
 {% endfor %}
-{% for n in range(1, category_count + 1) %}
+{% for n in categories %}
     sum(category_{{ n }}::double) as category_{{ n }},
 {% endfor %}
     sum(days) as days,

@@ -40,14 +40,14 @@ select
     coalesce(days / months_seen, 0) as active_days_per_month,
     (events_1m + 1) / (events / months_seen + 1) as trend_1m,
     (events_3m + 1) / (least(3, months_seen) * events / months_seen + 1) as trend_3m,
-{% for n in range(1, number_count + 1) %}
+{% for n in numbers %}
     coalesce(sum_{{ n }}, 0) as number_{{ n }}_sum_all,
     coalesce(sum_{{ n }}_1m, 0) as number_{{ n }}_sum_1m,
     coalesce(sum_{{ n }}_3m, 0) as number_{{ n }}_sum_3m,
     sum_{{ n }} / filled_{{ n }} as number_{{ n }}_mean_all,
     sum_{{ n }}_3m / filled_{{ n }}_3m as number_{{ n }}_mean_3m,
 {% endfor %}
-{% for n in range(1, category_count + 1) %}
+{% for n in categories %}
     category_{{ n }},
     category_{{ n }} / events as category_{{ n }}_share,
 {% endfor %}

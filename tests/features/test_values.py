@@ -1,10 +1,16 @@
+from datetime import date
+
 import histories
 import numpy as np
 import pandas as pd
 import pytest
-from projects import INACTIVITY, SUBSCRIPTION, table_of
+from projects import INACTIVITY, SUBSCRIPTION, table_of, write_project
 
+from churn_pipeline import training
 from churn_pipeline.errors import ChurnError
+from churn_pipeline.features import events
+from churn_pipeline.history.cohort import choose_rows
+from churn_pipeline.history.history import load_history
 
 
 @pytest.mark.parametrize("cutoff", ["2024-03-01", "2024-02-17"])
@@ -72,3 +78,68 @@ def test_nobody_active_gives_an_empty_table(tmp_path):
     files = {"orders.csv": "customer,time\nA,2023-02-01\n", "features/n.sql": "select customer_id, 1 as n from cohort"}
     table = table_of(tmp_path, INACTIVITY, files)
     assert table.empty and "n" in table
+
+
+def test_features_of_past_years_match_pandas(tmp_path):
+    random, moment = np.random.default_rng(0), pd.Timestamp("2024-03-01")
+    times = moment - pd.to_timedelta(random.integers(-30, 1500, 900), "D")
+    rows = pd.DataFrame({"customer": [f"c{number}" for number in random.integers(0, 80, 900)], "time": times})
+    table = table_of(tmp_path, INACTIVITY, {"orders.csv": rows}, churn={"window": "2 months", "lead": "1 month"})
+    past = rows[rows.time < moment].drop_duplicates()
+    age = (2024 - past.time.dt.year) * 12 + 3 - past.time.dt.month
+    year, in_season = (age - 1) // 12, past.time.dt.month.isin([4, 5])
+
+    def each(values):
+        return values.groupby(past.customer)
+
+    expected = {
+        "active_days_decayed_1y": each(0.5 ** ((age - 1) / 12)).sum(),
+        "active_days_decayed_3y": each(0.5 ** ((age - 1) / 36)).sum(),
+        "active_days_year_before_last": each(year == 1).sum(),
+        "active_years_share": each(year).nunique() / (each(year).max() + 2),
+        "same_season_years_share": each(year.where(in_season)).nunique() / (each(year).max() + 2),
+        "same_season_share": (each(in_season).sum() + 2 / 12) / (each(age).size() + 1),
+        "active_days_same_season_last_year": each(in_season & (year == 0)).sum(),
+    }
+    for name, values in expected.items():
+        np.testing.assert_allclose(table[f"orders_{name}"], values[table.index], err_msg=name, atol=1e-3)
+    assert table.orders_month_of_last.equals(each(past.time).max().dt.month_name()[table.index])
+
+
+def test_a_new_spelling_rebuilds_no_earlier_rollup(tmp_path):
+    rows, source = histories.orders(4, customers=60).drop(columns="shipped"), {"orders": {"path": "orders/*.csv"}}
+    is_new = rows.time >= "2024-02-01"
+    table_of(tmp_path, INACTIVITY, {"orders/1.csv": rows[~is_new]}, "2024-02-01", sources=source)
+    before = set((tmp_path / "warehouse/cache/rollups").iterdir())
+    newer = rows[is_new].assign(channel=rows.channel.str.upper())
+    table = table_of(tmp_path, INACTIVITY, {"orders/2.csv": newer}, sources=source)
+    assert len(set((tmp_path / "warehouse/cache/rollups").iterdir())) == 2 * len(before)
+    past = rows[rows.time < "2024-03-01"]
+    shares = past.channel.str.lower().eq("web").groupby(past.customer).mean()
+    np.testing.assert_allclose(table.orders_channel_web_share, shares[table.index])
+
+
+def test_wide_events_are_summed_in_batches_and_screened_down_to_what_predicts(tmp_path, monkeypatch):
+    random, rows = np.random.default_rng(0), histories.orders(1, customers=900)[["customer", "time", "channel"]]
+    rows = rows.join(pd.DataFrame(random.integers(0, 100, (len(rows), 6))).add_prefix("noise_"))
+    rows["loyalty"] = rows.groupby("customer").time.transform("size")
+    whole = table_of(tmp_path, INACTIVITY, {"orders.csv": rows})
+    monkeypatch.setattr(events, "BATCH_COLUMNS", 4)
+    pd.testing.assert_frame_equal(table_of(tmp_path, INACTIVITY, {}), whole)
+
+    monkeypatch.setattr(training, "MANY_SUMMARIES", 10)
+    monkeypatch.setattr(training, "KEPT_SUMMARIES", 2)
+    history, cutoff = load_history(write_project(tmp_path, INACTIVITY), date.max), date(2024, 5, 1)
+    sample = choose_rows(history, cutoff)
+    kept = training.training_set(training.screened_plan(history, cutoff, sample), sample)[0].features
+    assert list(kept.filter(regex="noise|loyalty|channel")) == ["orders_loyalty_mean_all", "orders_loyalty_mean_3m"]
+    assert "orders_count_3m" in kept
+
+
+def test_training_cutoffs_reach_back_to_the_same_season_of_earlier_years(tmp_path):
+    times = pd.date_range("2018-01-01", "2024-05-31", freq="4h")
+    rows = pd.DataFrame({"customer": np.random.default_rng(0).integers(0, 2000, len(times)), "time": times})
+    project = write_project(tmp_path, INACTIVITY, {"orders.csv": rows.to_csv(index=False)})
+    cutoffs = choose_rows(load_history(project, date.max), date(2024, 3, 1)).cutoffs
+    assert cutoffs[:12] == list(pd.date_range(end="2024-02-01", periods=12, freq="MS").date[::-1])
+    assert cutoffs[12:] == list(pd.date_range("2020-03-01", "2022-09-01", freq="6MS").date[::-1])

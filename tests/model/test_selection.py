@@ -1,9 +1,11 @@
+import json
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from tables import contest, project_with, training_table
 
@@ -11,8 +13,10 @@ from churn_pipeline import query
 from churn_pipeline.campaign.allocation import Policy
 from churn_pipeline.config import Campaign
 from churn_pipeline.errors import ChurnError
-from churn_pipeline.model import store
+from churn_pipeline.features.feature import Feature
+from churn_pipeline.model import additive, store
 from churn_pipeline.model.additive import Additive
+from churn_pipeline.model.reasons import reasons
 from churn_pipeline.model.trees import Trees
 from churn_pipeline.model.user_code import user_metrics
 from churn_pipeline.model.validation import Evaluator, customer_fold, rolling_folds, slice_of
@@ -162,6 +166,34 @@ def test_contributions_add_up_to_the_prediction(learner):
     effects = learner.contributions(matrix)
     assert np.ptp(learner.logits(matrix) - effects.sum(axis=1)) < 1e-4
     assert np.abs(effects).mean(axis=0).argmax() == 0
+
+
+@pytest.mark.parametrize("hessian_columns", [1000, 2])
+def test_the_additive_fit_is_that_of_scikit_learn(monkeypatch, hessian_columns):
+    monkeypatch.setattr(additive, "HESSIAN_COLUMNS", hessian_columns)
+    features, random = numbers(12_000)
+    matrix, churned = features.to_numpy("float32"), (random.random(12_000) < expit(features.a**2 - 4)).to_numpy("int8")
+    learner = Additive([0, 0, 0]).fit(matrix, churned)
+    design = np.hstack([curve.design(column) for curve, column in zip(learner.curves, matrix.T, strict=True)])
+    theirs = LogisticRegression(C=learner.strength, solver="newton-cholesky", tol=1e-8).fit(
+        design.astype(float), churned
+    )
+    np.testing.assert_allclose(learner.logits(matrix), theirs.decision_function(design), atol=0.02)
+
+
+def test_a_model_file_of_the_first_release_is_read(tmp_path, monkeypatch):
+    features, random = numbers(300)
+    project = project_with(tmp_path)
+    model = contest(project, training_table(features, random.random(300) < expit(features.a))).model
+    del model.mean_risk, model.alike
+    then = json.dumps({key: value for key, value in json.loads(store.written_with()).items() if key != "format"})
+    with monkeypatch.context() as patched:
+        patched.setattr(store, "written_with", then.encode)
+        store.save_model(project, "m", model)
+    buckets, words = np.zeros(300), {name: Feature(name, name, name, name, "") for name in features}
+    loaded = store.load_model(project, "m")
+    np.testing.assert_array_equal(loaded.risk(features, buckets), model.risk(features, buckets))
+    assert reasons(loaded, words, features, buckets).reason_1[features.a > 1].str.startswith("a: ").mean() > 0.9
 
 
 def test_profit_at_capacity_decides_only_beyond_noise():
