@@ -1,5 +1,6 @@
 """Model files: skops, never pickle, and read only under the library versions that wrote them."""
 
+import io
 import json
 import zipfile
 from datetime import date
@@ -16,6 +17,7 @@ from churn_pipeline.project import Project
 
 TRUSTED = ("churn_pipeline.model.", "sklearn.", "numpy.dtype")
 FORMAT = 1  # raise it when earlier files would no longer give the scores that they gave
+MOVED = {"encoding": "learner", "signs": "model", "external": "user_code"}  # modules, since release 0.2.0
 
 
 def path_of(project: Project, model_id: str) -> Path:
@@ -46,11 +48,28 @@ def load_model(project: Project, model_id: str) -> Model | None:
     if not zipfile.is_zipfile(path):
         return None
     with zipfile.ZipFile(path) as archive:
-        written = {"format": 1} | json.loads(archive.comment or "{}")  # release 0.2.0 named no format
+        written = {"format": 1} | json.loads(archive.comment or "{}")  # release 0.2.0 named its code instead
     if not json.loads(written_with()).items() <= written.items():
         return None
-    types = skops.io.get_untrusted_types(file=path)
+    data = path.read_bytes() if "code" not in written else _with_todays_modules(path)
+    types = skops.io.get_untrusted_types(data=data)
     foreign = {package_of(name) for name in types if not name.startswith(TRUSTED)}
     if foreign and foreign - {package_of(type(each).__module__) for each in user_estimators(project).values()}:
         return None
-    return skops.io.load(path, trusted=types)
+    try:
+        model = skops.io.loads(data, trusted=types)
+    except (ImportError, AttributeError):  # it names a class that is gone
+        return None
+    if "teams" in vars(model):  # as release 0.2.0 called them
+        model.ensembles = vars(model).pop("teams")
+    return model
+
+
+def _with_todays_modules(path: Path) -> bytes:
+    with zipfile.ZipFile(path) as old, zipfile.ZipFile(buffer := io.BytesIO(), "w") as new:
+        schema = old.read("schema.json").decode()
+        for then, now in MOVED.items():
+            schema = schema.replace(f'"churn_pipeline.model.{then}"', f'"churn_pipeline.model.{now}"')
+        for name in old.namelist():
+            new.writestr(name, schema if name == "schema.json" else old.read(name))
+    return buffer.getvalue()

@@ -1,3 +1,4 @@
+import copy
 import json
 from dataclasses import replace
 
@@ -186,10 +187,16 @@ def test_a_model_file_of_the_first_release_is_read(tmp_path, monkeypatch):
     project = project_with(tmp_path)
     model = contest(project, training_table(features, random.random(300) < expit(features.a))).model
     del model.mean_risk, model.alike
-    then = json.dumps({key: value for key, value in json.loads(store.written_with()).items() if key != "format"})
+    old = copy.copy(model)
+    old.teams = vars(old).pop("ensembles")
+    versions = {key: value for key, value in json.loads(store.written_with()).items() if key != "format"}
     with monkeypatch.context() as patched:
-        patched.setattr(store, "written_with", then.encode)
-        store.save_model(project, "m", model)
+        patched.setattr(store, "written_with", json.dumps(versions | {"code": "0.2.0"}).encode)
+        patched.setattr(type(model.signs[0]), "__module__", "churn_pipeline.model.signs")
+        store.save_model(project, "m", old)
+        patched.setattr(type(model.signs[0]), "__module__", "churn_pipeline.model.gone")
+        store.save_model(project, "unknown", old)
+    assert store.load_model(project, "unknown") is None
     buckets, words = np.zeros(300), {name: Feature(name, name, name, name, "") for name in features}
     loaded = store.load_model(project, "m")
     np.testing.assert_array_equal(loaded.risk(features, buckets), model.risk(features, buckets))
