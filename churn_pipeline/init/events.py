@@ -79,7 +79,11 @@ def describe_events(profile: Profile, churn: Section | None = None) -> None:
     set_time(profile, time)
     amount = _propose_amount(profile)
     _propose_orders(profile, time)
-    section.set("noun", _noun(profile, bool(amount)), "What reasons call one row.")
+    section.set(
+        "noun",
+        _noun(profile, bool(amount and churn) and not names.rank(profile.name, "event_table")),
+        "What reasons call one row.",
+    )
     replaced = _propose_outcomes(profile, amount, churn)
 
     others = profile.others()
@@ -97,7 +101,7 @@ def describe_events(profile: Profile, churn: Section | None = None) -> None:
     set_ignored(profile, groups)
 
 
-def _noun(profile: Profile, has_amount: bool) -> str:
+def _noun(profile: Profile, are_sales: bool) -> str:
     """From the table's name, or else from its ids, as in `InvoiceNo`."""
     name = snake_case(profile.name).replace("_", " ")
     ids = [names.entity(column, profile.name) for column in profile.names if is_identifier(column)]
@@ -105,7 +109,7 @@ def _noun(profile: Profile, has_amount: bool) -> str:
         return singular(name) or name
     words = [*(singular(word) or word for word in name.split()), *ids]
     return next((word for word in words if names.fits(word, "noun")), None) or (
-        "purchase" if has_amount else singular(name) or "event"
+        "purchase" if are_sales else singular(name) or (f"{name} event" if names.fits(name, "event_table") else "event")
     )
 
 

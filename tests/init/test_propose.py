@@ -76,6 +76,7 @@ def test_a_folder_of_tables(tmp_path, rng, subs, orders):
     assert config["churn"] == {"definition": "subscription", "source": "subscriptions", "window": "1 month"}
     assert (sources["subscriptions"]["static"], sources["subscriptions"]["ignore"]) == ([], ["price"])
     assert sources["usage"] == {
+        "noun": "usage event",
         "kind": "events",
         "path": "usage/[0-9]*.csv",
         "customer": "user",
