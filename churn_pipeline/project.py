@@ -20,9 +20,10 @@ class Project:
     other_record: Path | None = field(default=None, kw_only=True)  # a folder whose `warehouse/` stands in for its own
 
     @classmethod
-    def open(cls, folder: str | Path) -> "Project":
+    def open(cls, folder: str | Path, file: Path | None = None) -> "Project":
+        """`file` stands in for the folder's own churn.toml."""
         folder = Path(folder).expanduser().resolve()
-        file = folder / layout.CONFIG
+        file = file or folder / layout.CONFIG
         try:
             return cls(folder, Config.model_validate(tomllib.loads(file.read_text("utf-8-sig"))))
         except (FileNotFoundError, NotADirectoryError):
@@ -30,7 +31,7 @@ class Project:
         except (tomllib.TOMLDecodeError, UnicodeDecodeError) as fault:
             raise ChurnError(f"{file} is not TOML in UTF-8: {fault}") from None
         except ValidationError as fault:
-            raise ChurnError(*map(describe, fault.errors())) from None
+            raise ChurnError(*(describe(each, file.name) for each in fault.errors())) from None
 
     @property
     def record(self) -> Path:
@@ -46,7 +47,7 @@ class Project:
         return self.folder / layout.CACHE
 
 
-def describe(fault: ErrorDetails) -> str:
+def describe(fault: ErrorDetails, file_name: str = layout.CONFIG) -> str:
     where = ".".join(str(step) for step in fault["loc"] if "[" not in str(step) and "-float" not in str(step))
     message = fault["msg"].removeprefix("Value error, ")
     if fault["type"] == "extra_forbidden":
@@ -55,4 +56,4 @@ def describe(fault: ErrorDetails) -> str:
         message = f"unknown key; did you mean `{close[0]}`?" if close else "unknown key; remove it"
     elif fault["type"] == "missing":
         message = "this key is required"
-    return ": ".join(filter(None, [layout.CONFIG, where, message]))
+    return ": ".join(filter(None, [file_name, where, message]))

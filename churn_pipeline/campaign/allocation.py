@@ -13,6 +13,7 @@ from churn_pipeline.campaign.effect import SaveRate
 from churn_pipeline.config import Campaign
 
 TEST_SHARE, SMALLEST_TEST = 0.1, 20  # of the list that the assumed save rate would give
+TEST_CONTROL_SHARE = 0.5
 TEMPERATURE = 0.4  # in standard errors of an offer's profit; about half as bold as Thompson sampling
 
 
@@ -78,8 +79,12 @@ class Backtest:
 
     def contacts(self, rows: pd.DataFrame, risk: np.ndarray) -> np.ndarray:
         """The rows that would have been contacted, month by month."""
+        return self.within_limits(rows, risk, risk * self.save_rate * rows.value.to_numpy() - self._cost(rows, risk))
+
+    def within_limits(self, rows: pd.DataFrame, risk: np.ndarray, merit: np.ndarray) -> np.ndarray:
+        """The rows whose merit is above 0, best first, until a month's limit is reached."""
         cost, weight = self._cost(rows, risk), rows.weight.to_numpy()
-        profit = np.nan_to_num(risk * self.save_rate * rows.value.to_numpy() - cost, nan=-np.inf)[:, None]
+        profit = np.where(np.isnan(merit + cost), -np.inf, merit)[:, None]
         campaign, chosen = self.campaign, np.zeros(len(rows), bool)
         of_owners = campaign.max_contacts_per_owner and campaign.max_contacts_per_owner * self.owner_count
         sizes = [(campaign.max_contacts, weight), (of_owners, weight), (campaign.budget, weight * cost)]
@@ -116,12 +121,19 @@ def control_draw(customer_id: str, cutoff: date) -> float:
     return int.from_bytes(hashlib.sha256(f"control:{cutoff}:{customer_id}".encode()).digest()[:6]) / 2**48
 
 
+def offer_noise(ids: pd.Series, cutoff: date, offers: Sequence[str]) -> np.ndarray:
+    """By customer and offer, the Gumbel noise through which offers are drawn."""
+    keys = [(ids + f":{cutoff}:{offer}").to_numpy(object) for offer in offers]
+    uniform = (np.column_stack([pd.util.hash_array(each, categorize=False) for each in keys]) // 2**12 + 0.5) / 2**52
+    return -np.log(-np.log(uniform))
+
+
 def make_list(predictions: Predictions, policy: Policy | None, cutoff: date, held: pd.DataFrame) -> Allocation:
     """`held` gives by customer id the action and offer that an open window holds them to."""
     count, options = len(predictions.risk), predictions.options
     if not policy or not options:
         held_back = predictions.customer_id.isin(held.index[held.action == "control"]).to_numpy()
-        tenth = np.flatnonzero(~predictions.is_excluded)[: (count + 9) // 10]
+        tenth = np.flatnonzero(~predictions.is_excluded)[: _tenth(count)]
         return Allocation(tenth[~held_back[tenth]], tenth[held_back[tenth]], np.full(count, -1), np.ones(count))
     chosen = _drawn(predictions, options, policy, cutoff, held)
     if policy.campaign.save_rate != "measured" or not policy.campaign.control_share:
@@ -135,12 +147,44 @@ def make_list(predictions: Predictions, policy: Policy | None, cutoff: date, hel
     size = min(full, max(SMALLEST_TEST, round(TEST_SHARE * full)))
     if len(chosen.contacts) >= size:
         return chosen
-    terms = policy.campaign.model_copy(update={"max_contacts": size, "control_share": 0.5})
+    terms = policy.campaign.model_copy(update={"max_contacts": size, "control_share": TEST_CONTROL_SHARE})
     return replace(_drawn(predictions, hoped, replace(policy, campaign=terms), cutoff, held), is_test=True)
 
 
+def in_order(predictions: Predictions, policy: Policy | None, merit: np.ndarray) -> np.ndarray:
+    """By customer, the offer or -1, on a list that follows `merit` whatever a contact is expected to earn.
+
+    NaN is never listed. Each gets the offer that would earn most, of those that the limits leave open.
+    """
+    is_wanted, options = ~np.isnan(merit) & ~predictions.is_excluded, predictions.options
+    places = pd.Series(merit).rank(method="first").fillna(0).to_numpy()[:, None]
+    if not policy or not options:
+        problem = Problem(is_wanted[:, None] * 1.0, [Limit(np.ones_like(places), _tenth(len(merit)))])
+        return walk(problem, places, np.zeros(len(merit), bool)).offer
+    profit = policy.profit(predictions.risk, predictions.value, options)
+    is_allowed = is_wanted[:, None] & options.is_eligible & ~np.isnan(profit)
+    preference = profit.argsort(axis=1).argsort(axis=1) / profit.shape[1]
+    problem = _problem(predictions, options, policy, is_allowed * 1.0, np.arange(len(merit)))
+    return walk(problem, places + preference, np.zeros(len(merit), bool)).offer
+
+
+def _tenth(count: int) -> int:
+    return (count + 9) // 10
+
+
+def _problem(
+    predictions: Predictions, options: Options, policy: Policy, profit: np.ndarray, rows: np.ndarray
+) -> Problem:
+    problem = Problem(profit, policy.limits(policy.cost(predictions.risk, options)[rows]))
+    if predictions.owner is None or (per_owner := policy.campaign.max_contacts_per_owner) is None:
+        return problem
+    return replace(
+        problem, owner=pd.factorize(predictions.owner.iloc[rows], use_na_sentinel=False)[0], per_owner=per_owner
+    )
+
+
 def _drawn(predictions: Predictions, options: Options, policy: Policy, cutoff: date, held: pd.DataFrame) -> Allocation:
-    campaign, count, share = policy.campaign, len(predictions.risk), policy.campaign.control_share
+    count, share = len(predictions.risk), policy.campaign.control_share
     profit = policy.profit(predictions.risk, predictions.value, options)
     is_allowed = options.is_eligible & ~predictions.is_excluded[:, None] & (options.reduction >= 0) & ~np.isnan(profit)
     places = pd.Index(held.index).get_indexer(predictions.customer_id) if len(held) else np.full(count, -1)
@@ -151,10 +195,7 @@ def _drawn(predictions: Predictions, options: Options, policy: Policy, cutoff: d
 
     draws = np.array([control_draw(each, cutoff) for each in ids.tolist()]) if share else np.ones(len(rows))
     is_control = np.where(places[rows] < 0, draws < share, np.append(held.action == "control", False)[places[rows]])
-    problem = Problem(profit, policy.limits(policy.cost(predictions.risk, options)[rows]))
-    if predictions.owner is not None and campaign.max_contacts_per_owner is not None:
-        owners = pd.factorize(predictions.owner.iloc[rows], use_na_sentinel=False)[0]
-        problem = replace(problem, owner=owners, per_owner=campaign.max_contacts_per_owner)
+    problem = _problem(predictions, options, policy, profit, rows)
     stakes = (predictions.risk * predictions.value)[rows]
     found = solve(problem, is_control, share, _exploration(policy, ids, cutoff, stakes, profit))
 
@@ -175,7 +216,6 @@ def _exploration(
     errors = np.array([rate.error for rate in policy.rates])
     if len(errors) == 1 or not policy.campaign.control_share or not errors.any():
         return None
-    keys = [(ids + f":{cutoff}:{offer}").to_numpy(object) for offer in policy.offers]
-    uniform = (np.column_stack([pd.util.hash_array(each, categorize=False) for each in keys]) // 2**12 + 0.5) / 2**52
+    noise = offer_noise(ids, cutoff, policy.offers)
     temperature = (TEMPERATURE * np.abs(stakes) * np.sqrt(np.mean(errors**2))).clip(1e-9)
-    return Exploration(temperature, -np.log(-np.log(uniform)), profit + np.outer(np.abs(stakes), errors) > 0)
+    return Exploration(temperature, noise, profit + np.outer(np.abs(stakes), errors) > 0)

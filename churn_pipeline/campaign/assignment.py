@@ -3,6 +3,8 @@
 Lagrangian relaxation puts a price on each limit. The list is then a walk down the customers, best priced profit
 first, until a limit closes an offer. A place depends only on those before it, so sides can be drawn at random
 on the way. Short lists are solved exactly, since one customer can be more than 1% of their profit.
+
+The report's planner follows these steps in `report/allocation.js`, and its tests hold the two together.
 """
 
 from dataclasses import dataclass

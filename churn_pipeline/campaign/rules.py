@@ -25,14 +25,14 @@ def mentioned(names: Iterable[str], *expressions: object) -> list[str]:
 
 
 def evaluate(key: str, expression: str, sql_type: str, table: pd.DataFrame, names: Collection[str]) -> pd.Series:
-    """`names` are all that the expression could have used."""
+    """`key` is its place in churn.toml, and `names` are all that the expression could have used."""
     try:
         with sealed({"customers": pa.Table.from_pandas(table, preserve_index=False)}) as db:
             answer = fetch(db, f"select ({expression}\n)::{sql_type} as answer from customers").answer
     except duckdb.Error as fault:
-        raise ChurnError(f"campaign.{key} fails: {first_line(fault)} {hint(str(fault), names)}".strip()) from None
+        raise ChurnError(f"{key} fails: {first_line(fault)} {hint(str(fault), names)}".strip()) from None
     if len(answer) != len(table):
-        raise ChurnError(f"campaign.{key} must give one value per customer, not a total.")
+        raise ChurnError(f"{key} must give one value per customer, not a total.")
     return answer
 
 
@@ -112,7 +112,7 @@ class Rules:
         if not isinstance(amount, str):
             return np.full(len(self.rows), amount, float)
         table = self.features[mentioned(self.features, amount)].assign(customer_id=self.rows.customer_id)
-        values = evaluate(key, amount, "double", table, self.plan.everything).to_numpy(float)
+        values = evaluate(f"campaign.{key}", amount, "double", table, self.plan.everything).to_numpy(float)
         return np.where(np.isfinite(values), values, np.nan)
 
     def _answers(self, key: str, rule: str, sql_type: str, knows_today: bool = True) -> pd.Series:
@@ -123,6 +123,5 @@ class Rules:
         today = current_rows(history.project, ids if knows_today else ids[:0], wanted)
         table = self.features[[name for name in mentioned(self.features, rule) if name not in wanted]]
         table = table.assign(customer_id=ids).join(today)
-        return evaluate(key, rule, sql_type, table, dict.fromkeys([*known, *self.plan.everything])).set_axis(
-            table.index
-        )
+        names = dict.fromkeys([*known, *self.plan.everything])
+        return evaluate(f"campaign.{key}", rule, sql_type, table, names).set_axis(table.index)

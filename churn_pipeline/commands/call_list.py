@@ -1,19 +1,15 @@
 """The current call list, with columns such as name and phone as the sources show them today."""
 
 import re
-from collections.abc import Callable
-from itertools import groupby
 from pathlib import Path
 
 import pandas as pd
 
 from churn_pipeline.engine import fetch
 from churn_pipeline.errors import ChurnError
-from churn_pipeline.history.asof import current_names, current_rows, describing_sources
-from churn_pipeline.history.shapes import source_loader
+from churn_pipeline.history.columns import todays_columns
 from churn_pipeline.project import Project
 from churn_pipeline.sources.names import numbered, snake_case
-from churn_pipeline.sources.source import Column, Source
 from churn_pipeline.warehouse.read import open_warehouse, records, stored
 
 COLUMNS = """
@@ -33,10 +29,8 @@ def call_list(project: Project, columns: list[str]) -> pd.DataFrame:
             )
         [counts] = records(db, f"select count(columns({OPTIONAL})) from latest_risk_scores")
         table = fetch(db, f"select {', '.join([COLUMNS, *filter(counts.get, OPTIONAL)])} from call_list")
-    load = source_loader(project)
-    for position, column in enumerate(filter(None, map(str.strip, columns)), 2):
-        name, found = find_column(project, column, load)
-        values = current_rows(project, table.customer_id, {name: found}, one_each=True)[name]
+    added = todays_columns(project, table.customer_id, filter(None, map(str.strip, columns)))
+    for position, (column, (name, values)) in enumerate(added.items(), 2):
         table.insert(position, name if column in table else column, values)
     return table
 
@@ -51,23 +45,3 @@ def split(project: Project, table: pd.DataFrame, column: str, out: Path) -> dict
     names = numbered([re.sub(r"[^\w@-]+", "_", value)[:80] or f"no_{snake_case(column)}" for value in found], "{}_{}")
     files = [out.with_stem(f"{out.stem}-{name}") if out.suffix else out / f"{name}.csv" for name in names]
     return {file: table[values == value] for file, value in zip(files, found, strict=True)}
-
-
-def find_column(project: Project, written: str, load: Callable[[str], Source]) -> tuple[str, tuple[Source, Column]]:
-    """By `<source>_<column>`, or by its own name if that is clear. Events are read only if nothing else has it."""
-    wanted = snake_case(written)
-    known: dict[str, tuple[Source, Column]] = {}
-    for _, names in groupby(
-        describing_sources(project.config), lambda name: project.config.sources[name].kind == "events"
-    ):
-        known |= current_names(project.config, map(load, names))
-        matches = (
-            [wanted]
-            if wanted in known
-            else [name for name, (_, own) in known.items() if snake_case(own.name) == wanted]
-        )
-        if len(matches) > 1:
-            raise ChurnError(f"The column `{written}` is in several sources. Choose from: {', '.join(matches)}.")
-        if matches:
-            return matches[0], known[matches[0]]
-    raise ChurnError(f"No source has a column `{written}`. Choose from: {', '.join(known)}.")

@@ -87,7 +87,11 @@ def gate_verdict(history: History, cutoff: date) -> gate.Verdict:
 def unknown_names(project: Project, sources: dict[str, Source]) -> list[str]:
     """Of columns to export, estimators and metrics, which a run would meet late or not at all."""
     problems: list[str] = []
-    wanted = [*project.config.export.columns, *(project.config.publish.columns if project.config.publish else [])]
+    wanted = [
+        *project.config.export.columns,
+        *project.config.report.columns,
+        *(project.config.publish.columns if project.config.publish else []),
+    ]
     for column in wanted if len(sources) == len(project.config.sources) else []:
         with collecting(problems):
             find_column(project, column, sources.__getitem__)

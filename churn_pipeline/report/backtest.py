@@ -1,19 +1,19 @@
 """What such a list would have done in the past, beside other models and plain rules."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from operator import itemgetter
 
 from churn_pipeline.report import figures
-from churn_pipeline.report.decision import save_rate
 from churn_pipeline.report.facts import Facts, Row, having
 from churn_pipeline.report.figures import GREY, Bar
-from churn_pipeline.report.panel import Basis, Cell, Panel, Section, Table
-from churn_pipeline.report.words import counted, money, number, percent, times
+from churn_pipeline.report.panel import Basis, Cell, Panel, Section, Table, if_validated
+from churn_pipeline.report.words import counted, joined, money, number, percent, times
+from churn_pipeline.warehouse.uncertainty import Z_95
 
 PALE_VIOLET = "#b9aed6"
 EARLIER_MODEL = "last month's model"  # stored as a rule, and judged on fewer months than the rest
-FIRST_LIST = "Each month counts as a first list: exclusions and a cooldown would lower what later ones earn."
+RANDOM = "random"  # what no skill earns, and so never the best rule
 OUTCOMES = ("contacted_churners", "contacted_stayers", "missed_churners", "other_stayers")
 CRITERIA = {"profit": "backtest profit", "log_loss": "log loss", "auc": "AUC"}
 
@@ -22,32 +22,34 @@ def confusion_matrix(facts: Facts) -> Iterator[Panel]:
     winner = facts.winner
     if not having([winner], *OUTCOMES):
         return
-    reached, bothered, missed, spared = (winner[name] for name in OUTCOMES)
-    period = "" if facts.is_labelled else " a month"
-    footnote = "Scaled to as many customers as were scored this time"
-    footnote += ", but with the labelled table's share of leavers." if facts.is_labelled else f". {FIRST_LIST}"
+    reached, bothered, missed, spared = counts = [winner[name] for name in OUTCOMES]
     if having([winner], "profit", "gain_on_churners", "loss_on_stayers"):
         gain, loss = winner["gain_on_churners"], winner["loss_on_stayers"]
         cells = [
             Cell(money(gain), f"earned on {counted(reached, 'leaver')}"),
-            Cell(money(-loss), f"spent on {counted(bothered, 'stayer')}"),
+            Cell(money(-loss), f"spent on {counted(round(reached + bothered) - round(reached), 'stayer')}"),
             Cell(money(winner["value_missed"]), f"of value lost with {counted(missed, 'leaver')}"),
-            Cell("0", f"spent on {counted(spared, 'stayer')}"),
+            Cell(money(0), f"spent on {counted(spared, 'stayer')}"),
         ]
         reading = (
-            f"The list would have earned {money(gain)} on leavers and spent {money(loss)} on people "
-            f"who were staying anyway, a backtest {'loss' if winner['profit'] < 0 else 'profit'} of "
-            f"{money(abs(winner['profit']))}."
+            f"The backtest's list would have earned {money(gain)} on leavers and spent {money(loss)} on people "
+            f"who were staying anyway, a {'loss' if winner['profit'] < 0 else 'profit'} of "
+            f"{money(abs(winner['profit']))}{_give_or_take(winner)}."
         )
-        footnote += f" At {save_rate(facts)}. The value lost is no part of the profit."
+        footnote = f"For one list, at {_backtest_rate(facts)}. The value lost is no part of the profit."
     else:
+        # Shares, since counts that are scaled to today's base would give the list a second size.
         details = ("leavers reached", "stayers contacted", "leavers missed", "stayers left alone")
-        cells = [Cell(number(winner[name]), detail) for name, detail in zip(OUTCOMES, details, strict=True)]
+        cells = [
+            Cell(percent(count / (sum(counts) or 1)), detail) for count, detail in zip(counts, details, strict=True)
+        ]
         reading = (
-            f"Of {counted(reached + bothered, 'customer')}{period} on the list, {number(reached)} went on to "
-            f"leave, while {number(missed)} left without being on it."
+            f"Of the customers on such a list, {percent(reached / (reached + bothered or 1))} went on to leave, "
+            f"against {percent(missed / (missed + spared or 1))} of the others."
         )
+        footnote = "As shares of all held-out customers."
     if not reached + bothered:
+        period = "" if facts.is_labelled else " a month"
         reading = f"Nobody would have been on the list, and {counted(missed, 'customer')}{period} left."
     rows: list[list[str | Cell]] = [["On the list", *cells[:2]], ["Not on it", *cells[2:]]]
     yield Panel(
@@ -59,11 +61,60 @@ def confusion_matrix(facts: Facts) -> Iterator[Panel]:
     )
 
 
+def _interval(value: float, error: float, show: Callable[[float], str]) -> str:
+    return f"95% interval {show(value - Z_95 * error)} to {show(value + Z_95 * error)}"
+
+
+def _give_or_take(row: Row) -> str:
+    return f" ({_interval(row['profit'], row['profit_error'], money)})" if row.get("profit_error") else ""
+
+
+def _backtest_rate(facts: Facts) -> str:
+    return "the first offer's average save rate" if len(facts.offers) > 1 else "one save rate for every customer"
+
+
+def against_forecast(facts: Facts) -> Iterator[Panel]:
+    winner, cutoff = facts.winner, facts.cutoff
+    if not having([winner], "profit", *OUTCOMES) or not cutoff["contact_count"] or cutoff["expected_profit"] is None:
+        return
+    size, base = winner["contacted_churners"] + winner["contacted_stayers"], sum(winner[name] for name in OUTCOMES)
+    past_rate = (winner["contacted_churners"] + winner["missed_churners"]) / (base or 1)
+    rate = (cutoff["expected_churners"] or 0) / cutoff["active_count"]
+    rows = [
+        ["Contacts", number(size), number(cutoff["contact_count"])],
+        ["Held back as controls", "0", number(cutoff["control_count"])],
+        ["Excluded", "0", number(cutoff["excluded_count"])],
+        ["Share of all who leave", percent(past_rate, 1), percent(rate, 1)],
+        ["Profit", money(winner["profit"]), money(cutoff["expected_profit"])],
+    ]
+    causes = []
+    if facts.is_labelled and rate < 0.9 * past_rate:
+        causes.append("still holds those who have left, while only the others can be called")
+    elif abs(rate - past_rate) > 0.05 * past_rate:
+        causes.append(f"had {'more' if past_rate > rate else 'fewer'} leavers than are expected now")
+    if cutoff["control_count"]:
+        causes.append("holds nobody back as a control")
+    if cutoff["excluded_count"]:
+        causes.append("excludes nobody")
+    if len(facts.offers) > 1 or any(row["segment"] for row in facts.responses):
+        causes.append(
+            f"gives everyone {'the first offer at its' if len(facts.offers) > 1 else 'the'} average save rate"
+        )
+    yield Panel(
+        "Why backtest and forecast differ",
+        f"The backtest makes a list of its own from other customers, and it {joined(causes)}."
+        if causes
+        else "The backtest makes a list of its own from other customers, so chance alone can part the two.",
+        table=Table(["", "Backtest", "This list"], rows, style="plain"),
+        footnote="The backtest is scaled to as many customers as were scored this time.",
+    )
+
+
 def against_plain_rules(facts: Facts) -> Iterator[Panel]:
     by_profit = bool(facts.winner["profit"])  # an empty list earns 0 whoever ranks it
     measure, show = ("profit", money) if by_profit else ("top_decile_lift", times)
     rows = [row for row in having(facts.leaderboard, measure) if row["candidate"] != EARLIER_MODEL]
-    rules = [row for row in rows if row["kind"] == "rule"]
+    rules = [row for row in rows if row["kind"] == "rule" and row["candidate"] != RANDOM]
     if facts.winner not in rows or not rules:
         return
     ours, rule = facts.winner[measure], max(rules, key=itemgetter(measure))
@@ -72,18 +123,30 @@ def against_plain_rules(facts: Facts) -> Iterator[Panel]:
         if by_profit
         else f"found leavers at {times(ours)} the average rate in its top tenth"
     )
-    comparison = "ahead of" if ours > rule[measure] else "no better than"
+    lead, error = ours - rule[measure], rule.get("lead_error" if by_profit else "lift_lead_error")
+    if lead <= 0:
+        comparison = "no better than"
+    elif error is None:
+        comparison = "against"
+    else:
+        comparison = "clearly ahead of" if lead > Z_95 * error else "not clearly ahead of"
     bars = [
         Bar(name_of(row), row[measure], show(row[measure]), colour_of(row))
         for row in sorted(rows, key=itemgetter(measure), reverse=True)
+        if row["is_winner"] or row["kind"] == "rule"
     ]
+    hints = [f"The model's lead is {show(lead)} ({_interval(lead, error, show)})."] if error else []
+    hints.append(
+        "Add the rule that you use today under `[model.rules]` in `churn.toml`. `churn compare` then replays both "
+        f"{'on the whole table' if facts.is_labelled else 'month by month, with cooldowns and each leaver once'}."
+    )
     yield Panel(
         "The model against plain rules",
         f"The chosen model {result}, {comparison} the {show(rule[measure])} of the best plain rule, "
         f"“{rule['candidate']}”.",
         Basis.BACKTEST,
         figures.bars(bars),
-        footnote="Each rule contacts as many customers as the chosen model does." if by_profit else "",
+        footnote=" ".join(hints),
     )
 
 
@@ -145,4 +208,8 @@ def colour_of(row: Row) -> str:
     return Basis.BACKTEST.colour if row["is_winner"] else PALE_VIOLET if row["kind"] == "model" else GREY
 
 
-SECTION = Section("backtest", "What it would have done", [confusion_matrix, against_plain_rules, leaderboard])
+SECTION = Section(
+    "backtest",
+    "What it would have done",
+    [*map(if_validated, (against_plain_rules, confusion_matrix, against_forecast, leaderboard))],
+)

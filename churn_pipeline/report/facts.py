@@ -1,12 +1,14 @@
 """Everything that the report knows, read from the published warehouse. No query returns many rows."""
 
+import json
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from churn_pipeline.engine import render
 from churn_pipeline.warehouse.read import CURRENT_CUTOFF, open_warehouse, records
+from churn_pipeline.warehouse.uncertainty import Validation
 
 Row = dict[str, Any]
 LISTED_CUSTOMERS = 10
@@ -29,6 +31,19 @@ class Facts:
     campaigns: list[Row]
     sources: list[Row]
     drift: list[Row]
+    offers: list[Row]
+    owners: list[Row]
+    responses: list[Row]
+    uplift: list[Row]
+    offer_results: list[Row]
+    awaited: list[Row]
+    config: Row  # of the run that scored the cutoff
+    call_columns: dict[str, list[str]] = field(default_factory=dict)  # of `[report]`, with a value for each call
+    settings_fault: str = ""
+
+    @property
+    def validation(self) -> Validation:
+        return Validation.of(self.model, self.lift)
 
     @property
     def has_campaign(self) -> bool:
@@ -56,11 +71,14 @@ def read_facts(folder: Path) -> Facts:
         def current(table: str, order: str) -> list[Row]:
             return rows(f"from {table} where cutoff_date = ({CURRENT_CUTOFF}) order by {order}")
 
+        runs = rows("select config from runs semi join current_cutoff using (run_id) where config is not null")
+        config = json.loads(runs[0]["config"]) if runs else {}
+        control_share = float(config.get("campaign", {}).get("control_share", 0))
         return Facts(
             cutoff=rows("from current_cutoff")[0],
             model=current("models", "model_id")[0],
             calls=rows(f"from latest_risk_scores where contact_rank <= {LISTED_CUSTOMERS} order by contact_rank"),
-            profit_curve=rows(render("report/profit_curve")),
+            profit_curve=rows(render("report/profit_curve", control_share=control_share)),
             leaderboard=current("leaderboard", "is_winner desc, kind, profit desc, auc desc, candidate"),
             lift=current("lift", "decile"),
             calibration=current("calibration", "decile"),
@@ -72,6 +90,13 @@ def read_facts(folder: Path) -> Facts:
             campaigns=rows("from campaign_results order by is_pooled desc, cutoff_date desc"),
             sources=current("source_health", "source"),
             drift=rows(render("report/drift")),
+            offers=current("offers", "contact_count desc, offer"),
+            owners=rows(render("report/owners")),
+            responses=current("responses", "offer, segment is not null, contact_count desc, segment"),
+            uplift=current("uplift_curve", "contact_share"),
+            offer_results=rows("from offer_results order by contact_count desc, offer"),
+            awaited=rows(render("report/awaited")),
+            config=config,
         )
 
 

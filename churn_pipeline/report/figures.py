@@ -7,13 +7,12 @@ from datetime import date
 from typing import Any
 
 from churn_pipeline.report.panel import Figure
-from churn_pipeline.report.words import month, shortened
+from churn_pipeline.report.words import month
 
 Part = dict[str, Any]  # a trace, an axis or an annotation
 
 INK, SLATE, GREY, AMBER = "#1d2733", "#4f6d87", "#aab3bd", "#b8591c"
 PERCENT, WHOLE = "~%", ",~f"
-LABEL_LENGTH = 52  # what fits across a phone
 ROW_HEIGHT = 42
 
 
@@ -97,11 +96,11 @@ def intervals(rows: Sequence[Bar], title: str) -> Figure:
             "width": 0,
         },
     }
-    return labelled_rows(rows, marks, axis(title, zeroline=True, zerolinecolor=SLATE), axis_height=50)
+    return labelled_rows(rows, marks, axis(title, zeroline=True, zerolinecolor=SLATE, nticks=4), axis_height=50)
 
 
 def labelled_rows(rows: Sequence[Bar], marks: Part, x: Part, axis_height: int = 0) -> Figure:
-    """Labels sit above their marks, which leaves a phone's whole width to both.
+    """Labels sit above their marks, which leaves a phone's whole width to both. report.js shortens them to fit.
 
     Rows are placed by number, as plotly would merge equal labels and take some for numbers or dates.
     """
@@ -110,9 +109,8 @@ def labelled_rows(rows: Sequence[Bar], marks: Part, x: Part, axis_height: int = 
     above["bgcolor"] = "white"
     annotations = []
     for place, row in enumerate(rows):
-        label = shortened(row.label, max(LABEL_LENGTH - len(row.caption), 20))
         annotations += [
-            above | {"text": plain(label), "x": 0, "xanchor": "left", "y": place, "font": {"color": INK}},
+            above | {"text": plain(row.label), "x": 0, "xanchor": "left", "y": place, "font": {"color": INK}},
             above | {"text": plain(row.caption), "x": 1, "xanchor": "right", "y": place},
         ]
     layout = {

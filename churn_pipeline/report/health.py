@@ -38,6 +38,8 @@ def growth(source: Row) -> float:
 
 
 def drift(facts: Facts) -> Iterator[Panel]:
+    if facts.is_labelled and not facts.config.get("churn", {}).get("score"):
+        return  # one undated table has no then and now, and its stayers always differ from the whole
     rows = having(facts.drift, "stability_index", "level")
     scores: list[Row] = [row | {"label": "The risk scores"} for row in rows if row["feature"] == SCORE]
     if not (features := [row for row in rows if row["feature"] != SCORE]):

@@ -1,30 +1,55 @@
-"""The report: one offline HTML file, from the published warehouse alone.
+"""The report: one offline HTML file, from the published warehouse and the page's own settings.
 
 To add a chart, write a function that yields a `Panel` and list it in its module's `SECTION`.
 """
 
+from dataclasses import replace
 from pathlib import Path
 
 import jinja2
+import pandas as pd
 from plotly.offline import get_plotlyjs
 
 from churn_pipeline import layout
+from churn_pipeline.errors import ChurnError
 from churn_pipeline.files import replacing
-from churn_pipeline.report import backtest, decision, drivers, health, ranking, results, revenue, words
-from churn_pipeline.report.facts import Facts, read_facts
+from churn_pipeline.history.columns import todays_columns
+from churn_pipeline.project import Project
+from churn_pipeline.report import backtest, decision, drivers, health, offers, ranking, results, revenue, words
+from churn_pipeline.report.facts import Facts, column, read_facts
+from churn_pipeline.report.glossary import Glossary
 from churn_pipeline.report.panel import Basis, Section
+from churn_pipeline.report.planner import read_planner
 
-SECTIONS = [module.SECTION for module in (decision, ranking, backtest, drivers, results, health)]
+SECTIONS = [module.SECTION for module in (offers, ranking, backtest, drivers, results, health)]
 
 
 def write_report(folder: Path) -> Path:
-    page, path = render_page(read_facts(folder), revenue.section(folder)), folder / layout.REPORT
+    facts, path = _with_settings(read_facts(folder), folder), folder / layout.REPORT
+    with words.amounts_in(facts.config.get("currency")):
+        sections = [decision.section(read_planner(folder, facts)), SECTIONS[0], revenue.section(folder), *SECTIONS[1:]]
+        page = _render(facts, sections)
     with replacing(path) as unfinished:
         unfinished.write_bytes(page.encode())
     return path
 
 
-def render_page(facts: Facts, *more: Section) -> str:
+def _with_settings(facts: Facts, folder: Path) -> Facts:
+    """`currency` and `[report]` as churn.toml has them now. A fault in them must not cost a run its report."""
+    if not (folder / layout.CONFIG).exists():
+        return facts
+    try:
+        project = Project.open(folder)
+        facts = replace(facts, config=facts.config | {"currency": project.config.currency})
+        ids = pd.Series(column(facts.calls, "customer_id"), dtype="str")
+        found = todays_columns(project, ids, project.config.report.columns) if len(ids) else {}
+    except (ChurnError, OSError) as fault:
+        return replace(facts, settings_fault=str(fault))
+    texts = {written: values.astype("str").fillna("").tolist() for written, (_, values) in found.items()}
+    return replace(facts, call_columns=texts)
+
+
+def _render(facts: Facts, sections: list[Section]) -> str:
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -33,6 +58,7 @@ def render_page(facts: Facts, *more: Section) -> str:
         lstrip_blocks=True,
     )
     templates.filters.update(day=words.day, number=words.number)
+    templates.globals.update(glossary=Glossary(), unit=words.around_amounts(), Basis=Basis)
     return templates.get_template("page.html").render(
         facts=facts,
         title=decision.title(facts),
@@ -40,9 +66,6 @@ def render_page(facts: Facts, *more: Section) -> str:
         warnings=decision.warnings(facts),
         so_far=results.so_far(facts),
         tiles=decision.tiles(facts),
-        sections=[
-            (section, panels) for section in (SECTIONS[0], *more, *SECTIONS[1:]) if (panels := section.panels(facts))
-        ],
-        Basis=Basis,
+        sections=[(section, panels) for section in sections if (panels := section.panels(facts))],
         plotly_js=get_plotlyjs(),
     )

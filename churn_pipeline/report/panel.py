@@ -6,6 +6,7 @@ from enum import Enum
 from typing import Any
 
 from churn_pipeline.report.facts import Facts
+from churn_pipeline.report.planner import Planner
 
 Figure = dict[str, Any]
 
@@ -47,13 +48,23 @@ class Panel:
     items: Sequence[str] = ()  # in these and the footnote, `backticks` mark code
     footnote: str = ""
     is_wide: bool = False
+    findings: Sequence[str] = ()  # sentences that come before the table
+    planner: Planner | None = None
+
+
+Maker = Callable[[Facts], Iterator[Panel]]  # yields nothing where it lacks the figures
+
+
+def if_validated(make: Maker) -> Maker:
+    """Leaves a panel out where too few held-out customers left for its figures to mean anything."""
+    return lambda facts: iter(()) if facts.validation.is_too_small else make(facts)
 
 
 @dataclass(frozen=True)
 class Section:
     anchor: str
     title: str
-    makers: Sequence[Callable[[Facts], Iterator[Panel]]]  # each yields nothing where it lacks the figures
+    makers: Sequence[Maker]
 
     def panels(self, facts: Facts) -> list[Panel]:
         return [panel for make in self.makers for panel in make(facts)]

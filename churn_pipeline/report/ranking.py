@@ -5,10 +5,26 @@ from collections.abc import Iterator
 from churn_pipeline.report import figures
 from churn_pipeline.report.facts import Facts, column, having
 from churn_pipeline.report.figures import PERCENT, axis
-from churn_pipeline.report.panel import Basis, Panel, Section
-from churn_pipeline.report.words import number, percent, times
+from churn_pipeline.report.panel import Basis, Panel, Section, if_validated
+from churn_pipeline.report.words import counted, number, percent, times, whole_percent
 
 VIOLET = Basis.BACKTEST.colour
+
+
+def capture_interval(facts: Facts, share: float) -> str:
+    low, high = facts.validation.share_of_leavers(share)
+    return f"95% interval {whole_percent(low)} to {whole_percent(high)}"
+
+
+def too_few(facts: Facts) -> Iterator[Panel]:
+    if facts.validation.is_too_small:
+        yield Panel(
+            "Too few to tell",
+            f"With {counted(facts.validation.leavers, 'leaver')} among the held-out customers, any figure for the "
+            "ranking would be mostly chance, so none is shown.",
+            footnote="More history or a longer window gives more leavers. The tables `lift` and `leaderboard` have the "
+            "figures as they came out.",
+        )
 
 
 def lift(facts: Facts) -> Iterator[Panel]:
@@ -19,10 +35,13 @@ def lift(facts: Facts) -> Iterator[Panel]:
         figures.columns(column(rows, "decile"), column(rows, "lift"), VIOLET, hover),
         figures.yardstick([0.5, 10.5], [1, 1], "The average customer"),
     ]
+    top, share = rows[0], rows[0]["cumulative_capture"]
+    low, high = (top["lift"] * end / share for end in facts.validation.share_of_leavers(share)) if share else (0, 0)
+    interval = f" (95% interval {number(low, 1)} to {number(high, 1)})" if share else ""
     yield Panel(
         "Lift",
         f"In the tenth of customers ranked riskiest, {percent(rows[0]['churn_rate'])} left, which is "
-        f"{number(rows[0]['lift'], 1)} times the average.",
+        f"{number(rows[0]['lift'], 1)} times the average{interval}.",
         Basis.BACKTEST,
         figures.plot(
             traces,
@@ -45,7 +64,7 @@ def gains(facts: Facts) -> Iterator[Panel]:
     yield Panel(
         "Gains",
         f"Contacting the riskiest {percent(share)} of customers would have reached {percent(capture)} of "
-        "those who left.",
+        f"those who left ({capture_interval(facts, capture)}).",
         Basis.BACKTEST,
         figures.plot(traces, axis("Customers contacted, riskiest first", PERCENT), axis("Leavers reached", PERCENT)),
     )
@@ -79,16 +98,18 @@ def roc(facts: Facts) -> Iterator[Panel]:
     stayers, leavers = column(rows, "false_positive_rate"), column(rows, "true_positive_rate")
     hover = [f"{percent(y)} of leavers, {percent(x)} of stayers" for x, y in zip(stayers, leavers, strict=True)]
     traces = [
-        figures.line(stayers, leavers, VIOLET, hover, f"The model (AUC {number(auc, 2)})"),
+        figures.line(stayers, leavers, VIOLET, hover, "The model"),
         figures.yardstick([0, 1], [0, 1], "A coin toss"),
     ]
+    low, high = map(whole_percent, facts.validation.auc(auc))
     yield Panel(
         "ROC curve",
         f"Given one customer who left and one who stayed, the model ranked the leaver as riskier "
-        f"{percent(auc)} of the time, where a coin toss gets 50%.",
+        f"{percent(auc)} of the time (95% interval {low} to {high}), where a coin toss gets 50%.",
         Basis.BACKTEST,
         figures.plot(traces, axis("Stayers flagged by mistake", PERCENT), axis("Leavers flagged", PERCENT)),
+        footnote=f"That is an AUC of {number(auc, 2)}.",
     )
 
 
-SECTION = Section("ranking", "How good the ranking is", [lift, gains, calibration, roc])
+SECTION = Section("ranking", "How good the ranking is", [too_few, *map(if_validated, (lift, gains, calibration, roc))])

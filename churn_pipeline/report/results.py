@@ -7,7 +7,7 @@ from churn_pipeline.report import figures
 from churn_pipeline.report.facts import Facts, Row, column, having
 from churn_pipeline.report.figures import GREY, INK, PERCENT, Bar, axis
 from churn_pipeline.report.panel import Basis, Cell, Figure, Panel, Section, Table
-from churn_pipeline.report.words import day, money, month, number, percent, times
+from churn_pipeline.report.words import day, joined, money, month, number, percent, times, whole_percent, with_unit
 
 
 def predicted_against_actual(facts: Facts) -> Iterator[Panel]:
@@ -79,7 +79,14 @@ def why_no_outcomes(facts: Facts) -> str:
 
 GREEN = Basis.MEASURED.colour
 SHOWN_LISTS = 12
-INTERVALS = "Lines are 95% intervals: the range that the data cannot rule out."
+
+
+def _intervals_note(facts: Facts) -> str:
+    hidden = len(facts.campaigns) - len(shown_lists(facts))
+    return (
+        "Lines are 95% intervals. “All lists” is the sum of the months"
+        f"{f', {number(hidden)} of which are too old to show' if hidden else ''}, but its interval is no sum."
+    )
 
 
 def customers_saved(facts: Facts) -> Iterator[Panel]:
@@ -90,14 +97,14 @@ def customers_saved(facts: Facts) -> Iterator[Panel]:
         pooled["verdict"],
         Basis.MEASURED,
         with_intervals(facts, "customers_saved", number, "Customers saved"),
-        footnote=INTERVALS,
+        footnote=_intervals_note(facts),
     )
 
 
 def net_earnings(facts: Facts) -> Iterator[Panel]:
     if reading := earnings_reading(facts):
-        figure = with_intervals(facts, "net_earnings", money, "Measured net earnings")
-        yield Panel("Net earnings", reading, Basis.MEASURED, figure, footnote=INTERVALS)
+        figure = with_intervals(facts, "net_earnings", money, with_unit("Earned after costs"))
+        yield Panel("Net earnings", reading, Basis.MEASURED, figure, footnote=_intervals_note(facts))
 
 
 def earnings_reading(facts: Facts) -> str:
@@ -117,7 +124,29 @@ def earnings_reading(facts: Facts) -> str:
 
 def so_far(facts: Facts) -> str:
     """For the top of the page, so that no forecast is read without what past lists really did."""
-    return f"{facts.pooled['verdict']} {earnings_reading(facts)}".strip() if facts.pooled else ""
+    sentences = [facts.pooled["verdict"], _rate_reading(facts), earnings_reading(facts)] if facts.pooled else []
+    return " ".join(filter(None, [*sentences, _awaited(facts)]))
+
+
+def _rate_reading(facts: Facts) -> str:
+    """Break-even is a share of the leavers, so the number saved of all contacts does not compare with it."""
+    if not (pooled := facts.pooled) or pooled["is_too_small"] or not having([pooled], *interval_of("save_rate")):
+        return ""
+    even = facts.cutoff["break_even_save_rate"]
+    return (
+        "Among those who would have left, that is a save rate of "
+        f"{whole_percent(pooled['save_rate'])} ({span_of(pooled, 'save_rate', whole_percent)})"
+        f"{'' if even is None else f', where this list needs {percent(even)} to break even'}."
+    )
+
+
+def _awaited(facts: Facts) -> str:
+    if not (rows := facts.awaited):
+        return ""
+    months = joined([month(row["cutoff_date"]) for row in rows])
+    if len(rows) == 1:
+        return f"The list of {months} awaits its result, which needs data up to {day(rows[0]['last_day'])}."
+    return f"The lists of {months} await their results; the first needs data up to {day(rows[0]['last_day'])}."
 
 
 def campaign_table(facts: Facts) -> Iterator[Panel]:
@@ -128,14 +157,16 @@ def campaign_table(facts: Facts) -> Iterator[Panel]:
             why = "backfilled lists never count as campaigns"
         elif not facts.is_labelled and not facts.cutoff["control_count"]:
             why = "that takes a list with a control group, left alone for comparison"
-        yield Panel("Campaign results", f"No effect of contact has been measured: {why}.")
+        elif facts.awaited:
+            why = f"the first list's outcome needs data up to {day(facts.awaited[0]['last_day'])}"
+        yield Panel("Campaign results", f"No effect of contact has been measured on your own lists: {why}.")
         return
     rows: list[list[str | Cell]] = [
         [
             Cell(list_name(row), "too small to tell" if row["is_too_small"] and row["control_count"] else ""),
             who_left(row, "contact"),
             who_left(row, "control"),
-            Cell(percent(row["save_rate"], 0), span_of(row, "save_rate", lambda share: percent(share, 0))),
+            Cell(percent(row["save_rate"], 0), span_of(row, "save_rate", whole_percent)),
             money(row["cost"]),
         ]
         for row in shown_lists(facts)
@@ -153,7 +184,7 @@ def campaign_table(facts: Facts) -> Iterator[Panel]:
         table=Table(["List", "Contacts who left", "Controls who left", "Save rate", "Measured cost"], rows),
         footnote="Everyone newly put on a list counts, reached or not, and the cost also covers repeat "
         "contacts inside their window. The save rate compares each side with its own prediction, "
-        "and has its 95% interval below it.",
+        f"and has its 95% interval below it. {_awaited(facts)}".strip(),
         is_wide=True,
     )
 

@@ -1,8 +1,28 @@
-"""Numbers and dates as the report writes them. Money has no currency, since the config names none."""
+"""Numbers and dates as the report writes them."""
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import date
 
+from churn_pipeline.money import around_digits, in_currency
+
 UNKNOWN = "n/a"
+_currency: ContextVar[str | None] = ContextVar("currency", default=None)
+
+
+@contextmanager
+def amounts_in(currency: str | None) -> Iterator[None]:
+    """One page has one currency, which every panel's `money` uses."""
+    token = _currency.set(currency)
+    try:
+        yield
+    finally:
+        _currency.reset(token)
+
+
+def around_amounts() -> tuple[str, str]:
+    return around_digits(_currency.get())
 
 
 def number(value: float | None, decimals: int = 0) -> str:
@@ -10,8 +30,16 @@ def number(value: float | None, decimals: int = 0) -> str:
 
 
 def money(value: float | None) -> str:
-    is_small_change = value is not None and abs(value) < 10 and value != round(value)
-    return number(value, 2 if is_small_change else 0)
+    if value is None:
+        return UNKNOWN
+    is_small_change = abs(value) < 10 and value != round(value)
+    written = in_currency(number(value, 2 if is_small_change else 0), _currency.get())
+    return written.replace("−", "−\u2060", 1) if around_amounts()[0] else written  # or a line may break after the sign
+
+
+def with_unit(title: str) -> str:
+    """For an axis of money."""
+    return f"{title} ({currency})" if (currency := _currency.get()) else title
 
 
 def percent(share: float | None, decimals: int | None = None) -> str:
@@ -21,6 +49,14 @@ def percent(share: float | None, decimals: int | None = None) -> str:
     if decimals is None:
         decimals = 1 if 0 < abs(share) < 0.0995 else 0
     return f"{number(100 * share, decimals)}%"
+
+
+def whole_percent(share: float | None) -> str:
+    return percent(share, 0)
+
+
+def joined(parts: Sequence[str], word: str = "and") -> str:
+    return f" {word} ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
 
 
 def times(ratio: float | None) -> str:
@@ -35,6 +71,10 @@ def day(value: date | None) -> str:
     return UNKNOWN if value is None else f"{value.day} {value:%B %Y}"
 
 
+def short_day(value: date) -> str:
+    return f"{value.day} {value:%b %Y}"
+
+
 def days(first: date, last: date) -> str:
     """Says a shared month or year once."""
     if first.year != last.year:
@@ -44,8 +84,4 @@ def days(first: date, last: date) -> str:
 
 def month(cutoff: date) -> str:
     """Monthly runs use the 1st; any other cutoff needs its day to be told apart."""
-    return f"{cutoff:%b %Y}" if cutoff.day == 1 else f"{cutoff.day} {cutoff:%b %Y}"
-
-
-def shortened(text: str, length: int) -> str:
-    return text if len(text) <= length else f"{text[: length - 1]}…"
+    return f"{cutoff:%b %Y}" if cutoff.day == 1 else short_day(cutoff)

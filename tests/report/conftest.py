@@ -63,7 +63,7 @@ def edited(live_project, tmp_path):
 
     def edit(sql):
         (tmp_path / layout.OUTPUT).mkdir(exist_ok=True)
-        with duckdb.connect(shutil.copy(live_project / layout.WAREHOUSE, tmp_path / layout.WAREHOUSE)) as db:
+        with duckdb.connect(shutil.copyfile(live_project / layout.WAREHOUSE, tmp_path / layout.WAREHOUSE)) as db:
             db.execute(sql)
         return tmp_path
 

@@ -1,11 +1,13 @@
 """The whole page, in a browser. Opening one checks that it draws offline with no console errors."""
 
 import re
+import subprocess
+import tomllib
 
 import numpy as np
 import pandas as pd
 import pytest
-from projects import score, write_project
+from projects import churn, edit_config, score, write_project
 
 from churn_pipeline import layout, query
 from churn_pipeline.errors import ChurnError
@@ -37,6 +39,7 @@ def test_a_live_campaign(browser, edited):
     assert [title for title in charts if not title.startswith("Churn by “")] == [
         "Profit against list size",
         "Profit against save rate",
+        "Uplift curve",
         "Lift",
         "Gains",
         "Calibration",
@@ -63,7 +66,7 @@ def test_a_live_campaign(browser, edited):
     assert listed.locator("tbody th").all_inner_texts() == [
         f"{row.contact_rank}. {row.customer_id}" for row in top.itertuples()
     ]
-    assert listed.locator("li").first.inner_text() == top.reason_1[0]
+    assert listed.locator("td li").first.inner_text() == top.reason_1[0]
     controls = query("from latest_risk_scores where action = 'control'", folder).customer_id
     source = (folder / layout.REPORT).read_text("utf-8")
     assert len(controls) and not set(controls) & set(re.findall(r"C\d{5}", source))
@@ -89,7 +92,7 @@ def test_users_text_stays_text(browser, edited):
     for title in ("Whom to contact", "Leaderboard", "What drives the risk", "Sources", "Notes from the run"):
         assert MARKUP in panel(page, title).inner_text()
     chart = panel(page, "The model against plain rules").locator(".chart")
-    assert chart.locator(".annotation-text", has_text=MARKUP).count()
+    assert chart.locator(".annotation-text", has_text=MARKUP[:25]).count()
     chart.scroll_into_view_if_needed()
     chart.evaluate("chart => Plotly.Fx.hover(chart, [{curveNumber: 0, pointNumber: 0}])")
     assert MARKUP in chart.locator(".hovertext").text_content()
@@ -117,7 +120,16 @@ def test_a_labelled_table_with_no_campaign(browser, tmp_path):
     assert "“<b>monthly</b>” is riskiest" in panel(page, "What drives the risk").inner_text()
     assert "a labelled table has no dates" in panel(page, "Past scores").inner_text()
     assert "leavers reached" in panel(page, "Hits and misses").inner_text()
-    assert not re.search("(Forecast|Backtest) profit|save rate|a month|n/a", words(page))
+    assert not re.search("(Forecast|Backtest) profit|a month|n/a|shifting|Drift", words(page))
+
+    assert page.locator("[data-part=binding]").inner_text() == "Fill in “Value of keeping one”."
+    for key, value in {"customer_value": "400", "contact_cost": "30", "save_rate": "25"}.items():
+        page.locator(f"input[name={key}]").fill(value)
+    lines = page.locator("[data-part=toml]", has_text="save_rate").inner_text()
+    planned = float(page.locator("[data-part=profit]").inner_text().replace(",", ""))
+    edit_config(tmp_path, **tomllib.loads(lines))
+    score(tmp_path)
+    assert planned > 0 and planned == pytest.approx(query("from current_cutoff", tmp_path).expected_profit[0], rel=0.01)
 
 
 def test_a_backfilled_cutoff(browser, edited):
@@ -132,7 +144,7 @@ def test_a_backfilled_cutoff(browser, edited):
     assert page.locator("h1").inner_text().startswith("The list would have held")
     assert "for comparison only" in page.locator(".warning").first.inner_text()
     assert "never count as campaigns" in panel(page, "Campaign results").inner_text()
-    assert "Measured" not in page.locator("header .badge, main .badge").all_inner_texts()
+    assert "Measured" not in page.locator("header .badge, #results .badge").all_inner_texts()
     assert not re.search("churn export|n/a", words(page))
 
 
@@ -169,6 +181,69 @@ def test_unknown_figures_are_left_out_or_marked(browser, edited):
     assert page.locator(".tile .figure").all_inner_texts()[1:] == ["n/a"] * 3
     assert "n/a" not in " ".join(page.locator(".reading").all_inner_texts())
     assert "Sources" in words(page)
+
+
+def test_each_term_is_explained_once_where_it_first_appears(browser, edited):
+    page = browser.open(write_report(edited("select 1")))
+    terms = page.locator("dfn").all_inner_texts()
+
+    assert len(terms) == len(set(terms)) and {"Controls", "Save rate", "Break-even", "Backtest", "AUC"} <= set(terms)
+    for term in ("Break-even", "AUC", "Calibration"):
+        first = page.locator("header, .panel").filter(has_text=re.compile(rf"\b{term}\b", re.IGNORECASE)).first
+        assert term in first.locator("dfn").all_inner_texts()
+
+
+def test_names_and_currency_appear_only_when_asked_for(browser, live_copy):
+    assert "Account " not in write_report(live_copy).read_text("utf-8")
+    edit_config(live_copy, currency="<b>", report={"columns": ["name"]})
+    churn("report", "--project", live_copy)
+    page, top = browser.open(live_copy / layout.REPORT), query("from call_list limit 10", live_copy)
+
+    listed = panel(page, "Whom to contact")
+    names = listed.locator("[data-heading=name]").all_inner_texts()
+    assert names == [f"Account {int(each[1:])}" for each in top.customer_id]
+    last = [f"{day.day} {day:%b %Y}" if pd.notna(day) else "" for day in top.last_contacted_on]
+    assert any(last) and listed.locator("[data-heading='Last contact']").all_text_contents() == last
+    for amount in (".tile:nth-child(2) .figure", "[data-part=profit]"):
+        assert re.fullmatch(r"<b>[\d,]+", page.locator(amount).inner_text())
+
+    edit_config(live_copy, report={"columns": ["nmae"]})
+    assert "No source has a column <code>nmae</code>" in write_report(live_copy).read_text("utf-8")
+
+
+def test_a_dark_page_with_links_in_reach_on_a_phone(browser, edited):
+    page = browser.open(write_report(edited("select 1")))
+    background = "chart => getComputedStyle(chart.querySelector('.main-svg')).backgroundColor"
+    assert page.locator(".chart").first.evaluate(background) == "rgb(255, 255, 255)"
+    page.emulate_media(color_scheme="dark")
+    page.wait_for_function(f"() => ({background})(document.querySelector('.chart')) == 'rgb(29, 35, 43)'")
+    assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(20, 24, 29)"
+
+    page.locator("nav a", has_text="Results").click()
+    boxes = [link.bounding_box() for link in page.locator("nav a").all()]
+    assert all(0 <= box["y"] < 80 and 0 <= box["x"] <= 360 - box["width"] for box in boxes)
+    assert max(box["y"] + box["height"] for box in boxes) <= page.locator("#results h2").bounding_box()["y"] < 200
+    page.emulate_media(color_scheme="light")
+
+
+@pytest.mark.parametrize(("paper", "on_desktop"), [("A4", True), ("Letter", False)])
+def test_nothing_is_cut_from_the_printed_page(browser, edited, paper, on_desktop):
+    folder = edited("update source_health set row_count = 123456789012, rows_month_before = 987654321")
+    page = browser.open(write_report(folder), on_desktop)
+    values = page.locator(".chart .annotation:nth-child(even), .reading, td.amount, thead th").all_text_contents()
+    page.pdf(path=folder / "report.pdf", format=paper)
+    read = subprocess.run(["pdftotext", "-raw", folder / "report.pdf", "-"], capture_output=True, check=True, text=True)
+    printed = "".join(read.stdout.split())
+
+    assert len(values) > 150
+    assert [value for value in values if "".join(value.split()) not in printed] == []
+    assert "Halfthespending" in printed and "Mostcontacts" not in printed
+    boxes = subprocess.run(["pdftotext", "-bbox", folder / "report.pdf", "-"], capture_output=True, text=True).stdout
+    width = float(re.search(r'page width="([\d.]+)', boxes)[1])
+    # Text that overflows would reach the margin, or make the browser shrink the whole page.
+    assert width - 60 < max(map(float, re.findall(r'xMax="([\d.]+)', boxes))) < width - 33
+    top, bottom = re.search(r'yMin="([\d.]+)"[^>]*yMax="([\d.]+)">Contact<', boxes).groups()
+    assert float(bottom) - float(top) > 34 * 0.75
 
 
 def test_there_is_no_report_before_the_first_run(tmp_path):

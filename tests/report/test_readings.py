@@ -7,7 +7,7 @@ from datetime import date
 import pytest
 
 from churn_pipeline import query
-from churn_pipeline.report import backtest, decision, drivers, health, results, words
+from churn_pipeline.report import backtest, decision, drivers, health, offers, results, words
 from churn_pipeline.report.facts import column, read_facts
 from churn_pipeline.report.page import SECTIONS
 from churn_pipeline.report.panel import Basis
@@ -26,17 +26,19 @@ def changed(facts, name, **values):
 def test_the_profit_curve_marks_the_real_list_and_the_best_one(facts, live_project):
     [panel] = decision.profit_by_list_size(facts)
     curve, cut, *_ = panel.figure["data"]
-    profits = query("from latest_risk_scores where action in ('contact', 'none')", live_project).expected_profit
+    rows = query("from latest_risk_scores where action in ('contact', 'none') and expected_profit > 0", live_project)
+    not_held_back = rows.action.map({"contact": 1, "none": 0.75})
 
     assert cut["x"] == [facts.cutoff["contact_count"]]
     assert cut["y"] == [pytest.approx(facts.cutoff["expected_profit"])]
-    assert max(curve["y"]) == pytest.approx(profits[profits > 0].sum())
+    assert max(curve["y"]) == pytest.approx(rows.expected_profit @ not_held_back)
     assert curve["y"][-1] < max(curve["y"])
 
 
 def test_a_large_base_is_summed_up_in_a_few_points(edited):
     folder = edited("""
         delete from risk_scores;
+        update runs set config = '{}';
         insert into risk_scores (cutoff_date, action, expected_profit)
         select cutoff_date, if(place <= 1234, 'contact', 'none'), 10000.5 - place
         from current_cutoff, range(1, 50000) as places(place)
@@ -51,14 +53,15 @@ def test_a_large_base_is_summed_up_in_a_few_points(edited):
 @pytest.mark.parametrize(
     ("listed", "reading"),
     [
-        (0, "stop the list at 0, for a forecast profit of 0, and another 2 contacts would add 130."),
-        (1, "stop the list at 1, for a forecast profit of 100, and another 1 contact would add 30."),
-        (2, "peaks at 130 with this list of 2"),
+        (0, "Your limits stop the list at 0, for a forecast profit of 0,"),
+        (1, "Your limits stop the list at 1, for a forecast profit of 100,"),
+        (2, "This list of 2 is forecast to earn 130, and no further contact"),
     ],
 )
 def test_the_reading_says_what_limits_cost(facts, listed, reading):
     curve = [{"list_size": size, "profit": profit} for size, profit in enumerate([100, 130, 90], 1)]
-    [panel] = decision.profit_by_list_size(replace(changed(facts, "cutoff", contact_count=listed), profit_curve=curve))
+    facts = changed(facts, "cutoff", contact_count=listed, expected_profit=[0, 100, 130][listed])
+    [panel] = decision.profit_by_list_size(replace(facts, profit_curve=curve))
     assert reading in panel.reading
 
 
@@ -82,6 +85,77 @@ def test_a_plain_rule_that_wins_is_named(facts):
     board = [row | {"profit": 900 if row["candidate"] == "longest idle" else 500} for row in facts.leaderboard]
     [panel] = backtest.against_plain_rules(replace(facts, leaderboard=board))
     assert "500 from one list, no better than the 900 of the best plain rule, “longest idle”" in panel.reading
+
+
+@pytest.mark.parametrize(("error", "reading"), [(100, "900 from one list, clearly"), (300, "not clearly ahead of")])
+def test_a_lead_is_claimed_only_beyond_chance(facts, error, reading):
+    board = [row | {"profit": 900 if row["is_winner"] else 500, "lead_error": error} for row in facts.leaderboard]
+    board = [row | {"profit": 800} if row["candidate"] == "random" else row for row in board]
+    [panel] = backtest.against_plain_rules(replace(facts, leaderboard=board))
+    assert reading in panel.reading and "the 500 of the best plain rule" in panel.reading
+
+
+def test_the_gap_between_backtest_and_forecast_names_the_controls(facts):
+    [panel] = backtest.against_forecast(facts)
+    assert "holds nobody back as a control" in panel.reading
+    assert ["Held back as controls", "0", str(facts.cutoff["control_count"])] in panel.table.rows
+
+
+def test_pooled_earnings_are_the_sum_of_their_months(facts):
+    pooled, *months = facts.campaigns
+    assert len(months) > 1 and pooled["net_earnings"] == pytest.approx(sum(column(months, "net_earnings")))
+
+
+def test_the_top_gives_the_measured_rate_beside_break_even_and_the_awaited_list(facts):
+    facts = changed(facts, "campaigns", is_too_small=False, save_rate=0.31, save_rate_low=0.1, save_rate_high=0.5)
+    said = results.so_far(changed(facts, "cutoff", break_even_save_rate=0.14))
+    assert "a save rate of 31% (10% to 50%), where this list needs 14% to break even" in said
+    assert "The list of Jun 2025 awaits its result, which needs data up to 7 July 2025." in said
+
+
+def test_a_share_of_leavers_has_an_interval_or_is_not_shown(facts):
+    facts = changed(changed(facts, "lift", cumulative_capture=0.77), "model", validation_stayer_count=900)
+    tile = decision.leavers_reached(changed(facts, "model", validation_churner_count=100))
+    assert (tile.figure, tile.detail) == ("77%", "by the riskiest tenth (95% interval 68% to 84%)")
+
+    few = changed(facts, "model", validation_churner_count=9)
+    assert decision.leavers_reached(few).figure == "Too few to tell"
+    assert [panel.title for section in SECTIONS[1:3] for panel in section.panels(few)] == ["Too few to tell"]
+
+
+def test_a_response_is_claimed_only_where_its_interval_supports_it(facts):
+    rows = [
+        ("call", None, 0.2, -0.01, 0.4),
+        ("call", "plan is pro", 0.5, 0.2, 0.8),
+        ("call", "plan is pro and age is above 40", 0.6, 0.2, 1),
+        ("call", "plan is basic", 0.9, -0.1, 1),
+        ("call", "autopay is yes", -0.4, -0.7, -0.1),
+        ("gift", "autopay is yes", -0.4, -0.7, -0.1),
+        ("gift", "age is at most 20", -0.3, -0.5, -0.1),
+    ]
+    names = ["offer", "segment", "save_rate", "save_rate_low", "save_rate_high"]
+    tested = [dict(zip(names, row, strict=True), contact_count=9, control_count=9) for row in rows]
+    [panel] = offers.who_responds(replace(facts, responses=tested))
+    assert panel.findings == [
+        "“call” works where plan is pro: it keeps 50% of those who would have left.",
+        "Leave customers alone where autopay is yes: more of them left when contacted.",
+        "Do not offer “gift” where age is at most 20: more of them left with it.",
+    ]
+    [panel] = offers.who_responds(replace(facts, responses=tested[:1]))
+    assert not panel.findings and "do not show" in panel.reading
+
+
+def test_an_offer_has_paid_off_only_where_its_interval_says_so(facts):
+    result = facts.pooled | {"is_too_small": False, "net_earnings": 50, "net_earnings_high": 99}
+    rows = [result | {"offer": "call", "net_earnings_low": 1}, result | {"offer": "gift", "net_earnings_low": -1}]
+    [panel] = offers.results_by_offer(replace(facts, offer_results=rows))
+    assert panel.reading == "On your own lists, “call” has paid off."
+
+
+@pytest.mark.parametrize(("currency", "written"), [("€", "−\u2060€1,235"), ("CHF", "−1,235 CHF"), (None, "−1,235")])
+def test_a_symbol_comes_before_an_amount_and_a_code_after_it(currency, written):
+    with words.amounts_in(currency):
+        assert words.money(-1234.6) == written
 
 
 def test_accuracy_stands_beside_nobody_churns(facts):
@@ -140,8 +214,9 @@ def test_a_source_that_dried_up_is_named(facts):
 
 @pytest.mark.parametrize("value", [None, 0.0])
 def test_any_one_figure_may_be_unknown_or_zero(facts, value):
-    for name in {field.name for field in fields(facts)} - {"profit_curve"}:
-        rows = getattr(facts, name)
+    for name in {field.name for field in fields(facts)} - {"profit_curve", "config"}:
+        if not (rows := getattr(facts, name)):
+            continue
         first = rows if isinstance(rows, dict) else rows[0]
         for figure in [key for key, known in first.items() if isinstance(known, float)]:
             partial = changed(facts, name, **{figure: value})
