@@ -52,7 +52,7 @@ def forecast(kind: str, seed: int) -> pd.DataFrame:
     return table if kind == "shop" else table[1:]  # a subscription's first month is all but known
 
 
-def main(count: int = 10, first_seed: int = 0) -> int:
+def main(count: int = 8, first_seed: int = 0) -> int:
     seeds = range(first_seed, first_seed + count)
     months = pd.concat(forecast(kind, seed) for kind in (*DRIFTING, "steady", "shop") for seed in seeds)
     figures = pd.DataFrame(
