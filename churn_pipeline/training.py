@@ -30,6 +30,7 @@ DEFAULTS = {
     "arm": None,  # in an experiment: the offer, or CONTROL
     "chance": np.nan,  # of that arm
     "stratum": None,  # rows that were drawn together
+    "exposure": 1.0,  # the share of that arm's effect that falls on this row
     "risk": np.nan,  # without contact, as predicted before the draw
     "contact_day": np.nan,  # outside an experiment: days from the cutoff to the first contact in the window
     "relative_risk": 1.0,  # the risk as the customer was treated, over the risk without contact

@@ -71,7 +71,7 @@ class Policy:
 
 @dataclass(frozen=True)
 class Backtest:
-    """The campaign on validation rows, where every contact is the first offer at its average save rate."""
+    """The campaign on validation rows, where every contact is one offer at its average save rate."""
 
     campaign: Campaign
     save_rate: float
@@ -93,7 +93,9 @@ class Backtest:
                 sizes.append((sum(own), uses))
         for month in rows.groupby("cutoff").indices.values():
             limits = [Limit(uses[month, None], size) for size, uses in sizes if size is not None]
-            chosen[month] = walk(Problem(profit[month], limits), profit[month], np.zeros(len(month), bool)).offer >= 0
+            chosen[month] = (
+                walk(Problem(profit[month], limits, fills=False), profit[month], np.zeros(len(month), bool)).offer >= 0
+            )
         return chosen
 
     def earnings(self, rows: pd.DataFrame) -> np.ndarray:
@@ -111,9 +113,9 @@ class Allocation:
     controls: np.ndarray
     offer: np.ndarray  # by customer: the one assigned, or -1
     offer_chance: np.ndarray
-    exploration_cost: float = 0.0  # the forecast profit given up by drawing offers
-    control_share: float = 0.0
-    is_test: bool = False  # made to learn from, though it is not expected to pay
+    forgone: np.ndarray  # the forecast profit given up by drawing that offer
+    control_share: np.ndarray
+    test_count: int = 0  # contacts who are listed to learn from, though they are not expected to pay
 
 
 def control_draw(customer_id: str, cutoff: date) -> float:
@@ -134,8 +136,11 @@ def make_list(predictions: Predictions, policy: Policy | None, cutoff: date, hel
     if not policy or not options:
         held_back = predictions.customer_id.isin(held.index[held.action == "control"]).to_numpy()
         tenth = np.flatnonzero(~predictions.is_excluded)[: _tenth(count)]
-        return Allocation(tenth[~held_back[tenth]], tenth[held_back[tenth]], np.full(count, -1), np.ones(count))
-    chosen = _drawn(predictions, options, policy, cutoff, held)
+        return Allocation(
+            tenth[~held_back[tenth]], tenth[held_back[tenth]], np.full(count, -1), np.ones(count), *np.zeros((2, count))
+        )
+    shares = np.full(count, policy.campaign.control_share)
+    chosen = _drawn(predictions, options, policy, cutoff, held, shares)
     if policy.campaign.save_rate != "measured" or not policy.campaign.control_share:
         return chosen
     # A low estimate must not end the evidence that could correct it.
@@ -143,12 +148,18 @@ def make_list(predictions: Predictions, policy: Policy | None, cutoff: date, hel
     if np.array_equal(assumed, options.reduction):
         return chosen
     hoped = replace(options, reduction=assumed, is_eligible=options.is_eligible & (options.reduction >= 0))
-    full = len(_drawn(predictions, hoped, policy, cutoff, held).contacts)
-    size = min(full, max(SMALLEST_TEST, round(TEST_SHARE * full)))
-    if len(chosen.contacts) >= size:
+    full = _drawn(predictions, hoped, policy, cutoff, held, shares).contacts
+    if (shortfall := min(len(full), max(SMALLEST_TEST, round(TEST_SHARE * len(full)))) - len(chosen.contacts)) <= 0:
         return chosen
-    terms = policy.campaign.model_copy(update={"max_contacts": size, "control_share": TEST_CONTROL_SHARE})
-    return replace(_drawn(predictions, hoped, replace(policy, campaign=terms), cutoff, held), is_test=True)
+    is_open = hoped.is_eligible & ~predictions.is_excluded[:, None] & (chosen.offer < 0)[:, None]
+    hopes = np.where(is_open, np.nan_to_num(policy.profit(predictions.risk, predictions.value, hoped)), 0).max(axis=1)
+    tested = np.argsort(-hopes, kind="stable")[: min(2 * shortfall, (hopes > 0).sum())]
+    reduction, is_eligible = options.reduction.copy(), options.is_eligible.copy()
+    reduction[tested], is_eligible[tested], shares[tested] = assumed[tested], hoped.is_eligible[tested], TEST_CONTROL_SHARE
+    topped = _drawn(
+        predictions, replace(options, reduction=reduction, is_eligible=is_eligible), policy, cutoff, held, shares
+    )
+    return replace(topped, test_count=int(np.isin(topped.contacts, tested).sum()))
 
 
 def in_order(predictions: Predictions, policy: Policy | None, merit: np.ndarray) -> np.ndarray:
@@ -183,7 +194,9 @@ def _problem(
     )
 
 
-def _drawn(predictions: Predictions, options: Options, policy: Policy, cutoff: date, held: pd.DataFrame) -> Allocation:
+def _drawn(
+    predictions: Predictions, options: Options, policy: Policy, cutoff: date, held: pd.DataFrame, shares: np.ndarray
+) -> Allocation:
     count, share = len(predictions.risk), policy.campaign.control_share
     profit = policy.profit(predictions.risk, predictions.value, options)
     is_allowed = options.is_eligible & ~predictions.is_excluded[:, None] & (options.reduction >= 0) & ~np.isnan(profit)
@@ -194,7 +207,9 @@ def _drawn(predictions: Predictions, options: Options, policy: Policy, cutoff: d
     profit, ids = np.where(is_allowed, profit, -np.inf)[rows], predictions.customer_id.iloc[rows]
 
     draws = np.array([control_draw(each, cutoff) for each in ids.tolist()]) if share else np.ones(len(rows))
-    is_control = np.where(places[rows] < 0, draws < share, np.append(held.action == "control", False)[places[rows]])
+    is_control = np.where(
+        places[rows] < 0, draws < shares[rows], np.append(held.action == "control", False)[places[rows]]
+    )
     problem = _problem(predictions, options, policy, profit, rows)
     stakes = (predictions.risk * predictions.value)[rows]
     found = solve(problem, is_control, share, _exploration(policy, ids, cutoff, stakes, profit))
@@ -203,10 +218,10 @@ def _drawn(predictions: Predictions, options: Options, policy: Policy, cutoff: d
     listed = listed[np.argsort(-profit[listed, found.offer[listed]], kind="stable")]
     contacts = listed[~is_control[listed]]
     controls = listed[is_control[listed]] if len(contacts) else contacts
-    offer, chance = np.full(count, -1), np.ones(count)
+    offer, chance, forgone = np.full(count, -1), np.ones(count), np.zeros(count)
     if len(contacts):
-        offer[rows], chance[rows] = found.offer, found.chance
-    return Allocation(rows[contacts], rows[controls], offer, chance, float(found.forgone[contacts].sum()), share)
+        offer[rows], chance[rows], forgone[rows] = found.offer, found.chance, found.forgone
+    return Allocation(rows[contacts], rows[controls], offer, chance, forgone, shares.copy())
 
 
 def _exploration(

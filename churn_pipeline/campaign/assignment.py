@@ -16,6 +16,7 @@ from scipy.optimize import Bounds, LinearConstraint, linprog, milp
 from scipy.special import softmax
 
 SLACK = 1e-6  # sums of money are not exact
+JITTER = 0.01  # of the median profit
 EXACT_CONTACTS, EXACT_PAIRS = 500, 3000
 
 
@@ -31,6 +32,7 @@ class Problem:
     limits: list[Limit]
     owner: np.ndarray | None = None  # codes, where each has room for only `per_owner`
     per_owner: int = 0
+    fills: bool = True  # whether those who still fit may pass one who does not
 
 
 @dataclass(frozen=True)
@@ -79,8 +81,9 @@ def walk(
         waiting, worth = waiting[order], worth[order]
         choice, chance = worth.argmax(axis=1), np.ones(len(waiting))
         if exploration:
-            logits = np.where(is_open & exploration.may_pay, priced, -np.inf)[waiting]
-            logits /= exploration.temperature[waiting, None]
+            at_a_loss = np.minimum(priced[waiting], worth.max(axis=1, keepdims=True) + problem.profit[waiting])
+            worth = np.where((is_open & exploration.may_pay & ~pays)[waiting], at_a_loss, worth)
+            logits = worth / exploration.temperature[waiting, None]
             choice = (logits + exploration.noise[waiting]).argmax(axis=1)
             chance = softmax(logits, axis=1)[np.arange(len(waiting)), choice]
         fits = np.ones(len(waiting), bool)
@@ -89,19 +92,19 @@ def walk(
             taken = np.bincount(problem.owner, (result.offer >= 0) & ~is_control)
             fits = taken[owners] + _running(owners, takes) - takes < problem.per_owner
         stop, reached, spent = len(waiting), None, []
-        for limit, room in zip(problem.limits, left, strict=True):
+        for number, (limit, room) in enumerate(zip(problem.limits, left, strict=True)):
             uses = limit.uses[waiting, choice] * fits
             spent.append(uses * ~is_control[waiting])
             over = np.flatnonzero(spent[-1].cumsum() - spent[-1] + uses > room)
             if len(over) and over[0] < stop:
-                stop, reached = int(over[0]), limit
+                stop, reached = int(over[0]), number
         placed = np.flatnonzero(fits[:stop])
         customers = waiting[placed]
         result.offer[customers], result.chance[customers] = choice[placed], chance[placed]
-        result.forgone[customers] = worth[placed].max(axis=1) - priced[customers, choice[placed]]
+        result.forgone[customers] = worth[placed].max(axis=1) - worth[placed, choice[placed]]
         left, waiting = [room - each[:stop].sum() for room, each in zip(left, spent, strict=True)], waiting[stop:]
-        if reached:
-            is_open &= reached.uses == 0
+        if reached is not None:
+            is_open &= problem.limits[reached].uses <= (left[reached] if problem.fills else 0)
     return result
 
 
@@ -111,14 +114,18 @@ def _running(groups: np.ndarray, values: np.ndarray) -> np.ndarray:
 
 def _priced(problem: Problem, stretch: float) -> np.ndarray:
     """Profit less the price of what it uses. The prices minimise the dual, by Kelley's cutting planes."""
-    rows = np.flatnonzero((problem.profit > 0).any(axis=1))
-    profit = np.where(problem.profit > 0, problem.profit, -np.inf)[rows]
+    pays, (count, offers) = problem.profit > 0, problem.profit.shape
+    # Offers often tie at their prices. A slight perturbation lets a price split the tied customers between them.
+    uniform = np.outer(np.arange(count), np.sqrt([2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37][:offers])) % 1
+    jitter = JITTER * np.median(problem.profit[pays]) * (uniform - uniform.mean(axis=1, keepdims=True))
+    rows = np.flatnonzero(pays.any(axis=1))
+    profit = np.where(pays, problem.profit + jitter, -np.inf)[rows]
     sizes = np.array([stretch * limit.size + SLACK for limit in problem.limits])
     shares = np.array([limit.uses[rows] for limit in problem.limits]) / sizes[:, None, None]
     prices, best = np.zeros(len(sizes)), (np.inf, np.zeros(len(sizes)))
     cuts: list[list[float]] = []
     gains: list[float] = []
-    for _ in range(100):
+    for _ in range(150):
         priced = profit - (prices[:, None, None] * shares).sum(axis=0)
         choice, worth = priced.argmax(axis=1), priced.max(axis=1)
         taken = np.flatnonzero(worth > 0)
@@ -129,11 +136,11 @@ def _priced(problem: Problem, stretch: float) -> np.ndarray:
         best = min(best, (gain + prices @ spare, prices), key=lambda each: each[0])
         cuts, gains = [*cuts, [*spare, -1]], [*gains, -gain]
         master = linprog([*0 * sizes, 1], cuts, gains, bounds=[*[(0, best[0])] * len(sizes), (None, None)])
-        if not master.success or best[0] - master.fun <= 1e-5 * best[0]:
+        if not master.success or best[0] - master.fun <= 1e-7 * best[0]:
             break
         prices = master.x[:-1]
     charges = (price / size * limit.uses for price, size, limit in zip(best[1], sizes, problem.limits, strict=True))
-    return problem.profit - sum(charges)
+    return problem.profit - sum(charges) + jitter * best[1].any()
 
 
 def _exact(problem: Problem, priced: np.ndarray, walked: np.ndarray) -> np.ndarray:

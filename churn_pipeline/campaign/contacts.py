@@ -20,6 +20,7 @@ from churn_pipeline.campaign.experiment import experiment_of, logged, own_draws
 from churn_pipeline.campaign.ledger import Ledger
 from churn_pipeline.campaign.response import Response
 from churn_pipeline.dates import DAY
+from churn_pipeline.errors import TooLittleHistory
 from churn_pipeline.features.plan import FeaturePlan
 from churn_pipeline.history.cohort import Cohorts
 from churn_pipeline.history.definition import Dated
@@ -29,7 +30,7 @@ from churn_pipeline.model.learner import Encoder
 from churn_pipeline.model.model import on_all_cores
 from churn_pipeline.model.validation import has_both, slice_of, thinned
 from churn_pipeline.parallel import Executor
-from churn_pipeline.training import CONTROL, TrainingSet
+from churn_pipeline.training import CONTROL, MIN_CUSTOMERS, TrainingSet
 
 RELATIVE_RISKS = (0.2, 3)  # beyond these, a few rows would stand for too many
 STRATUM_WIDTH = 0.5  # in log-odds
@@ -77,31 +78,69 @@ class PastContacts:
         plain = {name: (rows := self.logs[name])[rows.arm != CONTROL].assign(arm=None) for name in faults}
         return replace(self, logs=self.logs | plain, experiment=experiment, notes=tuple(faults.values()))
 
-    def marked(self, training: TrainingSet) -> TrainingSet:
+    def marked(self, training: TrainingSet, cohorts: Cohorts) -> TrainingSet:
         """With each row's arm if it was in an experiment, and else the day of any contact."""
-        rows, keys = training.rows, ["customer_id", "cutoff"]
+        rows, keys, made = training.rows, ["customer_id", "cutoff"], self.made
+        made = made.astype({"customer_id": rows.customer_id.dtype, "arm": "str"}).sort_values(["contacted_at", "arm"])
+        if not isinstance(cohorts.definition, Dated):
+            return _labelled(training, made) if len(made) else training
         if len(self.own):
             rows = rows.assign(arm=rows[keys].merge(self.own, "left", keys).arm)
-        if len(made := self.made):
-            ends = {pd.Timestamp(window.cutoff): pd.Timestamp(window.ends) for window in training.windows}
+        ends = rows.cutoff.map({pd.Timestamp(each.cutoff): pd.Timestamp(each.ends) for each in training.windows})
+        if len(drawn := made[made.arm.notna()]):
+            reached = _reached(rows[rows.arm.isna()].assign(ends=ends), drawn, cohorts)
+            rows = rows.assign(arm=rows.arm.astype("str").fillna(reached.arm), exposure=reached.exposure)
+            rows = rows.fillna({"exposure": 1})
+        if len(plain := made[made.arm.isna()]):
             ordered = rows[keys].astype({"cutoff": "datetime64[us]"}).sort_values("cutoff", kind="stable")
-            contacts = made.astype({"customer_id": rows.customer_id.dtype}).sort_values(["contacted_at", "arm"])
             first = pd.merge_asof(
-                ordered, contacts, left_on="cutoff", right_on="contacted_at", by="customer_id", direction="forward"
+                ordered, plain, left_on="cutoff", right_on="contacted_at", by="customer_id", direction="forward"
             ).set_axis(ordered.index)
-            if ends:
-                first = first[first.contacted_at < first.cutoff.map(ends)]
-            rows = rows.assign(arm=rows.arm.astype("str").fillna(first.arm))
             days = (first.contacted_at - first.cutoff).dt.days.reindex(rows.index)
-            rows = rows.assign(contact_day=days.where(rows.arm.isna() & bool(ends)).astype(float))
+            is_inside = rows.arm.isna() & (days < (ends - rows.cutoff).dt.days)
+            rows = rows.assign(contact_day=days.where(is_inside).astype(float))
         return replace(training, rows=rows)
+
+
+def _labelled(training: TrainingSet, made: pd.DataFrame) -> TrainingSet:
+    """With no dates and no draw, only those left alone show the risk without contact."""
+    rows, arms = training.rows, made.drop_duplicates("customer_id").set_index("customer_id").arm
+    is_alone = ~rows.customer_id.isin(arms.index[arms.isna()]).to_numpy()
+    if not has_both(rows.churned.to_numpy()[is_alone], MIN_CUSTOMERS):
+        raise TooLittleHistory(
+            "Too few customers were left alone to learn the risk without an offer. Set `control` if the offers were "
+            "drawn at random. To learn the risk with them, remove `offer` and list its column under `ignore`."
+        )
+    return replace(training, rows=rows.assign(arm=rows.customer_id.map(arms))).take(np.flatnonzero(is_alone))
+
+
+def _reached(rows: pd.DataFrame, drawn: pd.DataFrame, cohorts: Cohorts) -> pd.DataFrame:
+    """For the rows whose window overlaps that of a draw: the arm, and how much of its effect falls on the row.
+
+    A draw on the 25th acts mostly on the next month. An ending has all of the effect or none, by its day.
+    """
+    days = drawn.contacted_at.dt.normalize()
+    ends = {day: pd.Timestamp(cohorts.definition.churn.window_at(day.date()).ends) for day in days.unique()}
+    draws = drawn[["customer_id", "arm"]].assign(begins=days, acts_until=days.map(ends))
+    pairs = rows[["customer_id", "cutoff", "ends"]].reset_index(names="row").merge(draws)
+    length, first, last = ((pairs[each] - pairs.cutoff).dt.days for each in ("ends", "begins", "acts_until"))
+    pairs = pairs.assign(first=first, last=last, share=(last.clip(upper=length) - first.clip(lower=0)) / length)
+    pairs = pairs[pairs.share > 0]
+    if len(pairs) and isinstance(cohorts.definition, Dated) and cohorts.definition.event_is_churn:
+        ended = rows.loc[pairs.row.unique()]
+        days = pairs.row.map(pd.Series(cohorts.event_days(ended), ended.index))
+        pairs = pairs.assign(
+            share=pairs.share.mask(days.notna(), 1.0 * days.between(pairs["first"], pairs["last"], "left"))
+        )
+    by_row = pairs.sort_values("share", kind="stable").groupby("row")
+    return pd.DataFrame({"arm": by_row.arm.last(), "exposure": by_row.share.sum().clip(upper=1)})
 
 
 def _logs(history: History, cutoff: date) -> dict[str, pd.DataFrame]:
     return {
         name: logged(history, source, cutoff)
         for name, source in history.sources.items()
-        if source.config.kind == "contacts" or source.config.control is not None
+        if source.config.kind == "contacts" or source.config.offer
     }
 
 
@@ -133,7 +172,7 @@ def without_contact(pilot: "Pilot", response: Response, cohorts: Cohorts) -> tup
         risk = pilot.untreated(features, rows.bucket.to_numpy()[is_drawn]) if response.varies else observed[is_drawn]
         observed[is_drawn] = pilot.risk(is_drawn)
         ratios = response.relative_risk(rows.arm[is_drawn], features, risk)
-        untreated[is_drawn] = observed[is_drawn] / ratios.clip(*RELATIVE_RISKS)
+        untreated[is_drawn] = observed[is_drawn] / ratios.clip(*RELATIVE_RISKS) ** rows.exposure[is_drawn].to_numpy()
     if is_logged.any() and isinstance(cohorts.definition, Dated):
         is_churn = cohorts.definition.event_is_churn
         strata = pilot.strata(~is_drawn, is_logged)

@@ -67,6 +67,8 @@ class Comparison:
         """The share of would-be leavers who were saved."""
         saved, is_contact = self.saved(), ~self.is_control
         would_leave = saved.value + self.weights[is_contact] @ self.rows.churned[is_contact]
+        # Few controls may all stay, which must not hide that many contacts left.
+        would_leave = max(would_leave, self.weights[is_contact] @ self.rows.risk[is_contact] / 4)
         if would_leave <= 0:
             return Estimate(math.nan, math.inf)
         return Estimate(saved.value / would_leave, saved.error / would_leave)

@@ -28,24 +28,30 @@ DRAW = ["customer_id", "cutoff", "stratum", "arm", "chance"]
 
 def logged(history: History, source: Source, cutoff: date) -> pd.DataFrame:
     """customer_id, contacted_at, arm and chance, for the rows known by the cutoff. `arm` is blank outside a draw."""
-    config, is_log = source.config, source.config.kind == "contacts"
-    terms: dict[str, object] = {"is_log": is_log, "has_arms": config.control is not None, "has_chance": config.chance}
-    terms["arrives_late"] = config.known_at
+    config, parts = source.config, [part.sql for part in source.parts]
+    terms = {"is_log": config.kind == "contacts", "has_arms": config.offer, "has_chance": config.chance}
     with connect(history.project) as db:
-        rows = fetch(db, render("history/draws", parts=[part.sql for part in source.parts], **terms), [cutoff])
-    arms = rows.arm.astype("str")
-    is_control = arms.str.casefold() == str(config.control).strip().casefold()
-    if arms.notna().any() and not is_control.any():
+        rows = fetch(db, render("history/draws", parts=parts, arrives_late=config.known_at, **terms), [cutoff])
+        values = fetch(db, f"select distinct trim(_offer) as arm from ({source.sql})").arm if config.offer else []
+    if config.control is None:
+        return rows.assign(arm=pd.Series(dtype="str"))
+    control, known = str(config.control).strip().casefold(), sorted(pd.Series(values).dropna())
+    if any(known) and control not in map(str.casefold, known):
         raise ChurnError(
             f'sources.{source.name}.control is "{config.control}", but the column `{config.offer}` holds only '
-            f"{', '.join(sorted(arms.dropna().unique())[:8])}. Name the value of those who were left alone."
+            f"{', '.join(known[:8])}. Name the value of those who were left alone."
         )
+    arms = rows.arm.astype("str")
     if config.chance and (wrong := arms.notna() & ~rows.chance.between(0, 1, "right")).any():
         raise ChurnError(
             f"Source `{source.name}`: {wrong.sum():,} rows with an arm have a `{config.chance}` that is blank, or not "
             "above 0 and at most 1. Correct them, or remove `chance` to use each arm's share of its day's draw."
         )
-    return rows.assign(arm=as_offers(arms.mask(is_control, CONTROL), history.project.config.campaign))
+    # Whoever was sure of their arm, or had no hold-out that month, was in no test.
+    is_control, is_sure = arms.str.casefold() == control, rows.chance == 1
+    is_tested = ~is_sure & (is_control & ~is_sure).groupby(rows.contacted_at.dt.to_period("M")).transform("any")
+    arms = as_offers(arms.mask(is_control, CONTROL).where(is_tested), history.project.config.campaign)
+    return rows.assign(arm=arms)[is_tested | ~is_control]
 
 
 def as_offers(arms: pd.Series, campaign: Campaign | None) -> pd.Series:
@@ -91,7 +97,7 @@ def experiment_of(
     given = pd.concat(draws, ignore_index=True).drop_duplicates(["customer_id", "cutoff"])
     if not (observed := list(_with_outcomes(history, given, plan.cutoff))):
         return None, {}
-    rows = pd.concat(observed).dropna(subset="churned")
+    rows = pd.concat(observed, ignore_index=True).dropna(subset="churned")
     rows = rows[(rows.arm == CONTROL).groupby(rows.stratum).transform("nunique") == 2]
     if rows.empty:
         return None, {}

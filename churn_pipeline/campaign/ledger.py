@@ -142,8 +142,9 @@ class Ledger:
         alike = [
             each.run_id
             for each in self.lists
-            if (each.definition, each.window) == (churn.definition, churn.window_at(each.cutoff_date))
-            and each.window_closes <= closed_by
+            for window in [churn.window_at(each.cutoff_date)]
+            if (each.definition, each.window_starts, each.window_ends) == (churn.definition, window.starts, window.ends)
+            and window.closes <= closed_by
         ]
         rows = self.assignments
         return rows[rows.run_id.isin(alike) & (rows.control_share > 0) & ~rows.is_carried_over]

@@ -256,7 +256,7 @@ def _results(
                 "save_rate": rate,
                 "save_rate_low": low,
                 "save_rate_high": min(high, 1),
-                "believed_save_rate": planned,
+                "believed_save_rate": min(planned, 1),
             }
 
 

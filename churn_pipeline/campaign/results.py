@@ -12,6 +12,8 @@ DEFAULT_EFFECT = 0.2  # to size a test where no save rate was assumed
 
 def campaign_results(assigned: pd.DataFrame) -> pd.DataFrame:
     """`assigned` holds the rows of sql/warehouse/assigned.sql."""
+    # A list's offers share one chance of being a control, so an offer with no controls of its own still counts.
+    assigned = assigned.assign(stratum=assigned.run_id + " " + assigned.control_share.astype("str"))
     tested, rows = assigned[assigned.stratum.isin(Comparison.of(assigned).rows.stratum)], []
     for cutoff, month in assigned.groupby("cutoff_date"):
         own = tested[tested.cutoff_date == cutoff]

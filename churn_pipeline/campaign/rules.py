@@ -4,6 +4,7 @@ import difflib
 import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 import duckdb
@@ -17,6 +18,7 @@ from churn_pipeline.errors import ChurnError, first_line
 from churn_pipeline.features.plan import FeaturePlan
 from churn_pipeline.history.asof import current_names, current_rows
 from churn_pipeline.sources.names import snake_case
+from churn_pipeline.sources.source import Column, Source
 
 
 def mentioned(names: Iterable[str], *expressions: object) -> list[str]:
@@ -81,7 +83,7 @@ class Rules:
         """An account may have several contacts, and one opt-out is enough. A backfill knows no undated values."""
         if not (rule := self.campaign.exclude_when):
             return np.zeros(len(self.rows), bool)
-        answers = self._answers("exclude_when", rule, "boolean", knows_today=self.is_live).eq(True)
+        answers = self._answers("exclude_when", rule, "boolean").eq(True)
         return self.rows.index.isin(answers.index[answers.to_numpy(bool)])
 
     def is_eligible(self) -> np.ndarray:
@@ -90,8 +92,10 @@ class Rules:
         def holds(key: str, rule: str | None) -> np.ndarray:
             if not rule:
                 return np.ones(len(self.rows), bool)
-            answers = self._answers(key, rule, "boolean").eq(True)
-            return ~self.rows.index.isin(answers.index[~answers.to_numpy(bool, na_value=False)])
+            answers = self._answers(key, rule, "boolean").astype("boolean")
+            # A backfill knows no undated values, and takes what it cannot tell as eligible.
+            is_unknown = not self.is_live and bool(self._wanted(rule))
+            return ~self.rows.index.isin(answers.index[~answers.to_numpy(bool, na_value=is_unknown)])
 
         own = [holds(f"offers.{name}.eligible_when", each.eligible_when) for name, each in self.campaign.offers.items()]
         return holds("eligible_when", self.campaign.eligible_when)[:, None] & np.column_stack(own or [holds("", None)])
@@ -99,7 +103,7 @@ class Rules:
     def owners(self) -> pd.Series:
         if not self.campaign.owner:
             return pd.Series(None, self.rows.index, "str")
-        answers = self._answers("owner", self.campaign.owner, "varchar").astype("str").str.strip()
+        answers = self._answers("owner", self.campaign.owner, "varchar", reads_undated=True).astype("str").str.strip()
         # A number that names an owner is read as a double.
         answers = answers.str.replace(r"^(\d+)\.0$", r"\1", regex=True).replace("", None).sort_values()
         return answers[~answers.index.duplicated()].reindex(self.rows.index)
@@ -115,13 +119,22 @@ class Rules:
         values = evaluate(f"campaign.{key}", amount, "double", table, self.plan.everything).to_numpy(float)
         return np.where(np.isfinite(values), values, np.nan)
 
-    def _answers(self, key: str, rule: str, sql_type: str, knows_today: bool = True) -> pd.Series:
-        """One for each of a customer's rows in the sources. A live run reads today's value of any column."""
-        history, ids = self.plan.history, self.rows.customer_id
-        known = current_names(history.project.config, history.sources.values())
-        wanted = {name: known[name] for name in mentioned(known, rule) if self.is_live or name not in self.features}
-        today = current_rows(history.project, ids if knows_today else ids[:0], wanted)
+    @cached_property
+    def _columns(self) -> dict[str, tuple[Source, Column]]:
+        return current_names(self.plan.history.project.config, self.plan.history.sources.values())
+
+    def _wanted(self, rule: str) -> dict[str, tuple[Source, Column]]:
+        """What the rule reads from the sources. A live run takes today's value even of a feature."""
+        names = mentioned(self._columns, rule)
+        return {name: self._columns[name] for name in names if self.is_live or name not in self.features}
+
+    def _answers(self, key: str, rule: str, sql_type: str, reads_undated: bool = False) -> pd.Series:
+        """One for each of a customer's rows in the sources. A backfill reads at most those from before its cutoff."""
+        ids, wanted = self.rows.customer_id, self._wanted(rule)
+        asked, before = ids if self.is_live or reads_undated else ids[:0], None if self.is_live else self.plan.cutoff
         table = self.features[[name for name in mentioned(self.features, rule) if name not in wanted]]
-        table = table.assign(customer_id=ids).join(today)
-        names = dict.fromkeys([*known, *self.plan.everything])
+        table = table.assign(customer_id=ids).join(
+            current_rows(self.plan.history.project, asked, wanted, before=before)
+        )
+        names = dict.fromkeys([*self._columns, *self.plan.everything])
         return evaluate(f"campaign.{key}", rule, sql_type, table, names).set_axis(table.index)

@@ -4,6 +4,7 @@ Every query here joins a relation `cohort` of (row_id, customer_key, cutoff, cut
 """
 
 from collections.abc import Iterable
+from datetime import date
 from pathlib import Path
 
 import pandas as pd
@@ -137,7 +138,11 @@ def role_columns(source: Source) -> list[Column]:
 
 
 def current_rows(
-    project: Project, customer_ids: pd.Series, wanted: dict[str, tuple[Source, Column]], one_each: bool = False
+    project: Project,
+    customer_ids: pd.Series,
+    wanted: dict[str, tuple[Source, Column]],
+    one_each: bool = False,
+    before: date | None = None,
 ) -> pd.DataFrame:
     """Under the ids' index. Unless `one_each`, a customer has a row for each of theirs in a table with no dates."""
     frame = pd.DataFrame(index=customer_ids.index)
@@ -145,6 +150,8 @@ def current_rows(
         db.register("wanted", pa.table({"_customer": pa.array(customer_ids, pa.string()), "_index": frame.index}))
         for source, columns in column_groups(wanted):
             rows, roles = f"from ({source.sql}) semi join wanted using (_customer)", source.config
+            if before and (roles.time or roles.start or roles.valid_from):
+                rows += f" where _time < {literal(before)}"
             if one_each or roles.kind != "attributes" or roles.is_history_table:
                 rows = todays_values(source, list(dict.fromkeys(columns.values())), rows)
             values = ", ".join(f"{identifier(column.key)} as {identifier(name)}" for name, column in columns.items())

@@ -119,7 +119,8 @@ class Cohorts:
 
     def _window_rows(self) -> list[dict[str, object]]:
         churn, offset = self.definition.churn, days_into_month(self.windows[0].cutoff)
-        closed_by = self.history.complete_until() if self.horizon == ALL_DATA and churn.is_dated else self.horizon
+        is_latest = self.horizon == ALL_DATA and churn.is_dated
+        closed_by = self.history.complete_until() if is_latest else self.definition.seen_until(self.horizon)
         return [
             {
                 "window_id": number,

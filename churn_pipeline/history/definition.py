@@ -7,7 +7,7 @@ from datetime import date
 import pandas as pd
 
 from churn_pipeline.config import Churn
-from churn_pipeline.dates import DAY, Window, days_into_month, month_number, months_before
+from churn_pipeline.dates import DAY, Window, days_into_month, month_number, month_start, months_before
 from churn_pipeline.engine import connect, fetch, render
 from churn_pipeline.history.asof import versions_sql
 from churn_pipeline.history.faults import churned_sql
@@ -41,6 +41,10 @@ class Definition(ABC):
     def closed_windows(self, cutoff: date) -> list[Window]:
         """The latest windows that closed by the cutoff and have a past, newest first."""
         return []
+
+    def seen_until(self, horizon: date) -> date:
+        """The first day that labels at this horizon know nothing of."""
+        return horizon
 
     def already_decided(self, cutoff: date) -> pd.Series:
         """By customer id, what has happened since the cutoff that no call can change."""
@@ -119,6 +123,10 @@ class Inactivity(Dated):
 
     def event_days(self, windows: tuple[Window, ...], horizon: date) -> Query:
         return render("history/return_days"), self._calendar(windows, horizon)
+
+    def seen_until(self, horizon: date) -> date:
+        """The rollup knows only by whole months when events arrived."""
+        return month_start(horizon - self.offset_days * DAY) + self.offset_days * DAY
 
     def _calendar(self, windows: tuple[Window, ...], horizon: date) -> dict[str, object]:
         return {

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import date
 
+import numpy as np
 import pandas as pd
 
 from churn_pipeline.campaign.allocation import Backtest, Policy
@@ -43,6 +44,7 @@ class Inputs:
     base: Base
     forecaster: Forecaster | None
     owner_count: int
+    backtest_offer: int  # the cheapest, whose costs the training rows have
 
 
 @dataclass(frozen=True)
@@ -73,17 +75,19 @@ def build_training(history: History, ledger: Ledger, cutoff: date, executor: Exe
     training, extra = training_set(plan, sample, [*dict.fromkeys(for_value + for_owner)], executor)
     base = base_to_score(history, cutoff, executor)
     forecaster = learn_revenue(plan, training, base.size, executor) if history.project.config.revenue else None
-    owner_count = 1
+    owner_count, cheapest = 1, 0
     if campaign:
-        rules, [first, *_] = Rules(plan, campaign, training.rows, extra), campaign.all_offers.values()
-        is_learned = forecaster and campaign.customer_value is None
+        rules, is_learned = Rules(plan, campaign, training.rows, extra), campaign.customer_value is None
         values = forecaster.values(training, executor) if forecaster and is_learned else rules.values()
-        cost, offer_cost = rules.costs("contact_cost")[:, 0], rules.costs("offer_cost")[:, 0]
-        later = offer_cost * (first.offer_paid == "if_stays")
-        rows = training.rows.assign(value=values, cost=cost + offer_cost - later, cost_if_stays=later)
+        costs, offer_costs = rules.costs("contact_cost"), rules.costs("offer_cost")
+        cheapest = int(np.nansum(costs + offer_costs, axis=0).argmin())
+        later = offer_costs[:, cheapest] * (list(campaign.all_offers.values())[cheapest].offer_paid == "if_stays")
+        rows = training.rows.assign(value=values, cost=(costs + offer_costs)[:, cheapest] - later, cost_if_stays=later)
         training, owner_count = replace(training, rows=rows), rules.owners().nunique(dropna=False)
     contacts = contacts.tested(plan, executor)
-    return Inputs(plan, sample, contacts.marked(training), contacts, base, forecaster, owner_count)
+    return Inputs(
+        plan, sample, contacts.marked(training, sample.cohorts), contacts, base, forecaster, owner_count, cheapest
+    )
 
 
 def train(inputs: Inputs, ledger: Ledger) -> Trained:
@@ -100,7 +104,9 @@ def train(inputs: Inputs, ledger: Ledger) -> Trained:
     if not campaign or campaign.save_rate != "measured":
         response = Response({name: SaveRate(rate, rate) for name, rate in assumed.items()})
     policy = Policy(campaign, [response.rates[name] for name in assumed]) if campaign else None
-    backtest = Backtest(policy.campaign, policy.rates[0].value, inputs.owner_count) if policy else None
+    backtest = (
+        Backtest(policy.campaign, policy.rates[inputs.backtest_offer].value, inputs.owner_count) if policy else None
+    )
     evaluator = Evaluator(backtest, base.size, user_metrics(project), min(training.rates))
     selection = select_model(project, training, evaluator, base.is_training_data)
     model = selection.model

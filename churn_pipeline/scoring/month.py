@@ -80,7 +80,7 @@ def score_month(trained: Trained, ledger: Ledger, run_id: str, is_live: bool, ex
 def _assignments(scores: Scores, run_id: str, cutoff: date) -> pd.DataFrame:
     listed = scores.rows[scores.rows.action.isin(["contact", "control"])]
     held = scores.held.reindex(listed.customer_id).set_axis(listed.index)
-    share = held.control_share.fillna(scores.allocation.control_share)
+    share = held.control_share.fillna(pd.Series(scores.allocation.control_share))
     columns = ["customer_id", "action", "contact_rank", "churn_probability", "customer_value", "expected_profit"]
     terms = scores.offers.terms(listed.index.to_numpy()) if scores.offers else {}
     return listed.filter([*columns, "offer", "owner"]).assign(
@@ -112,10 +112,10 @@ def _list_notes(scores: Scores, ledger: Ledger, cutoff: date, is_dated: bool) ->
         return
     is_cooling = rows.exclusion_reason.str.startswith("cooldown", na=False)
     missed = rows.expected_profit[is_cooling & (rows.expected_profit > contacts.expected_profit.quantile(0.9))]
-    if scores.allocation.is_test:
+    if tested := scores.allocation.test_count:
         yield (
-            "At the save rate seen so far, few contacts pay. This small list is a test, so that the rate can still "
-            "be corrected. With control_share = 0 there is no test."
+            f"At the save rate seen so far, few contacts pay. {tested:,} on the list are a test, so that the rate can "
+            "still be corrected. With control_share = 0 there is no test."
         )
     elif missed.sum() > NOTABLE_SHARE * contacts.expected_profit.sum():
         yield (

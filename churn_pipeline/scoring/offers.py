@@ -64,8 +64,8 @@ class ListedOffers:
         for row, rate, segment in zip(rows, self._save_rates(rows), segments.reindex(rows).fillna(""), strict=True):
             own, best = self.chosen[row], self.best[row]
             basis = "an assumed" if rate.round(9) == round(self.policy.rates[own].assumed, 9) else "an estimated"
-            if own != best and self.allocation.offer_chance[row] < 1:
-                reasons.append(f"drawn in place of {names[best]}, to learn how well it works")
+            if self.allocation.forgone[row] > 0:
+                reasons.append("drawn at random, to learn how well it works")
             elif own != best:
                 reasons.append(f"{names[best]} would earn more, but a limit or an earlier list rules it out")
             elif self.options.is_eligible[row].sum() == 1:
@@ -98,7 +98,7 @@ class ListedOffers:
             "offer_cost": round(self.options.offer_cost[rows, offers].mean(), 9),
             "offer_paid": paid.pop() if len(paid) == 1 else None,
             "contact_cost": round(self.options.contact_cost[rows, offers].mean(), 9),
-        } | ({"exploration_cost": self.allocation.exploration_cost} if offer is None else {})
+        } | ({"exploration_cost": self.allocation.forgone[contacts].sum()} if offer is None else {})
 
     def tables(self) -> dict[str, pd.DataFrame]:
         sides = {"contact_count": self.allocation.contacts, "control_count": self.allocation.controls}
@@ -129,10 +129,11 @@ class ListedOffers:
         owners = self.predictions.owner
         if self.policy.campaign.owner and owners is not None and (unowned := owners.iloc[contacts].isna().sum()):
             yield f"{unowned:,} customers on the list have no owner. They count as one owner's."
-        if drawn := ((self.chosen != self.best) & (self.allocation.offer_chance < 1))[contacts].sum():
+        if drawn := (self.allocation.forgone[contacts] > 0).sum():
             yield (
                 f"{drawn:,} contacts get an offer that was drawn at random, to learn how well it works. That "
-                f"gives up a forecast {self.allocation.exploration_cost:,.0f}. With control_share = 0 nothing is drawn."
+                f"gives up a forecast {self.allocation.forgone[contacts].sum():,.0f}. "
+                "With control_share = 0 nothing is drawn."
             )
 
     def _own(self, by_offer: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:

@@ -153,7 +153,7 @@ def _with_exclusions(rows: pd.DataFrame, trained: Trained, ledger: Ledger, is_li
     inputs, cutoff = trained.inputs, trained.inputs.plan.cutoff
     latest, exclusions = last_contacts(inputs.contacts, ledger, cutoff), []
     if is_live:
-        exclusions.append(inputs.sample.cohorts.definition.already_decided(cutoff))
+        exclusions += [ledger.still_opted_out(), inputs.sample.cohorts.definition.already_decided(cutoff)]
     if trained.policy and (cooldown := trained.policy.campaign.cooldown):
         recent = latest[latest > pd.Timestamp(cooldown.before(cutoff))]
         exclusions.append(recent.dt.strftime("cooldown: last contact %Y-%m-%d").astype("str"))

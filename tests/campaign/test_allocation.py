@@ -1,6 +1,7 @@
 """The allocation, on given rows."""
 
 import itertools
+from dataclasses import replace
 from datetime import date
 
 import numpy as np
@@ -166,5 +167,30 @@ def test_a_small_test_goes_on_when_the_learned_rate_would_empty_the_list():
     terms = {"rate": 0, "assumed": 0.3, "offer_cost": 5}
     actions = listed(*case(0, 3000, control_share=0.1, **terms)).action.value_counts()
     hoped = len(contacts(listed(*case(0, 3000, offer_cost=5, control_share=0.1))))
-    assert actions["contact"] == round(hoped / 10) and 0.7 < actions["control"] / actions["contact"] < 1.4
+    assert actions.sum() == 2 * round(hoped / 10) and 0.7 < actions["control"] / actions["contact"] < 1.4
     assert listed(*case(0, **terms)).empty
+
+
+def test_the_test_only_tops_up_a_list_that_pays():
+    predictions, policy = case(0, 3000, rate=0, assumed=0.3, offer_cost=5, control_share=0.1)
+    predictions.options.reduction[::40] = 0.5 * predictions.risk[::40, None]
+    paying = listed(predictions, Policy(policy.campaign.model_copy(update={"save_rate": 0.5}), policy.rates))
+    topped = listed(predictions, policy)
+    assert len(topped) > len(paying) > 30 and topped.action[paying.index].equals(paying.action)
+
+
+def test_one_customer_who_costs_more_than_the_budget_does_not_end_the_list():
+    predictions, policy = case(0, offer_cost=10, budget=500, control_share=0.2)
+    predictions.options.offer_cost[:3], predictions.value[:3] = 600, 1e6
+    assert len(contacts(listed(predictions, policy))) == 50
+
+
+def test_offers_that_tie_leave_the_scarce_one_to_those_who_can_have_no_other():
+    offers = {"scarce": {"offer_cost": 5, "max_contacts": 600}, "plenty": {"offer_cost": 25}}
+    predictions, policy = case(0, 4000, offers=offers)
+    predictions.options.is_eligible[::4, 1] = False
+    rows = listed(replace(predictions, is_excluded=np.zeros(4000, bool)), policy)
+    gains = np.nan_to_num(predictions.risk * 0.3 * predictions.value)
+    otherwise = (gains - 25).clip(0) * predictions.options.is_eligible[:, 1]
+    best = otherwise.sum() + np.sort((gains - 5).clip(0) - otherwise)[-600:].sum()
+    assert 0.998 * best < rows.expected_profit.sum() <= best + 1e-6

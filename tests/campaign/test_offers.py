@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from manual import run
-from projects import SUBSCRIPTION, edit_config, score, write_project
+from projects import INACTIVITY, SUBSCRIPTION, edit_config, score, write_project
 
 from churn_pipeline import query
 from churn_pipeline.campaign.response import learn_response
@@ -151,3 +151,35 @@ def test_arms_that_differ_before_the_draw_are_not_taken_as_random(tmp_path):
     scores, summary = logged_business(tmp_path, is_random=False)
     assert "`tests` is not taken as a random test: its arms differ before the draw, in plan" in summary
     assert np.allclose(scores.churn_reduction, 0.3 * scores.churn_probability)
+
+
+@pytest.mark.parametrize("definition", ["subscription", "inactivity"])
+def test_draws_late_in_the_month_give_true_effects_and_risks(tmp_path, definition):
+    """Each draw acts until the next. It cuts the daily chance of leaving to 30%, or doubles that of an order."""
+    random, size, log, orders = np.random.default_rng(0), 5000, [], []
+    starts = (MONTHS[0] + pd.to_timedelta(random.integers(0, 300, size), "D")).to_numpy()
+    is_called, ends = np.zeros(size, bool), np.full(size, np.datetime64("NaT", "us"))
+    for day in pd.date_range("2024-01-01", "2024-12-31"):
+        active = (starts < day) & np.isnat(ends)
+        if day.day == 25:
+            is_called = active & (random.random(size) < 0.7)
+            arms = np.where(is_called, "call", "holdout")[active]
+            log.append(pd.DataFrame({"customer": np.flatnonzero(active), "time": day, "arm": arms}))
+        if definition == "subscription":
+            ends[active & (random.random(size) < 0.004 * np.where(is_called, 0.3, 1))] = day
+        else:
+            buyers = np.flatnonzero(active & (random.random(size) < 0.03 * (1 + is_called)))
+            orders.append(pd.DataFrame({"customer": buyers, "time": day}))
+    known = {"complete_through": "2024-12-31"}
+    tests = {"kind": "contacts", "path": "tests.csv", "customer": "customer", "time": "time", "offer": "arm"}
+    if definition == "subscription":
+        rows = pd.DataFrame({"customer": range(size), "start": starts, "end": ends})
+        base, name, risk, rate = SUBSCRIPTION, "subs", 1 - 0.996**30.5, 0.69
+    else:
+        base, name, rows, risk, rate = INACTIVITY, "orders", pd.concat(orders), 0.97**30.5, 0.62
+    files = {f"{name}.csv": rows.to_csv(index=False), "tests.csv": pd.concat(log).to_csv(index=False)}
+    sources = {name: known, "tests": tests | known | {"control": "holdout"}}
+    write_project(tmp_path, base, files, sources=sources, churn={"window": "30 days"})
+    score(tmp_path)
+    assert query("from responses where segment is null", tmp_path).save_rate[0] == pytest.approx(rate, abs=0.05)
+    assert query("from risk_scores", tmp_path).churn_probability.mean() == pytest.approx(risk, rel=0.12)
