@@ -170,9 +170,12 @@ def without_contact(pilot: "Pilot", response: Response, cohorts: Cohorts) -> tup
     if is_drawn.any():
         features = training.features[is_drawn]
         risk = pilot.untreated(features, rows.bucket.to_numpy()[is_drawn]) if response.varies else observed[is_drawn]
-        observed[is_drawn] = pilot.risk(is_drawn)
-        ratios = response.relative_risk(rows.arm[is_drawn], features, risk)
-        untreated[is_drawn] = observed[is_drawn] / ratios.clip(*RELATIVE_RISKS) ** rows.exposure[is_drawn].to_numpy()
+        ratios = response.relative_risk(rows.arm[is_drawn], features, risk).clip(*RELATIVE_RISKS)
+        # The pilot does not know how much of its effect each row had, and so gives their average.
+        exposure = rows.exposure[is_drawn].to_numpy()
+        average = (ratios[:, None] ** np.quantile(exposure, np.arange(0.05, 1, 0.1))).mean(axis=1)
+        untreated[is_drawn] = pilot.risk(is_drawn) / average
+        observed[is_drawn] = (untreated[is_drawn] * ratios**exposure).clip(max=0.97)
     if is_logged.any() and isinstance(cohorts.definition, Dated):
         is_churn = cohorts.definition.event_is_churn
         strata = pilot.strata(~is_drawn, is_logged)

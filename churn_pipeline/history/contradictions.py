@@ -148,7 +148,14 @@ class _Inspection:
             is_open += f" and not {waits}" if config.end_known_at else ""
         if self.source is not self.defining:
             is_open = f"_customer in (select _customer from {defining} where {is_open})"
-        return f"(select *, {is_open} as _is_open, {latest} as _latest from ({self.source.sql}))"
+        # An earlier version of a subscription says nothing about today.
+        has_versions = self.source is self.defining and config.id and config.known_at and not self.source.has_states
+        newest = (
+            "qualify _known_at = max(_known_at) over (partition by _id)"
+            if has_versions and config.kind == "subscriptions"
+            else ""
+        )
+        return f"(select *, {is_open} as _is_open, {latest} as _latest from ({self.source.sql}) {newest})"
 
     def _statuses(self) -> list[Column]:
         """Those named so, and those whose values say both that some are live and that some have ended."""
@@ -190,7 +197,8 @@ class _Inspection:
         values = counts.value
         if column.kind == "time":
             return list(values)
-        gone = meaning_any(values, "ended", *(("unpaid", "paused", "never_paid", "failed") if is_own else ()))
+        unserved = ["unpaid", "never_paid", "failed", *([] if self.source.config.paused_at else ["paused"])]
+        gone = meaning_any(values, "ended", *(unserved if is_own else ()))
         if suggests(column.name, "has_left") or suggests(column.name, "has_stayed"):
             gone += meaning_any(values, "yes" if suggests(column.name, "has_left") else "no")
         elif is_own and (counts.open < 0.2 * counts.total).any() and counts.open.iloc[0] > 0.9 * counts.total.iloc[0]:
@@ -232,7 +240,7 @@ class _Inspection:
                             "end": "served_until",
                         },
                     )
-                    for day in named(dates, "left_on", "period_end", "updated")[:2]
+                    for day in list(dict.fromkeys([*named(dates, "left_on", "period_end", "updated"), *dates]))[:3]
                     if not is_settled and "served_until" not in config.derive
                 ]
                 yield self._found(f"{found}no end in `{config.end}`.", *dated, unused, confirm, is_settled=is_settled)

@@ -40,7 +40,7 @@ class Candidate:
                 return 0 if endings else 1
             case Label(column=str()):
                 return 2
-            case States():
+            case States() | Service(lasts_long=True):
                 return 3
             case Activity():
                 return 4
@@ -132,7 +132,9 @@ def _candidates(profile: Profile) -> list[Candidate]:
     found = []
     if repeated and (states := find_states(profile, repeated[0])):
         found.append(Candidate(profile, repeated, states))
-    if customers and not any(each.doubt < 2 for each in found) and (service := find_service(profile, customers[0])):
+    # Rows that are valid one after another are no subscriptions, even while it is open what ends them.
+    is_settled = any(each.doubt < 2 or (isinstance(each.shape, States) and "end" in each.shape.keys) for each in found)
+    if customers and not is_settled and (service := find_service(profile, customers[0])):
         found.append(Candidate(profile, customers, service))
     is_log = bool(event_time(profile)) and (bool(repeated) or names.rank(profile.name, "event_table") == 0)
     if not (named and repeated) and not (is_log and named):

@@ -78,7 +78,7 @@ def describe_events(profile: Profile, churn: Section | None = None) -> None:
     section.set("kind", "events", f"It looks like an export from {profile.vendor}." if profile.vendor else "")
     set_time(profile, time)
     amount = _propose_amount(profile)
-    _propose_orders(profile, time)
+    _propose_orders(profile, time, bool(amount))
     section.set(
         "noun",
         _noun(profile, bool(amount and churn) and not names.rank(profile.name, "event_table")),
@@ -153,8 +153,10 @@ def _propose_amount(profile: Profile) -> str | None:
     return amount and identifier(amount)
 
 
-def _propose_orders(profile: Profile, time: str) -> None:
-    for order in profile.candidates("order_id"):
+def _propose_orders(profile: Profile, time: str, is_money: bool) -> None:
+    """Whatever it is called, an id whose rows all have one customer and day is an order's."""
+    unnamed = [name for name in profile.id_like() if name in profile.others()] if is_money else []
+    for order in profile.candidates("order_id") or [name for name in unnamed if not profile.is_number(name)]:
         lines = profile.sample[profile.sample[order].duplicated(keep=False)].assign(
             **{time: profile.dates(time).dt.normalize()}
         )
@@ -184,8 +186,8 @@ def _propose_outcomes(profile: Profile, amount: str | None, churn: Section | Non
     section, column = profile.section, amount_of(profile)
     is_money = bool(amount) or names.rank(profile.name, "event_table") == 0
     undone_at = profile.best("undone", filter(profile.is_time, profile.others()))
-    void = failures(profile, "void") or (undone_at and f"{identifier(undone_at)} is not null")
-    if is_money and void:
+    void = failures(profile, "void", "never_paid") or (undone_at and f"{identifier(undone_at)} is not null")
+    if (is_money or churn) and void:
         section.set("void_when", void, "These orders were called off.")
     failed, refund = failures(profile, "failed"), failures(profile, "refund") if is_money or churn else ""
     # An invoice's status is overwritten when a later attempt succeeds. An attempt's is not.

@@ -11,7 +11,7 @@ from churn_pipeline.sources.names import fold, snake_case
 
 MAX_LABEL_VALUES = 6
 HELD_OUT = re.compile(
-    r"(control|ctrl|h[oe]ld_?(out|back)|untreated)(_group)?|no_(offer|contact|treatment|e_?mail|action|call)"
+    r"(control|ctrl|h[oe]ld_?(out|back)|untreated)(_group)?|no_(offer|contact|treatment|e_?mail|action|call)|bau"
 )
 
 
@@ -103,7 +103,7 @@ def find_arms(profile: Profile) -> tuple[str, str, list[str]] | None:
     """The column that names each row's arm, its value for the hold-out, and the other arms."""
     for name in dict.fromkeys([*profile.candidates("arm", profile.categories()), *profile.categories()]):
         values = sorted(profile.text(name).dropna().unique())
-        held_out = [value for value in values if HELD_OUT.fullmatch(snake_case(value))]
+        held_out = [value for value in values if HELD_OUT.fullmatch(snake_case(re.sub(r"\(.*\)$", "", value), ""))]
         is_arm = names.fits(name, "arm") or not any(snake_case(value).startswith("no_") for value in held_out)
         if len(held_out) == 1 < len(values) and is_arm:
             return name, held_out[0], [value for value in values if value != held_out[0]]

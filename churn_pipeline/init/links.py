@@ -70,6 +70,11 @@ class Linker:
         links = [[*self.links(other, table, [column, *own_keys(table, column)])] for other, _ in others]
         return max((link.share for found in links for link in found), default=0) if others else None
 
+    def is_pointed_to(self, table: Profile, column: str, profiles: list[Profile]) -> bool:
+        """Whether another table that names customers holds this very column's ids."""
+        others = (each for each in profiles if each is not table and each.named_customers())
+        return any(link.share > 0.9 for other in others for link in self.links(other, table, [column]))
+
     def tree(self, root: Profile, customer: str, profiles: list[Profile]) -> dict[Profile, Link]:
         """Each table's way to the customers. The surest link is taken first, as it may open a way for others."""
         found: dict[Profile, Link] = {}

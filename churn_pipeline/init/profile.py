@@ -212,6 +212,9 @@ class Profile:
         times = self.times
         filled = [name for name in self.names if name not in times and self.sample[name].count()]
         named = self.candidates("customer", filled)
+        # Such as `customer_group_id`, beside a column that tells far more customers apart.
+        distinct = {name: self.sample[name].head(20_000).nunique() for name in named}
+        named = [name for name in named if distinct[name] > min(MAX_STATUSES, max(distinct.values()) / 50)]
         # In a table of users, their own id comes before that of their organisation.
         own = [name for name in filled if names.entity(name, self.name) == names.entity("", self.name)]
         own = own if names.fits(self.name, "party_table") else []

@@ -110,7 +110,7 @@ class _Proposer:
         if is_of_one_order:
             options = [name for name in profile.named_customers() if profile.repeats(name) > REPEATED] or options
         pointed_to = (
-            [name for name in options if (self.linker.reach(profile, name, profiles) or 0) > 0.9] if options[1:] else []
+            [name for name in options if self.linker.is_pointed_to(profile, name, profiles)] if options[1:] else []
         )
         options = pointed_to[:1] or options
         if is_of_one_order and profile.repeats(options[0]) <= REPEATED:
@@ -178,6 +178,13 @@ class _Proposer:
     def _add_others(self, defining: Profile, profiles: list[Profile], base: Source | None) -> None:
         root = self.used[-1]  # the one that names the customer
         others = [profile for profile in profiles if profile not in self.used and not self._is_twin(profile, defining)]
+        for profile in [each for each in others if base and _is_earlier_system(each, defining)]:
+            others.remove(profile)
+            self.proposal.leave_out(
+                profile.name,
+                f"its subscriptions all ended long ago, as an earlier system's do. History starts with "
+                f"{defining.name}. To learn from both, give them the same columns, and have `path` find both.",
+            )
         customer = root.section.trial.get("customer")
         links = self.linker.tree(root, customer, others) if customer in root.names else {}
         for profile in others:
@@ -275,6 +282,14 @@ def _set_customer(profile: Profile, customer: str) -> None:
     profile.section.set("customer", customer)
     if profile.text(customer).dropna().head(1000).str.contains("@").mean() > 0.9:
         profile.section.set("lowercase_ids", True, "The ids are email addresses, whose letter case varies.")
+
+
+def _is_earlier_system(profile: Profile, defining: Profile) -> bool:
+    start = defining.section.trial.get("start")
+    if start not in defining.times or len(profile.times) < 2 or not names.fits(profile.name, "subscription_table"):
+        return False
+    dates = [profile.dates(name) for name in profile.times]
+    return max(each.max() for each in dates) < defining.dates(start).max() - 2 * subscriptions.MONTH
 
 
 def _kind_of(profile: Profile, column: str, is_target: bool) -> str:

@@ -1,6 +1,7 @@
 """Tables in which each row is a customer's state from some time on: panels, logs, snapshots and prepaid periods."""
 
 from dataclasses import dataclass, field
+from itertools import permutations
 from typing import Any
 
 import pandas as pd
@@ -52,9 +53,21 @@ def _in_order(profile: Profile, owner: str, time: str) -> pd.DataFrame:
     )
 
 
+def _current_states(profile: Profile, rows: pd.DataFrame) -> list[str]:
+    """The columns with few values, less those such as `from_state`, which repeat another's from the row before."""
+    values = {name: profile.text(name)[rows.index].fillna("") for name in profile.categories()}
+    before = {name: each.groupby(rows.owner).shift() for name, each in values.items()}
+
+    def lags(name: str, other: str) -> bool:
+        changed = before[other].notna() & (before[other] != values[other])
+        return changed.sum() >= 20 and (values[name] == before[other])[changed].mean() > 0.9
+
+    return [name for name in values if not any(lags(name, other) for other in values if other != name)]
+
+
 def _endings(profile: Profile, rows: pd.DataFrame, may_come_first: float = 0.1) -> dict[str, list[str]]:
     """Values that say that the service ended, and that close histories, unlike the status of a cancelled order."""
-    for name in profile.categories():
+    for name in _current_states(profile, rows):
         values, gone = profile.text(name)[rows.index], profile.gone_values(name)
         marked = rows[values.isin(gone)]
         # Some tables go on listing those who left.
@@ -88,35 +101,51 @@ def _snapshots(profile: Profile, owner: str) -> States | None:
     times = [name for name in profile.times if not names.fits(name, "not_service")]
     dated = profile.best("valid_from", times), profile.best("valid_to", times)
     since, until = dated if all(dated) else (profile.best("start", times), profile.best("end", times))
-    if not since or not until or since == until:
+
+    def are_chained(since: str | None, until: str | None) -> bool:
+        if not since or not until or since == until:
+            return False
+        return (_in_order(profile, owner, since).next - profile.dates(until)).dropna().abs().le(DAY).mean() > 0.8
+
+    pairs = [(since, until), *permutations(times[:6], 2)]
+    if not (pair := next((each for each in pairs if are_chained(*each)), None)):
         return None
+    since, until = map(str, pair)
     rows = _in_order(profile, owner, since)
-    if not ((rows.next - profile.dates(until)).dropna().abs() <= DAY).mean() > 0.8:
-        return None
     endings, is_open = _endings(profile, rows), profile.dates(until).isna()
     # Where a row that says "cancelled" has its own end, it is a subscription that was served until then.
     if any(is_open[profile.text(name).isin(gone) & rows.is_last].mean() < 0.9 for name, gone in endings.items()):
         return None
     others = [name for name in times if name not in (since, until)]
+    why = "Each row is valid from one date to another."
     has_own_dates = profile.best("start", others) and profile.best("end", others)
     if not has_own_dates and (
         endings or (all(dated) and is_open.any() and not is_open[rows.index[rows.is_last]].all())
     ):
-        return States("Each row is valid from one date to another.", {"time": since, "end": until}, endings)
+        return States(why, {"time": since, "end": until}, endings)
+    # Nobody's last row is closed, so some value must say that they left.
+    if not has_own_dates and is_open[rows.index[rows.is_last]].all() and (final := _closing_values(profile, rows)):
+        return States(why, {"time": since, "end": until}, final, is_sure=False)
     return None
 
 
 def _prepaid(profile: Profile, owner: str) -> States | None:
     times = [name for name in profile.times if not names.fits(name, "not_service")]
-    until = profile.best("paid_through", times)
+    named = profile.candidates("paid_through", times)[:1]
+    found = (_paid_until(profile, owner, times, until, bool(named)) for until in named or times)
+    return next(filter(None, found), None)
+
+
+def _paid_until(profile: Profile, owner: str, times: list[str], until: str, is_named: bool) -> States | None:
     others = [name for name in times if name != until]
     since = profile.best("period_start", others) or profile.best("time", others)
-    if not until or not since or names.fits(since, "valid_from"):
+    if not since or names.fits(since, "valid_from") or (not is_named and names.fits(until, "end")):
         return None
-    rows, ends = _in_order(profile, owner, since), profile.dates(until)
-    lengths = (ends - rows.time).dropna()
+    rows = _in_order(profile, owner, since)
+    ends = profile.dates(until)[rows.index]
+    lengths = ends - rows.time
     # The next payment comes about when this one runs out, as no next purchase does when a voucher expires.
-    is_renewal = ((rows.next - ends).abs() <= lengths / 2).where(rows.next.notna() & ends.notna()).dropna()
+    is_renewal = ((rows.next - ends).abs() <= lengths / (2 if is_named else 8))[rows.next.notna() & ends.notna()]
     if ends.notna().mean() < 0.7 or not 5 * DAY <= lengths.median() <= 800 * DAY or not is_renewal.mean() > 0.6:
         return None
     # Periods that were cut short when customers left were not known in advance.
@@ -139,11 +168,15 @@ def _log(profile: Profile, owner: str) -> States | None:
     rows, why = _in_order(profile, owner, time), "It logs each change of state."
     if endings := _endings(profile, rows):
         return States(why, {"time": time}, endings)
-    # No word says so, but a value that never opens a history and always closes it may be an ending.
+    is_of_orders = profile.best("order_id") or names.rank(profile.name, "event_table") == 0
+    final = {} if is_of_orders else _closing_values(profile, rows)
+    return States(why, {"time": time}, final, is_sure=False) if final else None
+
+
+def _closing_values(profile: Profile, rows: pd.DataFrame) -> dict[str, list[str]]:
+    """No word says so, but a value that never opens a history and mostly closes it may be an ending."""
     final = {}
-    for name in (
-        [] if profile.best("order_id") or names.rank(profile.name, "event_table") == 0 else profile.categories()
-    ):
+    for name in _current_states(profile, rows):
         shares = rows.groupby(profile.text(name).fillna("")).agg(
             size=("time", "size"), first=("is_first", "mean"), last=("is_last", "mean")
         )
@@ -151,7 +184,7 @@ def _log(profile: Profile, owner: str) -> States | None:
         values = closing.sort_values("last", ascending=False).index
         if values := [value for value in values if vocabulary.meaning(value) in (None, "no", "yes", "free", "unpaid")]:
             final[name] = values
-    return States(why, {"time": time}, final, is_sure=False) if final else None
+    return final
 
 
 def describe_states(profile: Profile, states: States) -> None:
@@ -172,7 +205,8 @@ def describe_states(profile: Profile, states: States) -> None:
         unpaid = {name: profile.values_meaning(name, "free") for name in states.endings}
         ended = [profile.holds(name, [*gone, *unpaid[name]]) for name, gone in states.endings.items()]
         section.set("ended_when", " or ".join(ended), "These values close a customer's history.")
-    resting = {name: profile.values_meaning(name, "paused", "trial") for name in profile.categories()}
+    current = _current_states(profile, _in_order(profile, states.keys.get("id") or profile.owner, states.keys["time"]))
+    resting = {name: profile.values_meaning(name, "paused", "trial") for name in current}
     if resting := {name: values for name, values in resting.items() if values and _changes(profile, name)}:
         paused = " or ".join(profile.holds(name, values) for name, values in resting.items())
         section.set("paused_when", paused, "A customer is not active during a trial or a pause, and has not churned.")

@@ -43,6 +43,8 @@ class Service:
     end: str
     status: Status | None
     is_sure: bool  # the end's name or the status says that it is one
+    other_ends: tuple[str, ...] = ()
+    lasts_long: bool = False  # as no order does until it is shipped
 
 
 def find_status(profile: Profile) -> Status | None:
@@ -75,11 +77,13 @@ def find_service(profile: Profile, customer: str) -> Service | None:
         is_labelled = profile.repeats(customer) <= REPEATED and not vocabulary.suggests(status.column, "status")
         named = [name for name in agreeing if name in named] or agreeing or ([] if is_labelled else named)
     unnamed = [name for name in later if 0.02 < profile.dates(name).isna().mean() < 0.98]
+    # An end that has happened lies in the past, unlike a renewal.
+    unnamed.sort(key=lambda name: (profile.dates(name).dropna() > profile.dates(start).max()).mean())
     if not (ends := named or unnamed) or not _are_ongoing(profile, customer, start, ends[0]):
         return None
-    return Service(
-        start, _last_of_ends(profile, ends), status, is_sure=bool(named) or _follows_a_category(profile, ends[0])
-    )
+    end, is_sure = _last_of_ends(profile, ends), bool(named) or _follows_a_category(profile, ends[0])
+    lasts_long = bool((profile.dates(end) - profile.dates(start)).median() > MONTH)
+    return Service(start, end, status, is_sure, tuple(name for name in ends if name != end), lasts_long)
 
 
 def _find_start(profile: Profile, times: list[str]) -> str | None:
@@ -161,7 +165,11 @@ def describe_subscriptions(profile: Profile, service: Service) -> None:
     if service.is_sure:
         section.set("end", end)
     else:
-        section.ask_for("end", f"Is {end} the day on which a customer left?", {"it is": end})
+        section.ask_for(
+            "end",
+            f"Is {end} the day on which a customer left?",
+            {"it is": end} | {f"{name} is": name for name in service.other_ends},
+        )
     if profile.dates(start).isna().any() and service.status:
         section.set("where", f"{identifier(start)} is not null", "Some subscriptions never started.")
     if not profile.is_time(end):
@@ -180,8 +188,28 @@ def describe_subscriptions(profile: Profile, service: Service) -> None:
     times = list(filter(profile.is_time, profile.others()))
     if paused_at := profile.best("paused_at", times):
         section.set("paused_at", paused_at, "A customer is not active during a pause, and has not churned.")
-        if resumed_at := profile.best("resumed_at", times):
+        if resumed_at := profile.best("resumed_at", times) or _end_of_pause(profile, paused_at):
             section.set("resumed_at", resumed_at)
+
+
+def _end_of_pause(profile: Profile, paused_at: str) -> str | None:
+    """A date that only those who paused have, and that follows the pause."""
+    paused = profile.dates(paused_at)
+    others = filter(profile.is_time, profile.others())
+    return next(
+        (name for name in others if (profile.dates(name) >= paused)[profile.dates(name).notna()].mean() > 0.95), None
+    )
+
+
+def _end_of_trial(profile: Profile, service: Service) -> str | None:
+    """A date that comes a fixed few weeks after the start, and on which many leave."""
+    for name in filter(profile.is_time, profile.others()):
+        days = (profile.dates(name) - profile.dates(service.start)).dt.days.dropna()
+        leave_then = profile.dates(name).dt.normalize() == profile.dates(service.end).dt.normalize()
+        is_fixed = len(days) and days.value_counts().head(3).sum() > 0.9 * len(days) and 2 < days.median() < 27
+        if is_fixed and leave_then.sum() >= max(10, 0.03 * len(days)):
+            return name
+    return None
 
 
 def _propose_trials(profile: Profile, service: Service) -> None:
@@ -190,7 +218,9 @@ def _propose_trials(profile: Profile, service: Service) -> None:
         profile.section,
         "A customer counts from the end of their trial, and not at all if they left by then.",
     )
-    if trial_end := profile.best("trial_end", filter(profile.is_time, profile.others())):
+    if trial_end := profile.best("trial_end", filter(profile.is_time, profile.others())) or _end_of_trial(
+        profile, service
+    ):
         section.set("trial_end", trial_end, why)
         return
     if days := profile.best("trial_days", profile.numbers()):
@@ -213,7 +243,11 @@ def _propose_id(profile: Profile, service: Service) -> None:
     varies = (repeated.groupby(name).nunique(dropna=False) > 1).any()
     if varies.get(service.start) or varies.get(profile.owner):
         return  # its rows are periods, and none replaces another
-    if (since := profile.best("valid_from", set(profile.times) & set(profile.others()))) and varies.get(since):
+    # Of versions, each has a date of its own.
+    stamps = [name for name in profile.others() if profile.is_time(name) and profile.dates(name).notna().all()]
+    stamps = [stamp for stamp in stamps if repeated.duplicated([name, stamp]).mean() < 0.1 and len(profile.inputs) == 1]
+    since = profile.best("valid_from", set(profile.times) & set(profile.others()))
+    if (since := since or (varies.get(service.end) and next(iter(stamps), None))) and varies.get(since):
         profile.section.set("id", name, "Rows that share it are versions of one subscription.")
         profile.section.set("known_at", since)
         return

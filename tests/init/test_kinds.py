@@ -224,3 +224,54 @@ def test_rounded_ids_are_named(tmp_path):
 def test_events_get_a_noun(tmp_path, file, columns, noun):
     init(tmp_path, {file: ORDERS.assign(**columns)})
     assert f'noun = "{noun}"' in (tmp_path / "churn.toml").read_text()
+
+
+def transitions():
+    rows = changes().drop(columns="end")
+    trials = ROWS[["customer"]].assign(start=ROWS.start - 7 * DAY, step=3)
+    rows = pd.concat([trials, rows], ignore_index=True).sort_values("start")
+    now = rows.step.map(dict(enumerate(["closed", "live", "overdue", "trial"])))
+    return rows.drop(columns="step").assign(was=now.groupby(rows.customer).shift(), now=now)
+
+
+def versions():
+    last = ROWS.assign(written=ROWS.end.fillna(ROWS.start + DAY / 2), status=STATUS)
+    rows = pd.concat([ROWS.assign(end=pd.NaT, written=ROWS.start, status="Expired"), last])
+    return rows.assign(contract_name="S-" + rows.customer)
+
+
+def coded_history():
+    rows = changes().drop(columns="end").rename(columns={"start": "d1"})
+    return rows.assign(d2=rows.groupby("customer").d1.shift(-1), step=rows.step.map(dict(enumerate("QRS"))))
+
+
+def tasters():
+    rows = pd.concat([ROWS, ROWS[:60].assign(customer="t" + ROWS.customer, end=ROWS.start)], ignore_index=True)
+    return rows.assign(start=rows.start - 10 * DAY, pays_as_of=rows.start).rename(columns={"pays_as_of": "d1"})
+
+
+# Here no name says what the deciding column is.
+UNNAMED = {
+    "a log with the state before": (lambda: {"log.csv": transitions()}, ()),
+    "versions that expire": (lambda: {"billing.csv": versions()}, ()),
+    "a history in codes": (lambda: {"dim.csv": coded_history()}, ("Q",)),
+    "a trial's end": (lambda: {"members.csv": tasters()}, ()),
+    "invoices with a due date": (
+        lambda: {
+            "laskut.csv": renewals()
+            .rename(columns={"good_until": "voimassa"})
+            .assign(erapaiva=renewals().paid_on + 10 * DAY)
+        },
+        (),
+    ),
+    "an end beside a renewal": (
+        lambda: {"keys.csv": ROWS.rename(columns={"end": "pulled"}).assign(due=PERIOD_END.where(~HAS_LEFT))},
+        ("it is",),
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", UNNAMED)
+def test_the_data_decide_where_names_say_nothing(tmp_path, kind):
+    files, answers = UNNAMED[kind]
+    assert labels(table_from(tmp_path, files(), *answers)) == members_labels(ROWS)
