@@ -155,7 +155,11 @@ def make_list(predictions: Predictions, policy: Policy | None, cutoff: date, hel
     hopes = np.where(is_open, np.nan_to_num(policy.profit(predictions.risk, predictions.value, hoped)), 0).max(axis=1)
     tested = np.argsort(-hopes, kind="stable")[: min(2 * shortfall, (hopes > 0).sum())]
     reduction, is_eligible = options.reduction.copy(), options.is_eligible.copy()
-    reduction[tested], is_eligible[tested], shares[tested] = assumed[tested], hoped.is_eligible[tested], TEST_CONTROL_SHARE
+    reduction[tested], is_eligible[tested], shares[tested] = (
+        assumed[tested],
+        hoped.is_eligible[tested],
+        TEST_CONTROL_SHARE,
+    )
     topped = _drawn(
         predictions, replace(options, reduction=reduction, is_eligible=is_eligible), policy, cutoff, held, shares
     )

@@ -1,7 +1,7 @@
 """`churn explain`: one customer's timeline, risk history, reasons and revenue curve."""
 
 from dataclasses import dataclass, field
-from datetime import UTC, date, datetime
+from datetime import date
 from typing import Any
 
 from churn_pipeline.engine import connect, render
@@ -43,7 +43,7 @@ def explain_customer(project: Project, written_id: str) -> Story:
         return Story(f"{customer_id} {why}.", [], [], events)
     latest = risks[0]
     reasons = [each for each in latest["reasons"] if each]
-    reasons = reasons or fresh_reasons(history, latest["cutoff"], latest["model_id"], customer_id)
+    reasons = reasons or fresh_reasons(history, latest, customer_id)
     shown = [{key: row[key] for key in SHOWN} for row in risks]
     curve = [{key: value for key, value in month.items() if value is not None} for month in months]
     return Story(headline(customer_id, latest), reasons, shown, events, curve)
@@ -59,25 +59,27 @@ def headline(customer_id: str, score: dict[str, Any]) -> str:
     return f"{line} Action: {score['action']}{f' ({detail})' if detail else ''}."
 
 
-def fresh_reasons(history: History, cutoff: date, model_id: str, customer_id: str) -> list[str]:
+def fresh_reasons(history: History, score: dict[str, Any], customer_id: str) -> list[str]:
+    """Only where the stored model gives the published score again."""
     from churn_pipeline.model.reasons import reasons
     from churn_pipeline.model.store import load_model
-    from churn_pipeline.scoring.fitting import build_training, train
     from churn_pipeline.scoring.scores import scoring_plan
     from churn_pipeline.training import base_to_score
-    from churn_pipeline.warehouse.record import read_ledger
 
-    base = base_to_score(history, cutoff)
+    base = base_to_score(history, cutoff := score["cutoff"])
     rows = base.rows[base.rows.customer_id == customer_id]
     if rows.empty:
         return [f"The sources no longer show this customer as active at {cutoff}."]
     closed = [window.cutoff for window in closed_windows(history, cutoff)]
-    model, plan = load_model(history.project, model_id), plan_features(history, cutoff, closed)
-    if not model or not set(model.encoder.names) <= set(plan.everything):
-        ledger = read_ledger(history.project.record, datetime.now(UTC))
-        model = train(build_training(history, ledger, cutoff), ledger).model
-    plan, names = scoring_plan(plan, model)
-    return reasons(model, plan.everything, plan.compute(rows, names), rows.bucket.to_numpy()).iloc[0].dropna().tolist()
+    model, plan = load_model(history.project, score["model_id"]), plan_features(history, cutoff, closed)
+    if not model:
+        return ["The model behind this score is no longer stored, so its reasons cannot be given."]
+    if set(model.encoder.names) <= set(plan.everything):
+        plan, names = scoring_plan(plan, model)
+        features, buckets = plan.compute(rows, names), rows.bucket.to_numpy()
+        if abs(model.risk(features, buckets)[0] - score["churn_probability"]) < 1e-6:
+            return reasons(model, plan.everything, features, buckets).iloc[0].dropna().tolist()
+    return ["The data or the config behind this score have changed, so its reasons cannot be given."]
 
 
 def timeline(history: History, customer_id: str) -> list[dict[str, Any]]:

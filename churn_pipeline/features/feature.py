@@ -46,11 +46,6 @@ class Feature:
     is_fact: bool = False
     is_summary: bool = False  # of one column of events, of which there can be hundreds
 
-    @property
-    def usual(self) -> str | None:
-        """What must be computed beside it, for it to be told as a reason."""
-        return REASON_FACTS if self.telling else None
-
 
 def fact(owner: str, name: str, sql: str, source: str, is_text: bool = False) -> Feature:
     """A whole number or a text that only a `Telling` of the same owner reads."""

@@ -35,9 +35,7 @@ class FeaturePlan:
 
     @cached_property
     def everything(self) -> dict[str, Feature]:
-        """All that `compute` can be asked for."""
-        own = {each.name: each for family in self.families for each in family.features if not each.is_fact}
-        return own | {REASON_FACTS: Feature(REASON_FACTS, "", "", "", "", is_learned=False)}
+        return {each.name: each for family in self.families for each in family.features if not each.is_fact}
 
     @cached_property
     def features(self) -> dict[str, Feature]:
@@ -64,9 +62,10 @@ class FeaturePlan:
         return pd.DataFrame({name: columns[name] for name in names}, range(len(rows)), copy=False).set_axis(rows.index)
 
     def _with_facts(self, names: Collection[str]) -> dict[str, None]:
-        tellings = [self.everything[name].telling for name in names] if REASON_FACTS in names else []
+        own = [name for name in names if name != REASON_FACTS]
+        tellings = [self.everything[name].telling for name in own] if REASON_FACTS in names else []
         facts = [name for telling in tellings if telling for name in telling.facts]
-        return dict.fromkeys(name for name in [*names, *facts] if name != REASON_FACTS)
+        return dict.fromkeys([*own, *facts])
 
     def reading(self, source: str, names: Collection[str]) -> "FeaturePlan":
         """The same features of a labelled table, from the one to be scored."""

@@ -26,7 +26,6 @@ WAIT = Column("days waited", "_wait_days", "number")
 @dataclass(frozen=True)
 class Stream:
     key: str
-    noun: str  # what reasons call one of its events
     source: str
     source_key: str
     parts: tuple[Part, ...]  # each with `_customer`, `_time`, `_visible_at` and the columns below
@@ -69,7 +68,6 @@ def stream(source: Source, times: tuple[str, ...], columns: list[Column]) -> Str
     passed = " and ".join(f"{identifier(time)} is not null" for time in times) or "true"
     return Stream(
         key="_".join([source.key, *times]),
-        noun=" ".join([source.name, *times]).replace("_", " "),
         source=source.name,
         source_key=source.key,
         parts=tuple(
@@ -118,7 +116,7 @@ def tally(project: Project, stream: Stream, part: Part) -> Path:
 @dataclass(frozen=True)
 class Category:
     column_key: str
-    spellings: tuple[str, ...]  # one value, in each letter case that occurs
+    spellings: tuple[str, ...]  # of one value, in lower case
 
 
 @dataclass(frozen=True)

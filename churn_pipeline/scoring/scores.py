@@ -16,6 +16,7 @@ from churn_pipeline.campaign.contacts import last_contacts
 from churn_pipeline.campaign.ledger import Ledger
 from churn_pipeline.campaign.response import Response
 from churn_pipeline.campaign.rules import Rules, all_rules, mentioned
+from churn_pipeline.features.feature import REASON_FACTS
 from churn_pipeline.features.plan import FeaturePlan
 from churn_pipeline.files import replacing
 from churn_pipeline.history.shards import Shard, split_by_shard
@@ -42,11 +43,8 @@ class Scores:
 def scoring_plan(plan: FeaturePlan, model: Model, more: Sequence[str] = ()) -> tuple[FeaturePlan, list[str]]:
     """The plan for the customers to score, and the features that the model, reasons and rules need."""
     config = plan.history.project.config
-    usual = [name for each in model.encoder.names if (name := plan.everything[each].usual) in plan.everything]
     rules = all_rules(config.campaign) if config.campaign else []
-    names = list(
-        dict.fromkeys([*model.encoder.names, *filter(None, usual), *more, *mentioned(plan.everything, *rules)])
-    )
+    names = list(dict.fromkeys([*model.encoder.names, REASON_FACTS, *more, *mentioned(plan.everything, *rules)]))
     return plan.reading(config.churn.score, names) if config.churn.score else plan, names
 
 

@@ -6,6 +6,7 @@ select
     scores.action,
     if(scores.backfilled, 'backfilled', 'live') as run,
     case churned when 1 then 'churned' when 0 then 'stayed' end as outcome,
+    scores.churn_probability,
     model_id,
     contact_rank,
     customer_value,

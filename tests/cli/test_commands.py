@@ -77,12 +77,17 @@ def test_text_stays_text_in_spreadsheets(live_project, tmp_path):
     assert pd.read_parquet(tmp_path / "list.parquet")["=name"].tolist() == texts
 
 
-def test_anyone_is_explained_even_when_the_model_file_is_gone(live_copy):
+def test_anyone_is_explained_but_only_by_the_model_that_scored_them(live_copy):
     customer = query("from latest_risk_scores where reason_1 is null limit 1", live_copy).customer_id[0]
     said = churn("explain", customer, "--project", live_copy)
-    shutil.rmtree(live_copy / "warehouse/models")
     reasons = explain_customer(Project.open(live_copy), customer).reasons
     assert reasons and all(reason in said for reason in reasons) and "started" in said and "Risk history" in said
+    assert "cannot be given" not in said
+    for file in live_copy.glob("data/logins/*.csv"):
+        file.write_text("".join(line for line in file.read_text().splitlines(True) if customer not in line))
+    assert "have changed" in explain_customer(Project.open(live_copy), customer).reasons[0]
+    shutil.rmtree(live_copy / "warehouse/models")
+    assert "no longer stored" in explain_customer(Project.open(live_copy), customer).reasons[0]
     with pytest.raises(ChurnError, match="nobody"):
         explain_customer(Project.open(live_copy), "nobody")
 
