@@ -259,6 +259,9 @@ class Comparison:
         counts, exposures = (each[: month + 1] for each in now.rates(chart))
         if not exposures[-1]:
             return
+        if chart.counted == RETURNING:  # nobody can return in a source's first month, which is no low season
+            sampled = now.totals(SAMPLED)
+            counts[0] = sampled[0] * counts[-2] / max(sampled[month - 1], 1)
         rates = (counts + 0.5) / np.maximum(exposures, 1)
         levels = _levels(rates[:-1], has_trend=chart.among is None)
         if recorded and recorded.months:

@@ -6,7 +6,8 @@ from datetime import date
 import numpy as np
 import pandas as pd
 import pytest
-from projects import edit_config, write_project
+from businesses import purchases
+from projects import INACTIVITY, edit_config, write_project
 
 from churn_pipeline.demo.business import business_until
 from churn_pipeline.errors import BrokenFeed, TooLittleHistory
@@ -168,6 +169,14 @@ def test_a_change_is_accepted_once_and_a_stall_of_the_defining_source_never(fold
     history, verdict = judged(folder)
     with pytest.raises(TooLittleHistory, match="`subs` goes quiet"):
         verdict.enforce(history, is_accepted=True)
+
+
+def test_new_ids_in_a_shop_that_keeps_thirteen_months(tmp_path):
+    rows = purchases(size=6000).query("time >= '2023-05-01'")
+    rows["customer"] += 1000 * (rows.time >= "2024-05-01")
+    project, cutoff = write_project(tmp_path, INACTIVITY, {"orders.csv": rows.to_csv(index=False)}), date(2024, 6, 1)
+    verdict = gate.judge(load_history(project, cutoff), cutoff, gate.LastRun("1", date(2024, 5, 1), list))
+    assert "0 sampled rows of customers whom it had seen before" in verdict.changes["orders"][0]
 
 
 def test_an_opt_out_outlives_its_row_until_a_row_lifts_it(folder):
