@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     import pandas as pd
 
+    from churn_pipeline.commands.compare import Comparison
     from churn_pipeline.commands.explain import Story
     from churn_pipeline.warehouse.summary import Summary
 
@@ -40,6 +41,21 @@ def backfill(
     from churn_pipeline.commands import runs
 
     return runs.backfill(project, start, end, replace, accept_changes=accept_changes)
+
+
+def compare(
+    other: str | Path | None = None,
+    start: str | date | None = None,
+    end: str | date | None = None,
+    project: str | Path = ".",
+) -> Comparison:
+    """Replays past months against another config and against plain rules. Its `table` has the figures."""
+    from churn_pipeline.commands.compare import compare
+    from churn_pipeline.dates import as_date
+    from churn_pipeline.project import Project
+
+    first, last = (as_date(day) if day else None for day in (start, end))
+    return compare(Project.open(project), Path(other).expanduser() if other else None, first, last)
 
 
 def query(sql: str, project: str | Path = ".") -> pd.DataFrame:

@@ -7,7 +7,7 @@ import threading
 
 import typer
 
-from churn_pipeline.cli import data, results, runs
+from churn_pipeline.cli import compare, data, results, runs
 from churn_pipeline.cli.common import error_console
 from churn_pipeline.errors import ChurnError, printable
 
@@ -24,6 +24,7 @@ for command in (
     data.check,
     runs.score,
     runs.backfill,
+    compare.compare,
     runs.schedule,
     results.export,
     runs.measure,

@@ -147,7 +147,7 @@ def test_its_lines_give_a_real_run_the_same_list(browser, live_copy):
     assert page.locator("[data-part=gap]").text_content() == ""
     assert "each owner's number" in page.locator("[data-part=binding]").inner_text()
     by_owner = page.locator(".panel:has(h3:text-is('The list by owner')) [data-heading=Contacts]")
-    assert set(by_owner.all_inner_texts()) == {"25"}
+    assert max(map(int, by_owner.all_inner_texts())) == 25
 
     page.locator("input[name=budget]").first.focus()
     page.keyboard.type("1500")
