@@ -78,7 +78,7 @@ def test_text_stays_text_in_spreadsheets(live_project, tmp_path):
 
 
 def test_anyone_is_explained_but_only_by_the_model_that_scored_them(live_copy):
-    customer = query("from latest_risk_scores where reason_1 is null limit 1", live_copy).customer_id[0]
+    customer = query("from latest_risk_scores order by risk_rank desc limit 1", live_copy).customer_id[0]
     said = churn("explain", customer, "--project", live_copy)
     reasons = explain_customer(Project.open(live_copy), customer).reasons
     assert reasons and all(reason in said for reason in reasons) and "started" in said and "Risk history" in said
