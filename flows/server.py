@@ -20,7 +20,7 @@ from churn_pipeline.errors import ChurnError, TransientError
 from churn_pipeline.flows import named_server
 from churn_pipeline.flows.scoring import listener
 
-OLDEST = "3.6"  # as in pyproject.toml
+OLDEST = "3.9.1"  # as in pyproject.toml
 # `prefect`, which ends when its standard input closes. The system closes that however the parent ends.
 UNTIL_PARENT_ENDS = (
     "import os, runpy, threading; "

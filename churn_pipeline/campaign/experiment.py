@@ -23,6 +23,7 @@ from churn_pipeline.training import CONTROL, TrainingSet
 
 FALSE_ALARM = 1e-4  # the chance that a truly random draw is called unbalanced
 BALANCE_ROWS = 25_000
+COSTS = {"contact_cost", "offer_cost", "offer_paid"}
 DRAW = ["customer_id", "cutoff", "stratum", "arm", "chance"]
 
 
@@ -57,7 +58,10 @@ def logged(history: History, source: Source, cutoff: date) -> pd.DataFrame:
 def as_offers(arms: pd.Series, campaign: Campaign | None) -> pd.Series:
     """Arms under the names of today's offers, in any letter case. An offer with no name stands for every arm."""
     names = list(campaign.all_offers) if campaign else []
-    known = {name.casefold(): name for name in names} | ({ONLY_OFFER: names[0]} if len(names) == 1 else {})
+    # Lists from before offers had names made the one that still has the campaign's own costs.
+    heirs = [name for name, each in campaign.offers.items() if not each.model_fields_set & COSTS] if campaign else []
+    heirs = names if len(names) == 1 else heirs
+    known = ({ONLY_OFFER: heirs[0]} if len(heirs) == 1 else {}) | {name.casefold(): name for name in names}
     found = [arm for arm in arms.dropna().unique() if arm != CONTROL]
     is_unnamed = bool(campaign and not campaign.offers)
     renamed = {arm: ONLY_OFFER if is_unnamed else known.get(arm.casefold(), arm.casefold()) for arm in found}

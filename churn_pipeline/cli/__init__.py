@@ -20,6 +20,7 @@ app = typer.Typer(
 )
 for command in (
     runs.demo,
+    runs.sample,
     data.init,
     data.check,
     runs.score,

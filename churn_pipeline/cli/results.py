@@ -12,6 +12,7 @@ import typer
 
 import churn_pipeline
 from churn_pipeline.cli.common import ProjectOption, progress, say, show_table
+from churn_pipeline.errors import printable
 
 TABLE_ROWS = 200
 RECENT_RUNS = 8
@@ -34,6 +35,8 @@ def query(
         if len(rows) > TABLE_ROWS:
             say(f"These are the first {TABLE_ROWS} rows. --format csv gives them all.")
     elif output == "csv":
+        if sys.stdout.isatty():  # a file gets the text as it is
+            rows = [tuple(printable(each) if isinstance(each, str) else each for each in row) for row in rows]
         csv.writer(sys.stdout, lineterminator="\n").writerows(map(csv_cell, row) for row in [columns, *rows])
     else:
         print(json.dumps([dict(zip(columns, map(json_value, row), strict=True)) for row in rows], default=str))

@@ -174,3 +174,10 @@ def demo(
         "",
         f'Next: churn query "from call_list limit 10" --project {folder}',
     )
+
+
+def sample(project: ProjectOption = Path()) -> None:
+    """Write the tutorial's exports to data/. Run it again to let a month pass."""
+    from churn_pipeline.demo.sample import write_sample
+
+    say(write_sample(project))

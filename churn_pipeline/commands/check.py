@@ -22,6 +22,7 @@ from churn_pipeline.history.history import History, load_sources, tally_history
 from churn_pipeline.history.shards import Shard
 from churn_pipeline.history.snapshots import undated_columns
 from churn_pipeline.project import Project
+from churn_pipeline.revenue.past import amount_problems
 from churn_pipeline.sources.source import Source
 from churn_pipeline.training import require_enough, screened_plan
 from churn_pipeline.warehouse.read import records, require_whole
@@ -120,9 +121,11 @@ def legend(churn: Churn) -> str:
 
 
 def rule_problems(plan: FeaturePlan, rows: pd.DataFrame) -> list[str]:
-    if not (campaign := plan.history.project.config.campaign):
-        return []
-    problems = list(mixed_units(plan.history, plan.cutoff, mentioned(plan.everything, *money_rules(campaign))))
+    campaign = plan.history.project.config.campaign
+    for_money = mentioned(plan.everything, *money_rules(campaign)) if campaign else []
+    problems = [*amount_problems(plan.history), *mixed_units(plan.history, plan.cutoff, for_money)]
+    if not campaign:
+        return problems
     features = plan.compute(rows, mentioned(plan.everything, *all_rules(campaign)))
     rules = Rules(plan, campaign, rows, features, is_live=True)
     costs = (partial(rules.costs, "contact_cost"), partial(rules.costs, "offer_cost"))

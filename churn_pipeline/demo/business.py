@@ -123,9 +123,8 @@ class Business:
         }
         return pd.DataFrame(columns).dropna(subset="started_at")
 
-    def write(self, folder: Path) -> None:
-        """Exports the data as they stand, with a config for them."""
-        data, has_joined, calls = folder / "data", ~np.isnat(self.started), pd.concat(self.calls)
+    def export(self, data: Path) -> None:
+        has_joined = ~np.isnat(self.started)
         (data / "logins").mkdir(parents=True, exist_ok=True)
         self.subscriptions().to_csv(data / "subscriptions.csv", index=False)
         self.crm[has_joined].to_csv(data / "crm.csv", index=False)
@@ -133,8 +132,12 @@ class Business:
         for month, logins in self.logins.items():
             if not (file := data / "logins" / f"{month:%Y-%m}.csv").exists():
                 logins.to_csv(file, index=False)
-        if len(calls):
-            calls.to_csv(data / "calls.csv", index=False)
+
+    def write(self, folder: Path) -> None:
+        """Exports the data as they stand, with the log of calls and a config."""
+        self.export(folder / "data")
+        if len(calls := pd.concat(self.calls)):
+            calls.to_csv(folder / "data" / "calls.csv", index=False)
         config: Any = tomlkit.parse(Path(__file__).with_name(layout.CONFIG).read_text())
         self.configure(config)
         if calls.empty:

@@ -166,8 +166,8 @@ def _evidence_notes(campaign: Campaign, response: Response) -> Iterator[str]:
     untested = [name for name in campaign.offers if name not in response.tested]
     if untested and (others := [arm for arm in response.tested if arm not in campaign.offers]):
         yield (
-            f"No test has an arm named {', '.join(untested)}, while the tested {', '.join(others)} is no offer. "
-            "If they are the same, give the offer the arm's name."
+            f"Nothing is known yet of {', '.join(untested)}, and past tests of `{'`, `'.join(others)}` go unused. "
+            "If one of these offers was tested under that name, give it the name."
         )
     if campaign.save_rate != "measured" and response.segments:
         yield 'Past tests show that contact works better for some. Set save_rate = "measured" to rank by that.'

@@ -18,7 +18,7 @@ FORMAT_VERSION = 2
 CURRENT_CUTOFF = "select cutoff_date from current_cutoff"
 OWN_SCHEMA = "database_name = 'published' and schema_name = 'main'"
 # A DuckDB file has three headers of 4 kB, and then its blocks.
-SIZE = "select 3 * 4096 + total_blocks * block_size from pragma_database_size() where database_name = 'published'"
+SIZE = "select 3 * 4096 + used_blocks * block_size from pragma_database_size() where database_name = 'published'"
 
 
 def is_published(folder: Path) -> bool:
