@@ -6,9 +6,17 @@ from typing import Protocol
 import numpy as np
 import pandas as pd
 
-from churn_pipeline.revenue.level import Level, Misses, logit_misses
+from churn_pipeline.model.level import Level, Outcomes, Prior
 from churn_pipeline.revenue.past import Landmarks
 from churn_pipeline.revenue.regression import MONTH, Factor
+
+# Many months lie ahead, so it matters whether a drift lasts. A jump passes for a fast drift, which widens the interval.
+COMING_MONTHS = Prior(
+    memories={6: 1, 24: 1, 240: 1},
+    drifts={0.1: 3, 0.2: 3, 0.4: 3, 0.8: 2, 1.6: 1, 3.2: 0.5},
+    seasons={0: 3, 0.5: 2, 1.2: 2, 3: 1, 7: 0.3},
+    swings={0.1: 3, 0.5: 3, 1.2: 2, 3: 0.5, 7: 0.1},
+)
 
 
 @dataclass(frozen=True)
@@ -61,5 +69,5 @@ def odds_level(
     """What to add to the log-odds in the coming months, from what each past month needed."""
     seen = weights > 0
     months, groups = np.unique(landmarks.months[seen], return_inverse=True)
-    _, misses, variances = logit_misses(logits[seen], happened[seen], weights[seen], groups)
-    return Level.after(Misses(months - landmarks.month_count, misses, variances), steps)
+    outcomes = Outcomes(logits[seen], happened[seen], groups, weights[seen])
+    return Level.of_odds(outcomes, months - landmarks.month_count, steps, COMING_MONTHS)

@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 
 from churn_pipeline.dates import DAYS_PER_MONTH, Window, months_before
-from churn_pipeline.revenue.curves import Curves, Customers, month_factors, odds_level
-from churn_pipeline.revenue.level import Level, Misses, logit_misses
+from churn_pipeline.model.level import Level, Misses, Outcomes
+from churn_pipeline.revenue.curves import COMING_MONTHS, Curves, Customers, month_factors, odds_level
 from churn_pipeline.revenue.past import Landmarks, Past
 from churn_pipeline.revenue.regression import Cells, Factor, Regression, fit_regression
 
@@ -215,7 +215,7 @@ def _trust(earlier: Regression, cells: Cells, churned: np.ndarray, weights: np.n
 
     def loss(trust: float) -> float:
         moved = without + trust * (full - without)
-        moved += logit_misses(moved, happened, weights[seen], groups)[0][groups]
+        moved += Outcomes(moved, happened, groups, weights[seen]).shifts()[groups]
         return weights[seen] @ (np.logaddexp(0, moved) - happened * moved) + ((1 - trust) / TRUST_SD) ** 2 / 2
 
     return float(min(TRUSTS, key=loss))
@@ -292,7 +292,7 @@ def _payments(
     return _Payments(
         served=float((rows.ending_step >= 0).mean()),
         growth=growth,
-        growth_level=Level.after(misses, steps, GROWTH_SCALE),
+        growth_level=Level.after(misses, steps, replace(COMING_MONTHS, scale=GROWTH_SCALE)),
         growth_variance=variance,
         comeback=_developed(back, left.revenue.to_numpy(), is_past),
         comeback_count=_developed((back > 0) * 1.0, np.ones(len(left)), is_past),

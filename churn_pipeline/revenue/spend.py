@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from churn_pipeline.revenue.curves import Curves, Customers, month_factors, odds_level
-from churn_pipeline.revenue.level import Level, Misses
+from churn_pipeline.model.level import Level, Misses
+from churn_pipeline.revenue.curves import COMING_MONTHS, Curves, Customers, month_factors, odds_level
 from churn_pipeline.revenue.past import SEASONS, Landmarks, Past
 from churn_pipeline.revenue.regression import Cells, Factor, Regression, fit_regression
 
@@ -85,7 +85,11 @@ def fit_spend(past: Past, landmarks: Landmarks, customers: Customers, category_c
         size,
         size_variance,
         odds_level(landmarks, logits, bought, weights, months),
-        Level.after(_total_misses(landmarks, weights, spent, chances * sizes, luck), months, SPEND_SCALE),
+        Level.after(
+            _total_misses(landmarks, weights, spent, chances * sizes, luck),
+            months,
+            replace(COMING_MONTHS, scale=SPEND_SCALE),
+        ),
     )
 
 

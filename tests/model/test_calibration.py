@@ -42,6 +42,11 @@ def test_steady_churn_is_averaged_and_not_chased():
     assert np.sqrt(np.mean((misses - 1) ** 2)) < 0.07  # one month's count alone is off by 0.13
 
 
+@pytest.mark.parametrize(("customers", "span"), [(40, 1), (83, 1), (83, 3)])
+def test_rare_churn_among_few_customers_is_not_overstated(customers, span):
+    assert level_misses(np.ones(25), span, customers, runs=60).mean() == pytest.approx(1, abs=0.07)
+
+
 def test_a_yearly_peak_is_expected_and_not_carried_on():
     factors = np.where(np.arange(26) % 12 == 0, 2.5, 1.0)
     assert np.median(level_misses(factors[:25], 1)) > 0.8 and np.median(level_misses(factors, 1)) < 1.15

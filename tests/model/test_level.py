@@ -4,15 +4,16 @@ import numpy as np
 import pytest
 from scipy.special import expit, logit
 
-from churn_pipeline.revenue.level import Level, Misses, logit_misses
+from churn_pipeline.model.level import Level, Outcomes
+from churn_pipeline.revenue.curves import COMING_MONTHS
 
 
 def next_rate(rates, customers, seed):
     """Where the model expects 2% in every month."""
     months = np.repeat(np.arange(len(rates)), customers)
     happened = np.random.default_rng(seed).random(len(months)) < rates[months]
-    _, misses, variances = logit_misses(np.full(len(months), logit(0.02)), happened, np.ones(len(months)), months)
-    return expit(logit(0.02) + Level.after(Misses(np.arange(-len(rates), 0), misses, variances), 1).mean[0])
+    outcomes = Outcomes(np.full(len(months), logit(0.02)), happened, months)
+    return expit(logit(0.02) + Level.of_odds(outcomes, np.arange(-len(rates), 0), 1, COMING_MONTHS).mean[0])
 
 
 def test_about_one_ending_a_month_is_not_overstated():
@@ -21,3 +22,8 @@ def test_about_one_ending_a_month_is_not_overstated():
 
 def test_a_lasting_jump_is_followed():
     assert next_rate(np.repeat([0.02, 0.04], [24, 4]), 5000, seed=0) == pytest.approx(0.04, rel=0.15)
+
+
+def test_a_tenfold_jump_on_a_small_base_is_not_overshot():
+    rates = np.repeat([0.02, 0.2], [24, 3])
+    assert np.mean([next_rate(rates, 100, seed) for seed in range(8)]) == pytest.approx(0.2, rel=0.3)
