@@ -23,6 +23,7 @@ from churn_pipeline.history.shards import Shard
 from churn_pipeline.history.snapshots import undated_columns
 from churn_pipeline.project import Project
 from churn_pipeline.revenue.past import amount_problems
+from churn_pipeline.scoring.yardsticks import own_rule
 from churn_pipeline.sources.source import Source
 from churn_pipeline.training import require_enough, screened_plan
 from churn_pipeline.warehouse.read import records, require_whole
@@ -61,6 +62,9 @@ def check_project(project: Project, today: date) -> Findings:
         plan = screened_plan(history, cutoff, sample)
         findings.notes += plan.left_out.values()
         findings.problems += rule_problems(plan, sample.rows.head(TRIED_ROWS))
+        for name, sql in project.config.model.rules.items():
+            with collecting(findings.problems):
+                own_rule(plan, sample.rows, sample.rows[[]], name, sql)
     if history.is_labelled:
         findings.title = "Labelled customers"
         rate = total(sample.counts, 1) / max(total(sample.counts, 0) + total(sample.counts, 1), 1)

@@ -41,7 +41,7 @@ function allocator(data) {
       limits: set.filter((field) => ["budget", "max_contacts"].includes(field.key)),
       perOwner: set.find((field) => field.key === "max_contacts_per_owner"),
       controlShare: data.controlShare,
-      sideBit: 1,
+      tested: new Set(),
       isDrawn: isMeasured && offers.some((offer) => offer.error),
     };
     const reduction = isMeasured ? learned : atRates(rates.map((rate) => rate.size));
@@ -54,10 +54,9 @@ function allocator(data) {
       const full = solve(hoped, costOf(hoped), terms).contacts;
       const least = Math.min(full, Math.max(constants.smallestTest, Math.round(constants.testShare * full)));
       if (list.contacts < least) {
-        const others = terms.limits.filter((limit) => limit.key === "budget" || limit.offer !== null);
-        const limits = [...others, { key: "max_contacts", offer: null, size: least }];
-        const test = { ...terms, limits, controlShare: constants.testControlShare, sideBit: 2 };
-        list = { ...solve(hoped, costOf(hoped), test), binding: [], isTest: true };
+        const tested = hopeful(hoped, costOf(hoped), list.placed, 2 * (least - list.contacts));
+        const mixed = reduction.map((own, pair) => (tested.has(rowOf(pair)) ? hoped[pair] : own));
+        list = { ...solve(mixed, costOf(mixed), { ...terms, tested }), isTest: true };
       }
     }
     const total = (of) => list.taken.reduce((sum, [pair, count]) => sum + count * of(pair), 0);
@@ -69,14 +68,37 @@ function allocator(data) {
     };
   }
 
+  // The rows with no place yet that would earn most at these reductions, up to `count` customers.
+  function hopeful(reduction, cost, placed, count) {
+    const profit = (pair) => reduction[pair] * value[rowOf(pair)] - cost[pair];
+    const pairs = [...risk.keys()].filter((row) => !placed.has(row)).map((row) => bestPair(row, profit));
+    const paying = pairs.filter((pair) => profit(pair) > 0).sort((a, b) => profit(b) - profit(a));
+    return new Set(paying.map(rowOf).filter((row) => (count -= weight[row]) >= 0));
+  }
+
+  // Offers often tie at their prices. A slight perturbation lets a price split the tied customers between them.
+  function jittered({ profit, paying, rows }) {
+    const sorted = Float64Array.from(paying, (pair) => profit[pair]).sort();
+    const scale = (constants.jitter * (sorted[(sorted.length - 1) >> 1] + sorted[sorted.length >> 1])) / 2;
+    const roots = [2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37].slice(0, offerCount).map(Math.sqrt);
+    const shaken = profit.slice();
+    rows.forEach((row, place) => {
+      const uniform = roots.map((root) => (place * root) % 1);
+      const mean = uniform.reduce((a, b) => a + b) / offerCount;
+      uniform.forEach((each, offer) => (shaken[row * offerCount + offer] += scale * (each - mean)));
+    });
+    return shaken;
+  }
+
   function solve(reduction, cost, terms) {
     const profit = reduction.map((each, pair) => (each >= 0 ? each * value[rowOf(pair)] - cost[pair] : -Infinity));
     const paying = [...profit.keys()].filter((pair) => profit[pair] > 0);
     const problem = { ...terms, profit, cost, paying, rows: [...new Set(paying.map(rowOf))] };
     const varies = (limit) => paying.some((pair) => uses(limit, pair, cost) !== uses(limit, paying[0], cost));
     if (!terms.limits.some(varies)) return walk(problem, profit);
-    const prices = limitPrices(problem);
-    const priced = profit.map((own, pair) =>
+    const shaken = jittered(problem);
+    const prices = limitPrices({ ...problem, profit: shaken });
+    const priced = (prices.some(Boolean) ? shaken : profit).map((own, pair) =>
       terms.limits.reduce((left, limit, place) => left - prices[place] * uses(limit, pair, cost), own),
     );
     let list = walk(problem, priced);
@@ -90,33 +112,35 @@ function allocator(data) {
   }
 
   // Each round ends where a limit is reached. A control gets a place only if a contact would have.
-  function walk({ profit, cost, rows, limits, perOwner, sideBit, isDrawn }, priced) {
+  function walk({ profit, cost, rows, limits, perOwner, tested, isDrawn }, priced) {
     const isOpen = new Uint8Array(profit.length).fill(1);
     const left = limits.map((limit) => limit.size * (1 + 1e-7) + constants.slack);
     const room = new Float64Array(ownerCount).fill(perOwner?.size ?? Infinity);
     const waiting = Float64Array.from(weight);
     const error = Math.hypot(...offers.map((offer) => offer.error)) / Math.sqrt(offerCount);
-    const list = { taken: [], contacts: 0, controls: 0, binding: [] };
+    const list = { taken: [], contacts: 0, controls: 0, binding: [], placed: new Set() };
     const isPaying = (pair) => isOpen[pair] && profit[pair] > 0;
-    const drawn = (row) => {
+    const drawn = (row, best) => {
       const stake = Math.abs(risk[row] * value[row]);
       const temperature = Math.max(constants.temperature * stake * error, 1e-9);
       const mayPay = (pair) => isOpen[pair] && profit[pair] + stake * offers[pair % offerCount].error > 0;
-      return bestPair(row, (pair) => (mayPay(pair) ? priced[pair] / temperature + noise[pair] : -Infinity));
+      const worth = (pair) => (profit[pair] > 0 ? priced[pair] : Math.min(priced[pair], priced[best] + profit[pair]));
+      return bestPair(row, (pair) => (mayPay(pair) ? worth(pair) / temperature + noise[pair] : -Infinity));
     };
     for (let reached = true; reached; ) {
       reached = null;
       const pairs = rows.map((row) => (waiting[row] ? bestPair(row, (p) => (isPaying(p) ? priced[p] : -Infinity)) : -1));
       for (const best of pairs.filter((pair) => pair >= 0).sort((a, b) => priced[b] - priced[a])) {
         const row = rowOf(best);
-        const pair = isDrawn ? drawn(row) : best;
-        const isControl = side[row] & sideBit;
+        const pair = isDrawn ? drawn(row, best) : best;
+        const isControl = side[row] & (tested.has(row) ? 2 : 1);
         let count = Math.min(isControl ? 1 : waiting[row], room[owner[row]]);
         if (!count && !list.binding.includes(perOwner)) list.binding.push(perOwner);
         limits.forEach((limit, place) => {
           const fitting = Math.floor(left[place] / uses(limit, pair, cost));
           if (fitting < count) [count, reached] = [fitting, limit];
         });
+        if (count) list.placed.add(row);
         if (isControl) list.controls += count * waiting[row];
         else if (count) {
           list.taken.push([pair, count]);
@@ -128,11 +152,12 @@ function allocator(data) {
         if (reached) break;
       }
       if (reached) {
-        list.binding.push(reached);
-        isOpen.forEach((_, pair) => uses(reached, pair, cost) && (isOpen[pair] = 0));
+        if (!list.binding.includes(reached)) list.binding.push(reached);
+        const rest = left[limits.indexOf(reached)]; // those who still fit may pass one who does not
+        isOpen.forEach((_, pair) => uses(reached, pair, cost) > rest && (isOpen[pair] = 0));
       }
     }
-    return list.contacts ? list : { ...list, controls: 0 };
+    return list.contacts ? list : { ...list, controls: 0, placed: new Set() };
   }
 
   function bestPair(row, worth) {
@@ -178,13 +203,13 @@ function allocator(data) {
     let centre = axes.map(() => best.height / 2);
     let shape = axes.map((row) => axes.map((each) => (row === each ? (count * best.height ** 2) / 4 : 0)));
     const dot = (a, b) => a.reduce((sum, each, axis) => sum + each * b[axis], 0);
-    for (let step = 0; step < Math.min(1500, 40 * count * count); step++) {
+    for (let step = 0; step < Math.min(1500, 50 * count * count); step++) {
       const negative = centre.findIndex((each) => each < 0);
       const found = negative < 0 ? convex(centre) : { slope: axes.map((axis) => -(axis === negative)) };
       if (found.height < best.height) best = { point: centre, ...found };
       const direction = shape.map((row) => dot(row, found.slope));
       const gap = Math.sqrt(dot(direction, found.slope));
-      if (!(gap > (negative < 0 ? 1e-5 * best.height : 0))) break;
+      if (!(gap > (negative < 0 ? 1e-8 * best.height : 0))) break;
       centre = centre.map((each, axis) => each - direction[axis] / gap / (count + 1));
       const [growth, cut] = count > 1 ? [count ** 2 / (count ** 2 - 1), 2 / (count + 1)] : [1, 0.75];
       shape = shape.map((row, a) => row.map((each, b) => growth * (each - (cut * direction[a] * direction[b]) / gap ** 2)));

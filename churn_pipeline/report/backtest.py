@@ -44,7 +44,7 @@ def confusion_matrix(facts: Facts) -> Iterator[Panel]:
             Cell(percent(count / (sum(counts) or 1)), detail) for count, detail in zip(counts, details, strict=True)
         ]
         reading = (
-            f"Of the customers on such a list, {percent(reached / (reached + bothered or 1))} went on to leave, "
+            f"Of the riskiest tenth, {percent(reached / (reached + bothered or 1))} went on to leave, "
             f"against {percent(missed / (missed + spared or 1))} of the others."
         )
         footnote = "As shares of all held-out customers."
@@ -70,7 +70,7 @@ def _give_or_take(row: Row) -> str:
 
 
 def _backtest_rate(facts: Facts) -> str:
-    return "the first offer's average save rate" if len(facts.offers) > 1 else "one save rate for every customer"
+    return "the cheapest offer's average save rate" if len(facts.offers) > 1 else "one save rate for every customer"
 
 
 def against_forecast(facts: Facts) -> Iterator[Panel]:
@@ -98,7 +98,7 @@ def against_forecast(facts: Facts) -> Iterator[Panel]:
         causes.append("excludes nobody")
     if len(facts.offers) > 1 or any(row["segment"] for row in facts.responses):
         causes.append(
-            f"gives everyone {'the first offer at its' if len(facts.offers) > 1 else 'the'} average save rate"
+            f"gives everyone {'the cheapest offer at its' if len(facts.offers) > 1 else 'the'} average save rate"
         )
     yield Panel(
         "Why backtest and forecast differ",

@@ -32,7 +32,6 @@ function startPlanner(form) {
   }
 
   function binding(list) {
-    if (list.isTest) return "few contacts pay, so this is a small test";
     const names = list.binding.map(({ key, offer }) => {
       const name = { budget: "the budget", max_contacts: "the number of contacts" }[key] ?? "each owner's number";
       return offer === null ? name : `${name} for “${offers[offer].name}”`;
@@ -88,6 +87,7 @@ function startPlanner(form) {
     const named = offers.map((offer, place) => `${offer.name} ${whole(list.byOffer[place])}`);
     const sentences = [`The limit that binds: ${binding(list)}.`];
     if (offers.length > 1) sentences.push(`By offer: ${named.join(", ")}.`);
+    if (list.isTest) sentences.push("Few contacts pay, so some are listed as a test of the save rate.");
     if (list.controls) sentences.push(`Another ${whole(list.controls)} are held back as controls.`);
     return sentences.join(" ");
   }

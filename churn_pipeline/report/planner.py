@@ -89,7 +89,7 @@ def read_planner(folder: Path, facts: Facts) -> Planner | None:
         "constants": {
             "testShare": allocation.TEST_SHARE,
             "smallestTest": allocation.SMALLEST_TEST,
-            "testControlShare": allocation.TEST_CONTROL_SHARE,
+            "jitter": assignment.JITTER,
             "temperature": allocation.TEMPERATURE,
             "slack": assignment.SLACK,
             "exactContacts": assignment.EXACT_CONTACTS,

@@ -83,7 +83,9 @@ def _scored(inputs: Inputs, ledger: Ledger) -> pd.DataFrame:
     training, base, policy = inputs.training, inputs.base.rows, trained.policy
     if inputs.forecaster and not policy:
         training = replace(training, rows=training.rows.assign(value=inputs.forecaster.values(training, locally)))
-    backtest = Backtest(policy.campaign, policy.rates[0].value, inputs.owner_count) if policy else None
+    backtest = (
+        Backtest(policy.campaign, policy.rates[inputs.backtest_offer].value, inputs.owner_count) if policy else None
+    )
     size = len(base) * (1 if training.windows else FOLDS)  # the limits are for the whole table
     rules = plain_rules(inputs.plan, training, Evaluator(backtest, size, {}, 1), backtest)
     table = table_for(rules, inputs.plan, base, base.customer_id.map(rows.value), base[[]])

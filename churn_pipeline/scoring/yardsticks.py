@@ -48,7 +48,10 @@ def plain_rules(
     plan: FeaturePlan, training: TrainingSet, evaluator: Evaluator, backtest: Backtest | None
 ) -> list[Rule]:
     """The user's own rules, the best that one column gives on `training`, and the usual ones."""
-    rules = [_own_rule(plan, training, name, sql) for name, sql in plan.history.project.config.model.rules.items()]
+    rules = [
+        own_rule(plan, training.rows, training.features, name, sql)
+        for name, sql in plan.history.project.config.model.rules.items()
+    ]
     others = [*_best_column(plan, training, evaluator, backtest), *_usual_rules(plan, training)]
     return rules + [rule for rule in others if rule.name not in plan.history.project.config.model.rules]
 
@@ -63,11 +66,11 @@ def table_for(
     return table.join(plan.compute(rows, missing)) if missing else table
 
 
-def _own_rule(plan: FeaturePlan, training: TrainingSet, name: str, sql: str) -> Rule:
+def own_rule(plan: FeaturePlan, rows: pd.DataFrame, known: pd.DataFrame, name: str, sql: str) -> Rule:
+    """It is tried on the first of the rows."""
     key, names, features = f"model.rules.{name}", [*plan.everything, VALUE], mentioned(plan.everything, sql)
     ranking = Rule(name, features, lambda table: evaluate(key, sql, "double", table, names))
-    rows = training.rows[:1]
-    example = table_for([ranking], plan, rows, rows.value, training.features[:1])
+    example = table_for([ranking], plan, rows[:1], pd.Series(1.0, rows.index[:1]), known[:1])
     ranking.scores(example)  # so that a fault is told in the user's own SQL
     if evaluate(key, f"typeof(({sql}\n))", "varchar", example, names)[0] != "BOOLEAN":
         return ranking

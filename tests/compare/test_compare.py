@@ -1,5 +1,6 @@
 """`churn compare` and the yardsticks, against businesses whose truth is known."""
 
+import shutil
 import tomllib
 
 import numpy as np
@@ -139,6 +140,13 @@ def test_the_interval_covers_the_true_difference():
 def test_what_cannot_be_compared_is_refused(business, changes, message):
     with pytest.raises(ChurnError, match=message):
         against(business, **changes)
+
+
+def test_check_names_a_rule_that_fails(business, tmp_path):
+    shutil.copytree(business, tmp_path / "copy")
+    edit_config(tmp_path / "copy", model={"rules": {"typo": "crm_flga"}})
+    said = churn("check", "--project", tmp_path / "copy", exits=2)
+    assert "model.rules.typo fails" in said and "model.rules.flagged" not in said
 
 
 def test_months_whose_outcome_is_unknown_are_refused(business):
