@@ -13,6 +13,7 @@ from pydantic import (
     Field,
     PlainSerializer,
     PlainValidator,
+    field_serializer,
     model_validator,
 )
 
@@ -254,6 +255,11 @@ class Campaign(Offer):
             shared["assumed_save_rate"] = self.save_rate
         offers = self.offers or {ONLY_OFFER: Offer()}
         return {name: Offer(**shared | offer.model_dump(exclude_unset=True)) for name, offer in offers.items()}
+
+    @field_serializer("offers")
+    def _with_shared_keys(self, offers: dict[str, Offer]) -> dict[str, Offer]:
+        """Or a cost of 0 and one that comes from [campaign] would look alike, in `runs` and in the cache's keys."""
+        return self.all_offers if offers else {}
 
     @model_validator(mode="after")
     def keys_agree(self) -> Self:

@@ -99,7 +99,7 @@ def read_planner(folder: Path, facts: Facts) -> Planner | None:
 
 
 def _offers(campaign: Row, facts: Facts) -> list[Row]:
-    """Each offer's terms. The stored config shows a cost that an offer takes from [campaign] as 0."""
+    """Each offer's terms. With no named offers, the one offer has the costs of [campaign]."""
     stored, offers = {row["offer"]: row for row in facts.offers}, []
     for name, own in (campaign.get("offers") or {None: {}}).items():
         row = stored.get(name, facts.cutoff)
@@ -112,7 +112,7 @@ def _offers(campaign: Row, facts: Facts) -> list[Row]:
             "contact_count": row["contact_count"],
             "error": (row.get("save_rate_error") or 0) if is_drawn else 0,
         }
-        offers.append(own | terms | {key: own.get(key) or (campaign[key] if row[key] != 0 else 0) for key in COSTS})
+        offers.append({key: campaign[key] for key in COSTS} | own | terms)
     return offers
 
 

@@ -15,7 +15,6 @@ from churn_pipeline.campaign.response import Response, learn_response
 from churn_pipeline.campaign.rules import Rules, mentioned, money_rules
 from churn_pipeline.campaign.units import mixed_units
 from churn_pipeline.config import Campaign
-from churn_pipeline.dates import months_before
 from churn_pipeline.errors import ChurnError
 from churn_pipeline.features.plan import FeaturePlan
 from churn_pipeline.history.cohort import Sample, choose_rows
@@ -23,13 +22,13 @@ from churn_pipeline.history.history import History
 from churn_pipeline.model import metrics
 from churn_pipeline.model.model import Model
 from churn_pipeline.model.reasons import importance
-from churn_pipeline.model.selection import Selection, select_model
-from churn_pipeline.model.store import newest_model
+from churn_pipeline.model.selection import select_model
 from churn_pipeline.model.user_code import user_metrics
 from churn_pipeline.model.validation import Evaluator
 from churn_pipeline.parallel import Executor, locally
 from churn_pipeline.revenue.forecast import Forecaster, learn_revenue
 from churn_pipeline.revenue.past import amount_problems
+from churn_pipeline.scoring.yardsticks import leaderboard
 from churn_pipeline.training import Base, TrainingSet, base_to_score, require_enough, screened_plan, training_set
 
 
@@ -52,6 +51,7 @@ class Trained:
     inputs: Inputs
     model: Model
     policy: Policy | None
+    backtest: Backtest | None
     response: Response
     tables: dict[str, pd.DataFrame]
     notes: list[str]
@@ -112,7 +112,7 @@ def train(inputs: Inputs, ledger: Ledger) -> Trained:
     model = selection.model
 
     rows, risk = evaluator.at_full_size(training.rows.iloc[selection.reporting]), selection.risks[model.name]
-    board = _leaderboard(inputs.plan, training, evaluator, selection)
+    board = leaderboard(inputs.plan, training, evaluator, selection, backtest)
     deciles = metrics.deciles(rows, risk)
     deciles[["customer_count", "churner_count"]] /= rows.cutoff.nunique()
     facts = {
@@ -123,6 +123,8 @@ def train(inputs: Inputs, ledger: Ledger) -> Trained:
         "last_training_cutoff": training.rows.cutoff.max(),
         "training_row_count": len(training.rows),
         "validation_row_count": len(rows),
+        "validation_churner_count": rows.customer_key[rows.churned == 1].nunique(),
+        "validation_stayer_count": rows.customer_key[rows.churned == 0].nunique(),
         "feature_count": len(model.encoder.names),
         **board[board.is_winner].iloc[0][["auc", "brier"]],
         "beats_chance": metrics.beats_chance(rows, risk),
@@ -146,7 +148,7 @@ def train(inputs: Inputs, ledger: Ledger) -> Trained:
         "roc_curve": metrics.roc(rows, risk),
         "feature_importance": importance(model, inputs.plan.features, *inputs.training.recent()),
     }
-    return Trained(inputs, model, policy, response, tables | evidence, notes)
+    return Trained(inputs, model, policy, backtest, response, tables | evidence, notes)
 
 
 def _assumed_rates(campaign: Campaign, ledger: Ledger) -> dict[str, float]:
@@ -171,39 +173,3 @@ def _evidence_notes(campaign: Campaign, response: Response) -> Iterator[str]:
         )
     if campaign.save_rate != "measured" and response.segments:
         yield 'Past tests show that contact works better for some. Set save_rate = "measured" to rank by that.'
-
-
-def _leaderboard(plan: FeaturePlan, training: TrainingSet, evaluator: Evaluator, selection: Selection) -> pd.DataFrame:
-    """The candidates beside the yardsticks: plain rules, and last month's model."""
-    rows = evaluator.at_full_size(training.rows.iloc[selection.reporting])
-    features, winner = training.features.iloc[selection.reporting], selection.model.name
-    entries = [
-        {"candidate": name, "kind": "model", "selection_merit": selection.merits[name]}
-        | evaluator.figures(rows, risk, evaluator.contacts(rows, risk), is_risk=True)
-        for name, risk in selection.risks.items()
-    ]
-    # The plain rules contact as many customers as the winner does.
-    share = metrics.mean(rows, evaluator.contacts(rows, selection.risks[winner]))
-    shuffled, defining = (rows.bucket.to_numpy() * 2**22) % 1, plan.history.defining
-    rules = {"random": shuffled}
-    if idle := [name for name, feature in plan.features.items() if feature.unit == "idle_days"]:
-        busiest = max(idle, key=lambda name: (plan.features[name].source == defining.name, features[name].count()))
-        rules["longest idle"] = features[busiest].fillna(1e6).to_numpy() + shuffled
-    notices = features.get(f"{defining.key}_days_since_notice")
-    if notices is not None and notices.notna().any():
-        rules["gave notice"] = notices.notna().to_numpy() * (1 + rows.value.fillna(0).to_numpy()) + shuffled
-    if evaluator.policy:
-        rules["highest value"] = rows.value.fillna(0).rank(method="dense").to_numpy() + shuffled
-    entries += [
-        {"candidate": name, "kind": "rule"}
-        | evaluator.figures(rows, scores, metrics.depth(rows, scores) < share, is_risk=False)
-        for name, scores in rules.items()
-    ]
-    earlier = newest_model(plan.history.project, months_before(plan.cutoff, 1)) if training.windows else None
-    unseen = (rows.cutoff == training.rows.cutoff.max()).to_numpy()  # it trained on the other validation cutoffs
-    if earlier and set(earlier.encoder.names) <= set(features) and unseen.any():
-        risk = earlier.risk(features[unseen], rows.bucket.to_numpy()[unseen])
-        figures = evaluator.figures(rows[unseen], risk, evaluator.contacts(rows[unseen], risk), is_risk=True)
-        entries.append({"candidate": "last month's model", "kind": "rule"} | figures)
-    board = pd.DataFrame(entries)
-    return board.assign(is_winner=(board.candidate == winner) & (board.kind == "model"))

@@ -10,12 +10,14 @@ import pandas as pd
 from churn_pipeline import layout
 from churn_pipeline.campaign.effect import controls_needed
 from churn_pipeline.campaign.ledger import Ledger
+from churn_pipeline.config import Config
 from churn_pipeline.files import code_version, digest
 from churn_pipeline.history.history import History
 from churn_pipeline.history.snapshots import snapshots
 from churn_pipeline.model.model import Model
 from churn_pipeline.model.store import written_with
 from churn_pipeline.model.user_code import user_code_version
+from churn_pipeline.money import whole_amount
 from churn_pipeline.parallel import Executor
 from churn_pipeline.scoring import diagnostics
 from churn_pipeline.scoring.fitting import Trained
@@ -60,9 +62,9 @@ def score_month(trained: Trained, ledger: Ledger, run_id: str, is_live: bool, ex
 
     notes = [*history.notes, *plan.left_out.values(), *trained.notes, *scores.revenue.notes]
     if scores.offers:
-        notes += scores.offers.notes()
+        notes += scores.offers.notes(history.project.config.currency)
     if is_live:
-        notes += _list_notes(scores, ledger, cutoff, churn.is_dated)
+        notes += _list_notes(scores, ledger, cutoff, history.project.config)
     facts = _totals(scores) | {"definition": churn.definition, "notes": notes, "inputs_digest": inputs}
     if churn.is_dated:
         facts |= {"window_starts": window.starts, "window_ends": window.ends, "window_closes": window.closes}
@@ -99,7 +101,7 @@ def _totals(scores: Scores) -> dict[str, object]:
     return totals | (scores.offers.totals() if scores.offers else {})
 
 
-def _list_notes(scores: Scores, ledger: Ledger, cutoff: date, is_dated: bool) -> Iterator[str]:
+def _list_notes(scores: Scores, ledger: Ledger, cutoff: date, config: Config) -> Iterator[str]:
     rows, earlier = scores.rows, ledger.assignments
     contacts, controls = rows[rows.action == "contact"], len(scores.allocation.controls)
     sent = set(earlier.customer_id[(earlier.cutoff == pd.Timestamp(cutoff)) & (earlier.action == "contact")])
@@ -120,10 +122,11 @@ def _list_notes(scores: Scores, ledger: Ledger, cutoff: date, is_dated: bool) ->
     elif missed.sum() > NOTABLE_SHARE * contacts.expected_profit.sum():
         yield (
             f"The cooldown holds back {len(missed):,} customers who would be in the list's top tenth, with a "
-            f"forecast profit of {missed.sum():,.0f}. `latest_risk_scores` has their `exclusion_reason`."
+            f"forecast profit of {whole_amount(missed.sum(), config.currency)}. "
+            "`latest_risk_scores` has their `exclusion_reason`."
         )
     totals = scores.offers.totals()
-    if is_dated and controls and (rate := totals["save_rate"]) > 0 and not totals["save_rate_is_measured"]:
+    if config.churn.is_dated and controls and (rate := totals["save_rate"]) > 0 and not totals["save_rate_is_measured"]:
         needed = controls_needed(contacts.churn_probability.mean(), rate, controls / len(contacts))
         if (lists := math.ceil(needed / controls)) > PATIENCE_LISTS:
             yield (

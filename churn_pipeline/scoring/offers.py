@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from churn_pipeline.campaign.allocation import Allocation, Options, Policy, Predictions
+from churn_pipeline.money import whole_amount
 
 
 @dataclass(frozen=True)
@@ -103,11 +104,17 @@ class ListedOffers:
     def tables(self) -> dict[str, pd.DataFrame]:
         sides = {"contact_count": self.allocation.contacts, "control_count": self.allocation.controls}
         named = [
-            {"offer": name} | {side: len(self._among(rows, offer)) for side, rows in sides.items()} | self.totals(offer)
+            {"offer": name}
+            | {side: len(self._among(rows, offer)) for side, rows in sides.items()}
+            | self.totals(offer)
+            | {"save_rate_error": self.policy.rates[offer].error}
             for offer, name in enumerate(self.policy.campaign.offers)
         ]
         tables = {"offers": pd.DataFrame(named)} if named else {}
-        if len(named) > 1:
+        terms = self.policy.campaign.all_offers.values()
+        if len(named) > 1 or any(
+            isinstance(cost, str) for each in terms for cost in (each.contact_cost, each.offer_cost)
+        ):
             rows, offers = pairs = np.nonzero(self.options.is_eligible)
             columns = {
                 "customer_id": self.predictions.customer_id.array[rows],
@@ -120,7 +127,7 @@ class ListedOffers:
             tables["offer_scores"] = pd.DataFrame(columns)
         return tables
 
-    def notes(self) -> Iterator[str]:
+    def notes(self, currency: str | None) -> Iterator[str]:
         has_value, contacts = ~np.isnan(self.predictions.value), self.allocation.contacts
         if unknown := (~has_value).sum():
             yield f"{unknown:,} customers have no customer_value, so they cannot be listed. Use coalesce() in it."
@@ -132,7 +139,7 @@ class ListedOffers:
         if drawn := (self.allocation.forgone[contacts] > 0).sum():
             yield (
                 f"{drawn:,} contacts get an offer that was drawn at random, to learn how well it works. That "
-                f"gives up a forecast {self.allocation.forgone[contacts].sum():,.0f}. "
+                f"gives up a forecast {whole_amount(self.allocation.forgone[contacts].sum(), currency)}. "
                 "With control_share = 0 nothing is drawn."
             )
 

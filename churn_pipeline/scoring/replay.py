@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from churn_pipeline.campaign.allocation import Backtest, Options, Policy, Predictions, in_order, make_list
+from churn_pipeline.campaign.allocation import Options, Policy, Predictions, in_order, make_list
 from churn_pipeline.campaign.ledger import Ledger
 from churn_pipeline.config import Campaign
 from churn_pipeline.files import cached
@@ -80,12 +80,9 @@ def _scored(inputs: Inputs, ledger: Ledger) -> pd.DataFrame:
             rows[f"{name}_{place}"] = values
     rows = rows.set_index("customer_id")
 
-    training, base, policy = inputs.training, inputs.base.rows, trained.policy
-    if inputs.forecaster and not policy:
+    training, base, backtest = inputs.training, inputs.base.rows, trained.backtest
+    if inputs.forecaster and not backtest:
         training = replace(training, rows=training.rows.assign(value=inputs.forecaster.values(training, locally)))
-    backtest = (
-        Backtest(policy.campaign, policy.rates[inputs.backtest_offer].value, inputs.owner_count) if policy else None
-    )
     size = len(base) * (1 if training.windows else FOLDS)  # the limits are for the whole table
     rules = plain_rules(inputs.plan, training, Evaluator(backtest, size, {}, 1), backtest)
     table = table_for(rules, inputs.plan, base, base.customer_id.map(rows.value), base[[]])

@@ -1,6 +1,6 @@
 """What a run says at its end, in a retention team's terms."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
@@ -9,14 +9,17 @@ from typing import Any
 from duckdb import DuckDBPyConnection
 
 from churn_pipeline import layout
+from churn_pipeline.money import whole_amount
 from churn_pipeline.quoting import literal
 from churn_pipeline.warehouse.read import current_cutoff, open_warehouse, records, stored
+from churn_pipeline.warehouse.uncertainty import Validation
 
 NEXT_TO_CLOSE = """
     select cutoff_date, window_closes - 1 as last_day
     from ledger anti join list_outcomes using (run_id) semi join (from lists where action = 'control') using (run_id)
     where status in ('new', 'sent') and definition <> 'labelled' order by cutoff_date limit 1
 """
+CURRENCY = "select config ->> 'currency' as currency from runs where status = 'published' order by run_id desc limit 1"
 CALLS = "select customer_id from call_list"
 
 
@@ -72,19 +75,18 @@ def rate_basis(month: dict[str, Any]) -> str:
 def describe_cutoff(db: DuckDBPyConnection, cutoff: date) -> list[str]:
     own = f"where cutoff_date = {literal(cutoff)}"  # a parameter would make DuckDB import pandas
     [month] = records(db, f"select *, window_ends - 1 as last_day from cutoffs join models using (cutoff_date) {own}")
-    captures = [row["cumulative_capture"] for row in records(db, f"from lift {own} and decile <= 3 order by decile")]
+    money = _money(db)
     when = f" between {month['window_starts']} and {month['last_day']}" if month["window_starts"] else ""
     lines = [
         f"{cutoff}: {month['active_count']:,} customers are active, and about {month['expected_churners']:,.0f} "
         f"({month['expected_churners'] / month['active_count']:.1%}) are expected to leave{when}.",
-        f"In validation the top 10% of the ranking reached {captures[0]:.0%} of the leavers, and the top "
-        f"30% reached {captures[-1]:.0%} ({month['name']}, chosen by {month['selected_by']}; AUC {month['auc']:.3f}).",
+        _describe_validation(month, records(db, f"from lift {own} order by decile")),
     ]
     if month["expected_revenue"] is not None:
         [horizon] = records(db, f"select count(*) as months from revenue_forecast {own}")
         lines.append(
-            f"Over {horizon['months']} month(s) they are forecast to bring in {month['expected_revenue']:,.0f} "
-            f"(90% interval: {month['expected_revenue_low']:,.0f} to {month['expected_revenue_high']:,.0f})."
+            f"Over {horizon['months']} month(s) they are forecast to bring in {money(month['expected_revenue'])} "
+            f"(90% interval: {money(month['expected_revenue_low'])} to {money(month['expected_revenue_high'])})."
         )
     kind = "Backfilled list, for comparison only" if month["backfilled"] else "Call list"
     if month["expected_profit"] is None:
@@ -96,7 +98,7 @@ def describe_cutoff(db: DuckDBPyConnection, cutoff: date) -> list[str]:
         controls = f" and {month['control_count']:,} held back as controls" if month["control_count"] else ""
         lines.append(
             f"{kind}: {month['contact_count']:,} to contact{controls}. Forecast profit "
-            f"{month['expected_profit']:,.0f}, at {rate_basis(month)} save rate of {month['save_rate']:.0%}."
+            f"{money(month['expected_profit'])}, at {rate_basis(month)} save rate of {month['save_rate']:.0%}."
         )
     if len(offers := records(db, f"from offers {own} and contact_count > 0 order by contact_count desc, offer")) > 1:
         parts = ["{offer} {contact_count:,} (saves {save_rate:.0%})".format(**row) for row in offers]
@@ -106,12 +108,33 @@ def describe_cutoff(db: DuckDBPyConnection, cutoff: date) -> list[str]:
     return [*lines, *describe_results(db), *month["notes"]]
 
 
+def _money(db: DuckDBPyConnection) -> Callable[[float], str]:
+    currency = next((row["currency"] for row in records(db, CURRENCY)), None)
+    return lambda value: whole_amount(value, currency)
+
+
+def _describe_validation(model: dict[str, Any], lift: list[dict[str, Any]]) -> str:
+    validation, chosen = Validation.of(model, lift), f"{model['name']}, chosen by {model['selected_by']}"
+    if validation.is_too_small:
+        return f"{validation.leavers:.0f} held-out customers left: too few to say how well the model ranks ({chosen})."
+    captures = [row["cumulative_capture"] for row in lift if row["decile"] <= 3]
+    first, third = ("{:.0%} to {:.0%}".format(*validation.share_of_leavers(captures[place])) for place in (0, -1))
+    low, high = validation.auc(model["auc"])
+    return (
+        f"In validation the top 10% of the ranking reached {captures[0]:.0%} of the leavers (95% interval {first}), "
+        f"and the top 30% reached {captures[-1]:.0%} ({third}). The AUC is {model['auc']:.3f} ({low:.2f} to "
+        f"{high:.2f}; {chosen})."
+    )
+
+
 def describe_results(db: DuckDBPyConnection) -> list[str]:
     lines = []
     for pooled in records(db, "from campaign_results where is_pooled"):
-        earnings = " Net earnings: {net_earnings:,.0f} ({net_earnings_low:,.0f} to {net_earnings_high:,.0f})."
-        is_known = pooled["net_earnings"] is not None and not pooled["is_too_small"]
-        lines.append(f"Measured on past lists: {pooled['verdict']}{earnings.format(**pooled) if is_known else ''}")
+        earnings = ""
+        if pooled["net_earnings"] is not None and not pooled["is_too_small"]:
+            amounts = map(_money(db), (pooled[f"net_earnings{end}"] for end in ("", "_low", "_high")))
+            earnings = " Net earnings: {} ({} to {}).".format(*amounts)
+        lines.append(f"Measured on past lists: {pooled['verdict']}{earnings}")
     for row in records(db, NEXT_TO_CLOSE):
         lines.append(
             "The list of {cutoff_date} can be measured with data up to {last_day}: `churn measure`.".format(**row)

@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import tomli_w
-from projects import SUBSCRIPTION, churn, edit_config, overlay, write_project
+from projects import SUBSCRIPTION, churn, edit_config, overlay, score, write_project
 
-from churn_pipeline import compare, layout
+from churn_pipeline import compare, layout, query
+from churn_pipeline.config import Campaign
 from churn_pipeline.errors import ChurnError
 from churn_pipeline.scoring.replay import difference
 
@@ -113,6 +114,11 @@ def test_a_config_cannot_win_by_assuming_more(business):
     assert "judged by the values of churn.toml" in said and "judged by that of churn.toml" in said
 
 
+def test_a_free_offer_and_one_that_takes_the_campaigns_cost_share_no_cache_key():
+    free, shared = (Campaign(**CAMPAIGN, offers={"call": own}).model_dump() for own in ({"contact_cost": 0}, {}))
+    assert [each["offers"]["call"]["contact_cost"] for each in (free, shared)] == [0, 50]
+
+
 def test_the_interval_covers_the_true_difference():
     random, covered = np.random.default_rng(0), []
     for differing in [6, 40, 400] * 200:
@@ -173,6 +179,10 @@ def test_a_labelled_table_is_compared_on_held_out_customers(tmp_path, is_placebo
         assert (table.profit < 2 * 400 * np.sqrt(table.contact_count * 0.125 * 0.875) + 1).all()
         return
     assert table.profit["rule: best column"] == table.profit["rule: plan a"]
+    score(tmp_path)
+    board = query("from leaderboard where kind = 'rule'", tmp_path).set_index("candidate")
+    assert set(board.index) == {"random", "plan a", "best column: plan is a"}
+    assert board.profit["plan a"] == board.profit["best column: plan is a"] > board.profit["random"]
 
 
 def test_the_record_and_the_companys_database_are_left_alone(live_copy):

@@ -55,7 +55,13 @@ def test_a_run_records_what_it_ran_on(live_project):
     assert after["fingerprints"].items() > before["fingerprints"].items()
     assert "scikit-learn" in runs.versions[0] and json.loads(runs.step_seconds[0])["train"] > 0
     rules = query("select distinct candidate from leaderboard where kind = 'rule'", live_project).candidate
-    assert set(rules) == {"random", "longest idle", "highest value", "last month's model"}
+    assert set(rules.str.split(":").str[0]) == {
+        "random",
+        "best column",
+        "longest idle",
+        "highest value",
+        "last month's model",
+    }
 
 
 def test_closed_windows_are_joined_to_what_happened(live_project):

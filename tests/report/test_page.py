@@ -121,6 +121,7 @@ def test_a_labelled_table_with_no_campaign(browser, tmp_path):
     assert "a labelled table has no dates" in panel(page, "Past scores").inner_text()
     assert "leavers reached" in panel(page, "Hits and misses").inner_text()
     assert not re.search("(Forecast|Backtest) profit|a month|n/a|shifting|Drift", words(page))
+    assert "rule: best column: " in panel(page, "Leaderboard").inner_text()
 
     assert page.locator("[data-part=binding]").inner_text() == "Fill in “Value of keeping one”."
     for key, value in {"customer_value": "400", "contact_cost": "30", "save_rate": "25"}.items():

@@ -113,8 +113,13 @@ CHANGES = [
 
 @pytest.mark.parametrize(
     ("terms", "size", "owner_count"),
-    [(ONE_OFFER | {"control_share": 0.25, "offer_paid": "if_stays"}, 3000, 1), (OFFERS | OWNERS, 3000, 12)],
-    ids=["controls", "offers and owners"],
+    [
+        (ONE_OFFER | {"control_share": 0.25, "offer_paid": "if_stays"}, 3000, 1),
+        (OFFERS | OWNERS, 3000, 12),
+        (OFFERS | OWNERS | MEASURED, 3000, 30),
+        (OFFERS | MEASURED, 100_000, 1),
+    ],
+    ids=["controls", "offers and owners", "measured", "sampled"],
 )
 def test_it_agrees_with_the_allocation(browser, edited, terms, size, owner_count):
     report = published(edited("select 1"), listed(terms, size, owner_count))
@@ -134,6 +139,17 @@ def test_it_agrees_with_the_allocation(browser, edited, terms, size, owner_count
         assert contacts == pytest.approx(len(rerun.allocation.contacts), rel=0.01, abs=2), change
         assert cost == pytest.approx(totals["expected_cost"], rel=0.01, abs=30), change
     assert browser.problems == []
+
+
+def test_it_tops_a_short_list_up_with_a_test_as_a_run_does(browser, edited):
+    terms = ONE_OFFER | MEASURED | {"assumed_save_rate": 1, "budget": 90_000}
+    page = browser.open(published(edited("select 1"), listed(terms, 3000, 1)))
+    type_in(page, "offer_cost", 200)
+    figures, rerun = shown(page), listed(terms | {"offer_cost": 200}, 3000, 1)
+
+    assert rerun.allocation.test_count and "a test" in page.locator("[data-part=binding]").inner_text()
+    expected = [len(rerun.allocation.contacts), rerun.totals()["expected_cost"], rerun.totals()["expected_profit"]]
+    assert figures == pytest.approx(expected, abs=1)
 
 
 def test_its_lines_give_a_real_run_the_same_list(browser, live_copy):

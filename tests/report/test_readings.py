@@ -1,6 +1,7 @@
 """What the panels say, given the figures. No browser is needed."""
 
 import json
+import re
 from dataclasses import fields, replace
 from datetime import date
 
@@ -11,6 +12,7 @@ from churn_pipeline.report import backtest, decision, drivers, health, offers, r
 from churn_pipeline.report.facts import column, read_facts
 from churn_pipeline.report.page import SECTIONS
 from churn_pipeline.report.panel import Basis
+from churn_pipeline.warehouse.summary import of_cutoff
 
 
 @pytest.fixture(scope="module")
@@ -121,6 +123,21 @@ def test_a_share_of_leavers_has_an_interval_or_is_not_shown(facts):
     few = changed(facts, "model", validation_churner_count=9)
     assert decision.leavers_reached(few).figure == "Too few to tell"
     assert [panel.title for section in SECTIONS[1:3] for panel in section.panels(few)] == ["Too few to tell"]
+
+
+def test_the_summary_gives_intervals_or_no_figures_and_the_currency(edited):
+    def summary(leavers):
+        folder = edited(f"""
+            update models set validation_churner_count = {leavers};
+            update lift set cumulative_capture = 0.77;
+            update runs set config = '{{"currency": "EUR"}}';
+        """)
+        return str(of_cutoff(folder, date(2025, 7, 1)))
+
+    assert "reached 77% of the leavers (95% interval 68% to 84%)" in summary(100)
+    said = summary(9)
+    assert "too few to say" in said and "77%" not in said and "AUC" not in said
+    assert re.search(r"Forecast profit [\d,]+ EUR,", said)
 
 
 def test_a_response_is_claimed_only_where_its_interval_supports_it(facts):
