@@ -1,6 +1,7 @@
 """The Prefect flows, `monthly_score` and `backfill`, and whether there is a server to run them on."""
 
 import os
+import re
 import sys
 from importlib import import_module
 from pathlib import Path
@@ -22,7 +23,7 @@ def named_server() -> str | None:
     home = Path(os.environ.get("PREFECT_HOME", "~/.prefect")).expanduser()
     files = [Path(os.environ.get("PREFECT_PROFILES_PATH", home / "profiles.toml"))]
     files += map(Path, [".env", "prefect.toml", "pyproject.toml"])
-    is_in_files = any(b"url" in file.read_bytes().lower() for file in files if file.is_file())
+    is_in_files = any(re.search(rb"(?i)url['\"]?\s*=", file.read_bytes()) for file in files if file.is_file())
     if "prefect" not in sys.modules and "PREFECT_API_URL" not in os.environ and not is_in_files:
         return None
     from prefect.settings import get_current_settings
