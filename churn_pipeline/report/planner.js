@@ -118,7 +118,7 @@ function startPlanner(form) {
 
   fields.forEach((field, place) => {
     inputs[place].required = !isLimit(field) && !(isRate(field) && data.isMeasured);
-    if (isRate(field) && data.isMeasured) inputs[place].placeholder = `measured: ${Math.round(100 * listedRate(field))}`;
+    if (isRate(field) && data.isMeasured) inputs[place].placeholder = `learned; now ${Math.round(100 * listedRate(field))}`;
   });
   let pending;
   form.addEventListener("input", () => {
