@@ -120,7 +120,7 @@ def _names(offers: list[Row]) -> list[str]:
     return [offer["name"] or ONLY_OFFER for offer in offers]
 
 
-def _fields(offer: Row, place: int, is_learned; now bool) -> Iterator[Field]:
+def _fields(offer: Row, place: int, is_measured: bool) -> Iterator[Field]:
     for key, label in COSTS.items():
         label += ", if they stay" if key == "offer_cost" and offer["ifStays"] else ""
         is_sql = isinstance(offer[key], str)
