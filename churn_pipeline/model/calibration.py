@@ -13,6 +13,7 @@ from churn_pipeline.model.level import Level, Outcomes, Prior
 
 SLOPE_SD = 0.3  # of the slope's prior around 1, so that a few rows do not move it far
 
+FLATTEST = 0.02  # a slope must keep the order
 OWN_LEVEL_SD = 3.0  # so wide that it only keeps the intercept of a month with no churn finite
 
 # One window lies ahead, so it matters more to see a jump quickly than to know how a drift fades.
@@ -68,7 +69,11 @@ class Calibration:
 
 
 def fit_slope(held_out: Predictions, steepest: float = np.inf) -> float:
-    """By Newton's method. Each month has its own intercept, so that swings between months do not pass for a slope."""
+    """By Newton's method. Each month has its own intercept, so that swings between months do not pass for a slope.
+
+    `steepest` binds in each month, or a month in which the model was too timid would excuse one in which it was too
+    sure. Months differ only as far as noise cannot explain it (random effects, after DerSimonian and Laird).
+    """
     logits, churned, span = held_out.logits, held_out.churned, held_out.window_months
     months, groups = np.unique(held_out.months, return_inverse=True)
     # Windows that overlap show one outcome several times.
@@ -78,9 +83,15 @@ def fit_slope(held_out: Predictions, steepest: float = np.inf) -> float:
         risk = expit(slope * logits + Outcomes(slope * logits, churned, groups).shifts(OWN_LEVEL_SD)[groups])
         weights = risk * (1 - risk) + 1e-12
         centred = logits - (np.bincount(groups, weights * logits) / np.bincount(groups, weights))[groups]
-        gradient = ((churned - risk) * centred).sum() - precision * (slope - 1)
-        step = gradient / ((weights * centred**2).sum() + precision)
-        before, slope = slope, float(np.clip(slope + step, max(0.02, slope / 2), min(slope * 2, steepest)))
+        scores = np.bincount(groups, (churned - risk) * centred)
+        information = np.bincount(groups, weights * centred**2) + 1e-9
+        step = (scores.sum() - precision * (slope - 1)) / (information.sum() + precision)
+        before, slope = slope, float(np.clip(slope + step, max(FLATTEST, slope / 2), slope * 2))
         if abs(slope - before) < 1e-3:
             break
-    return slope
+    shares = information / information.sum()
+    scores -= shares * scores.sum()
+    excess = (scores**2 / information).sum() - (len(months) - 1)
+    between = max(0.0, excess / (information @ (1 - shares))) if len(months) > 1 else 0.0
+    own = slope + between * scores / (1 + between * information)
+    return float(np.clip(slope - shares @ (own - steepest).clip(0), FLATTEST, steepest))

@@ -60,6 +60,19 @@ def test_the_slope_moves_as_far_as_the_evidence_goes(rows, low, high):
     assert low < fit_slope(Predictions(logits - 2 * months, churned * 1.0, months)) < high
 
 
+@pytest.mark.parametrize(
+    ("slopes", "rows", "expected"), [([0.6, 1.6], 30_000, 0.8), ([1.3, 1.3], 30_000, 1), ([1.0] * 8, 2000, 0.97)]
+)
+def test_a_timid_month_does_not_excuse_one_that_was_too_sure(slopes, rows, expected):
+    found = []
+    for seed in range(10):
+        random = np.random.default_rng(seed)
+        logits, months = random.normal(size=rows), np.arange(rows) % len(slopes)
+        churned = random.random(rows) < expit(np.array(slopes)[months] * logits - 2)
+        found.append(fit_slope(Predictions(logits, churned * 1.0, months), steepest=1))
+    assert np.mean(found) == pytest.approx(expected, abs=0.06)
+
+
 def test_a_selected_model_follows_a_jump_that_its_backtest_could_not_know(tmp_path):
     random = np.random.default_rng(0)
     features = pd.DataFrame(random.normal(size=(18_000, 2)), columns=["a", "b"])
