@@ -25,7 +25,7 @@ RULE_EFFECTS, SWEEPS = 6, 25
 CHANCE_OF_RULE, RULE_SIZES = 0.25, np.array([0.3, 0.7, 1.5])
 CHANCE_OF_BLOCK, BLOCK_SIZES = 0.1, np.array([0.07, 0.15, 0.3, 0.6])
 LEAST_VARIANCE = 0.02  # or a leaver whom the model thought safe would count for too much
-NEGLIGIBLE = 0.01  # of the largest term; dropping smaller ones spares scoring their features
+NEGLIGIBLE, FEWEST_TERMS = 0.005, 12  # dropping smaller terms spares scoring their features
 
 
 @dataclass(frozen=True)
@@ -209,7 +209,8 @@ def fit_uplift(trial: Trial) -> Uplift:
     coefficients, inclusion = _posterior(gram, score, [each for each in blocks if len(each)], prior)
 
     weights = coefficients.reshape(len(groups), -1).T @ groups
-    kept = np.flatnonzero(np.abs(weights).max(axis=1) > NEGLIGIBLE * np.abs(weights).max())
+    sizes = np.abs(weights).max(axis=1)
+    kept = np.flatnonzero(sizes > min(NEGLIGIBLE, np.sort(sizes)[-FEWEST_TERMS:][0]))
     weights[0] -= means[kept] @ weights[kept]
     kept = np.union1d([0], kept)
     likely = [

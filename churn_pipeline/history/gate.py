@@ -125,7 +125,8 @@ def record(
     """`scores` has the run's `customer_id` and `exclusion_reason`. It counts once the run's list is the current one."""
     by_rule = scores.customer_id[scores.exclusion_reason.str.startswith(opt_outs.BY_RULE, na=False)]
     earlier = _recorded_opt_outs(history, last)
-    unscored = earlier[~earlier["_customer"].isin(scores.customer_id)]  # they may come back
+    scored = scores.customer_id[scores.customer_id.isin(earlier["_customer"])]  # `isin` is slow on a long argument
+    unscored = earlier[~earlier["_customer"].isin(scored)]  # they may come back
     known = pd.concat([opt_outs.rows_behind(history, by_rule), opt_outs.vanished(history, earlier), unscored])
     layout.make_private(history.project.record / layout.PROFILES)
     with replacing(_folder(history.project, run_id), is_private=True) as folder:
