@@ -166,7 +166,7 @@ def test_its_lines_give_a_real_run_the_same_list(browser, live_copy):
     assert max(map(int, by_owner.all_inner_texts())) == 25
 
     page.locator("input[name=budget]").first.focus()
-    page.keyboard.type("1500")
+    page.keyboard.type("1000")
     for _ in range(4):
         page.keyboard.press("Tab")
     page.keyboard.press("ArrowUp")  # the discount costs double
@@ -174,7 +174,7 @@ def test_its_lines_give_a_real_run_the_same_list(browser, live_copy):
     assert "the budget" in page.locator("[data-part=binding]").inner_text()
     changed = pasted(page, {})
     assert changed["campaign"] == {
-        "budget": 1500,
+        "budget": 1000,
         "offers": {"discount": {"offer_cost": "2 * (0.5 * subscriptions_price)"}},
     }
     edit_config(live_copy, **changed)
