@@ -118,20 +118,24 @@ def training_set(
     plan: FeaturePlan, sample: Sample, extra: Collection[str] = (), executor: Executor = locally
 ) -> tuple[TrainingSet, pd.DataFrame]:
     """The sample with its screened features, and beside it the `extra` features, which need not be screened."""
-    history, rows = plan.history, sample.rows
+    rows = sample.rows
     weak = _weak_summaries(plan, rows, executor)
     used = {name: each for name, each in plan.features.items() if name not in weak}
     computed = plan.compute(rows, list(dict.fromkeys([*used, *extra])), executor)
     features = computed[list(used)].copy()
     _require_matching_ids(plan, rows, features)
-    for source in history.of_kind("events"):
-        # Before a feed began, its silence says nothing about a customer.
-        is_before = rows.cutoff.to_numpy("datetime64[D]") <= np.datetime64(history.coverage[source.name].first_day)
-        if is_before.any():
-            features.loc[is_before, [name for name, each in used.items() if each.source == source.name]] = np.nan
+    blank_before_feeds(plan, rows, features)
     generated = frozenset(name for name, each in used.items() if each.source and not each.column and each.clarity <= 1)
     rows = rows.assign(weight=1 / np.where(rows.churned == 1, sample.rates[1], sample.rates[0]))
     return TrainingSet(rows, features, sample.windows, sample.rates, generated, plan.cutoff), computed[list(extra)]
+
+
+def blank_before_feeds(plan: FeaturePlan, rows: pd.DataFrame, features: pd.DataFrame) -> None:
+    """Before a feed began, its silence says nothing about a customer."""
+    for source in plan.history.of_kind("events"):
+        is_before = rows.cutoff.to_numpy("datetime64[D]") <= np.datetime64(plan.history.coverage[source.name].first_day)
+        if is_before.any():
+            features.loc[is_before, [name for name in features if plan.everything[name].source == source.name]] = np.nan
 
 
 def is_chooser(buckets: np.ndarray) -> np.ndarray:

@@ -70,7 +70,7 @@ class PastContacts:
 
     @property
     def first_day(self) -> date:
-        return self.made.contacted_at.min().date() if len(self.made) else date.max
+        return made.contacted_at.min().date() if len(made := self.made) else date.max
 
     def tested(self, plan: FeaturePlan, executor: Executor) -> "PastContacts":
         """With the experiment. A log whose arms were not alike beforehand becomes a plain log of contacts."""

@@ -85,6 +85,13 @@ class Comparison:
         return float(strata.variance.mean() @ strata.weight.sum())
 
 
+def centred_arms(rows: pd.DataFrame, arms: list[str]) -> tuple[np.ndarray, np.ndarray]:
+    """By row and arm, whether the row got it less its share of the stratum; and weights that undo unequal chances."""
+    got, inverse = pd.DataFrame({arm: rows.arm == arm for arm in arms}).astype(float), 1 / rows.chance
+    weight = inverse / inverse.groupby([rows.stratum, rows.arm]).transform("mean")
+    return (got - got.groupby(rows.stratum).transform("mean")).to_numpy(), weight.to_numpy()
+
+
 def always_valid_z(error: float, alpha: float = 0.05) -> float:
     """The standard errors that an interval needs to hold at every look: a normal-mixture confidence sequence."""
     information = (RATE_SCALE / error) ** 2

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
+from churn_pipeline.campaign.effect import Comparison, centred_arms
 from churn_pipeline.campaign.ledger import Ledger
 from churn_pipeline.config import ONLY_OFFER, Campaign
 from churn_pipeline.dates import days_into_month
@@ -101,8 +102,7 @@ def experiment_of(
     given = pd.concat(draws, ignore_index=True).drop_duplicates(["customer_id", "cutoff"])
     if not (observed := list(_with_outcomes(history, given, plan.cutoff))):
         return None, {}
-    rows = pd.concat(observed, ignore_index=True).dropna(subset="churned")
-    rows = rows[(rows.arm == CONTROL).groupby(rows.stratum).transform("nunique") == 2]
+    rows = Comparison.of(pd.concat(observed, ignore_index=True)).rows
     if rows.empty:
         return None, {}
     rows = rows.sort_values(["sample_key", "cutoff", "customer_id"], ignore_index=True)
@@ -146,9 +146,8 @@ def _with_outcomes(history: History, draws: pd.DataFrame, cutoff: date) -> Itera
 def _unbalanced(plan: FeaturePlan, rows: pd.DataFrame, features: pd.DataFrame) -> str | None:
     """The feature in which the arms differ most, if that is beyond chance: score tests, with Bonferroni's bound."""
     encoder = Encoder.fit(features)
-    weight = 1 / rows.chance / (1 / rows.chance).groupby([rows.stratum, rows.arm]).transform("mean")
-    got = pd.get_dummies(rows.arm, dtype=float)
-    centred = (got - got.groupby(rows.stratum).transform("mean")).mul(weight, axis=0).to_numpy()
+    centred, weight = centred_arms(rows, sorted(set(rows.arm)))
+    centred = centred * weight[:, None]
     strata, customers = pd.factorize(rows.stratum)[0], pd.factorize(rows.customer_id)[0]
     scores = []
     for name, values, codes in zip(encoder.names, encoder.matrix(features).T, encoder.category_counts, strict=True):

@@ -14,6 +14,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
+from churn_pipeline.campaign.effect import centred_arms
+
 THRESHOLDS = (0.08, 0.2, 0.35, 0.5, 0.65, 0.8, 0.92)  # quantiles
 RISK_KNOTS = np.linspace(0.05, 0.95, 10)  # quantiles among leavers
 RAREST = 0.02  # the smallest share of customers that a condition may single out
@@ -108,10 +110,8 @@ class Trial:
     @classmethod
     def of(cls, matrix: np.ndarray, category_counts: list[int], rows: pd.DataFrame, arms: list[str]) -> "Trial":
         """`rows` has stratum, arm, chance, churned and `expected`."""
-        got = pd.DataFrame({arm: rows.arm == arm for arm in arms}).astype(float)
-        weight = 1 / rows.chance / (1 / rows.chance).groupby([rows.stratum, rows.arm]).transform("mean")
-        centred, churned = got - got.groupby(rows.stratum).transform("mean"), rows.churned.to_numpy("int8")
-        return cls(matrix, category_counts, rows.expected.to_numpy(), centred.to_numpy(), weight.to_numpy(), churned)
+        centred, weight = centred_arms(rows, arms)
+        return cls(matrix, category_counts, rows.expected.to_numpy(), centred, weight, rows.churned.to_numpy("int8"))
 
     @property
     def risk(self) -> np.ndarray:

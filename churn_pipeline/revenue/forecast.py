@@ -25,7 +25,7 @@ from churn_pipeline.revenue.hazard import HazardModel, fit_hazards, step_count
 from churn_pipeline.revenue.past import Accounts, cohort_retention, read_past, require_amounts
 from churn_pipeline.revenue.regression import strongest
 from churn_pipeline.revenue.spend import fit_spend
-from churn_pipeline.training import TrainingSet
+from churn_pipeline.training import TrainingSet, blank_before_feeds
 
 DRAWS = 4000
 INTERVAL = (0.05, 0.95)
@@ -268,11 +268,8 @@ def _choose_features(plan: FeaturePlan, training: TrainingSet) -> tuple[Encoder,
 
 
 def _features_at(plan: FeaturePlan, rows: pd.DataFrame, names: list[str], executor: Executor) -> pd.DataFrame:
-    """Before a feed began, its silence says nothing about a customer."""
     features = plan.compute(rows, names, executor).copy()
-    for source in plan.history.of_kind("events"):
-        is_before = rows.cutoff.to_numpy("datetime64[D]") <= np.datetime64(plan.history.coverage[source.name].first_day)
-        features.loc[is_before, [name for name in names if plan.everything[name].source == source.name]] = np.nan
+    blank_before_feeds(plan, rows, features)
     return features
 
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date
+from typing import Any
 
 import pandas as pd
 
@@ -63,9 +64,10 @@ def score_month(trained: Trained, ledger: Ledger, run_id: str, is_live: bool, ex
     notes = [*history.notes, *plan.left_out.values(), *trained.notes, *scores.revenue.notes]
     if scores.offers:
         notes += scores.offers.notes(history.project.config.currency)
+    totals = _totals(scores)
     if is_live:
-        notes += _list_notes(scores, ledger, cutoff, history.project.config)
-    facts = _totals(scores) | {"definition": churn.definition, "notes": notes, "inputs_digest": inputs}
+        notes += _list_notes(scores, totals, ledger, cutoff, history.project.config)
+    facts = totals | {"definition": churn.definition, "notes": notes, "inputs_digest": inputs}
     if churn.is_dated:
         facts |= {"window_starts": window.starts, "window_ends": window.ends, "window_closes": window.closes}
 
@@ -101,7 +103,7 @@ def _totals(scores: Scores) -> dict[str, object]:
     return totals | (scores.offers.totals() if scores.offers else {})
 
 
-def _list_notes(scores: Scores, ledger: Ledger, cutoff: date, config: Config) -> Iterator[str]:
+def _list_notes(scores: Scores, totals: dict[str, Any], ledger: Ledger, cutoff: date, config: Config) -> Iterator[str]:
     rows, earlier = scores.rows, ledger.assignments
     contacts, controls = rows[rows.action == "contact"], len(scores.allocation.controls)
     sent = set(earlier.customer_id[(earlier.cutoff == pd.Timestamp(cutoff)) & (earlier.action == "contact")])
@@ -125,7 +127,6 @@ def _list_notes(scores: Scores, ledger: Ledger, cutoff: date, config: Config) ->
             f"forecast profit of {whole_amount(missed.sum(), config.currency)}. "
             "`latest_risk_scores` has their `exclusion_reason`."
         )
-    totals = scores.offers.totals()
     if config.churn.is_dated and controls and (rate := totals["save_rate"]) > 0 and not totals["save_rate_is_measured"]:
         needed = controls_needed(contacts.churn_probability.mean(), rate, controls / len(contacts))
         if (lists := math.ceil(needed / controls)) > PATIENCE_LISTS:
