@@ -15,7 +15,7 @@ import tomlkit
 from scipy.special import expit
 
 import churn_pipeline
-from churn_pipeline.campaign.allocation import control_draw
+from churn_pipeline.campaign.allocation import control_draws
 
 HERE = Path(__file__).resolve().parent
 PEERS = HERE / ".work" / "uplift"
@@ -136,7 +136,7 @@ def one_year(folder, world, seed, size=60_000, room=1500):
             scores = scored(folder, month.date())
             offers = scores.offer[scores.action == "contact"]
             plain = scores.expected_loss[ASSUMED * scores.expected_loss > COST]
-            tested = plain[[control_draw(each, month.date()) >= terms["control_share"] for each in plain.index]]
+            tested = plain[control_draws(plain.index.to_series(), month.date()) >= terms["control_share"]]
             yardsticks = (gains.loc[each.nlargest(room).index].sum().max() for each in (tested, plain))
             totals.append((earned(gains, offers), *yardsticks))
             lowered[offers.index] = reductions.stack()[list(offers.items())].to_numpy()

@@ -230,7 +230,7 @@ def _publish(run: Run, history: History | None, months: list[Staged]) -> None:
         publish(project, run.ledger, months, lambda: run.entry("published"), history, run.executor)
         run.is_published = True
         if refresh_files(project.record):
-            write_report(project.record)
+            write_report(project.record, run.ledger)
         close_kept_database()  # or it would outlive the folder that it spills into
         standing = [each.run_id for each in run.ledger.lists if each.status not in ("draft", "withdrawn")]
         gate.keep_profiles(project, standing[-KEPT_PROFILES:])

@@ -7,6 +7,7 @@ from datetime import date
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from churn_pipeline.campaign.assignment import Exploration, Limit, Problem, solve, walk
 from churn_pipeline.campaign.effect import SaveRate
@@ -30,6 +31,9 @@ class Options:
     def joined(cls, parts: Sequence["Options"], order: np.ndarray) -> "Options":
         return cls(*(np.vstack([getattr(part, each.name) for part in parts])[order] for each in fields(cls)))
 
+    def take(self, rows: np.ndarray) -> "Options":
+        return Options(*(getattr(self, each.name)[rows] for each in fields(self)))
+
 
 @dataclass(frozen=True)
 class Predictions:
@@ -43,6 +47,13 @@ class Predictions:
     owner: pd.Series | None = None
 
 
+def expected_cost(
+    risk: np.ndarray, reduction: np.ndarray, contact_cost: np.ndarray, offer_cost: np.ndarray, if_stays: ArrayLike
+) -> np.ndarray:
+    """An offer that is paid `if_stays` goes to those who would have stayed anyway, and to those whom it keeps."""
+    return contact_cost + offer_cost * np.where(if_stays, 1 - risk + reduction, 1)
+
+
 @dataclass(frozen=True)
 class Policy:
     campaign: Campaign
@@ -53,9 +64,8 @@ class Policy:
         return list(self.campaign.all_offers)
 
     def cost(self, risk: np.ndarray, options: Options) -> np.ndarray:
-        is_conditional = [offer.offer_paid == "if_stays" for offer in self.campaign.all_offers.values()]
-        accepts = np.where(is_conditional, 1 - risk[:, None] + options.reduction, 1)
-        return options.contact_cost + options.offer_cost * accepts
+        if_stays = [offer.offer_paid == "if_stays" for offer in self.campaign.all_offers.values()]
+        return expected_cost(risk[:, None], options.reduction, options.contact_cost, options.offer_cost, if_stays)
 
     def profit(self, risk: np.ndarray, value: np.ndarray, options: Options) -> np.ndarray:
         return options.reduction * value[:, None] - self.cost(risk, options)
@@ -118,9 +128,11 @@ class Allocation:
     test_count: int = 0  # contacts who are listed to learn from, though they are not expected to pay
 
 
-def control_draw(customer_id: str, cutoff: date) -> float:
-    """In [0, 1). Lists already made depend on this staying as it is."""
-    return int.from_bytes(hashlib.sha256(f"control:{cutoff}:{customer_id}".encode()).digest()[:6]) / 2**48
+def control_draws(ids: pd.Series, cutoff: date) -> np.ndarray:
+    """In [0, 1), from the first six bytes of a hash. Lists already made depend on this staying as it is."""
+    keys = (f"control:{cutoff}:" + ids.astype("str")).tolist()
+    digests = b"".join([hashlib.sha256(key.encode()).digest() for key in keys])
+    return (np.frombuffer(digests, ">u8")[::4] >> 16) / 2**48
 
 
 def offer_noise(ids: pd.Series, cutoff: date, offers: Sequence[str]) -> np.ndarray:
@@ -190,7 +202,7 @@ def _tenth(count: int) -> int:
 def _problem(
     predictions: Predictions, options: Options, policy: Policy, profit: np.ndarray, rows: np.ndarray
 ) -> Problem:
-    problem = Problem(profit, policy.limits(policy.cost(predictions.risk, options)[rows]))
+    problem = Problem(profit, policy.limits(policy.cost(predictions.risk[rows], options.take(rows))))
     if predictions.owner is None or (per_owner := policy.campaign.max_contacts_per_owner) is None:
         return problem
     return replace(
@@ -210,7 +222,7 @@ def _drawn(
     rows = np.flatnonzero((is_allowed & (profit > 0)).any(axis=1))
     profit, ids = np.where(is_allowed, profit, -np.inf)[rows], predictions.customer_id.iloc[rows]
 
-    draws = np.array([control_draw(each, cutoff) for each in ids.tolist()]) if share else np.ones(len(rows))
+    draws = control_draws(ids, cutoff) if share else np.ones(len(rows))
     is_control = np.where(
         places[rows] < 0, draws < shares[rows], np.append(held.action == "control", False)[places[rows]]
     )

@@ -11,8 +11,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
-from scipy.optimize import Bounds, LinearConstraint, linprog, milp
 from scipy.special import softmax
 
 SLACK = 1e-6  # sums of money are not exact
@@ -114,6 +112,8 @@ def _running(groups: np.ndarray, values: np.ndarray) -> np.ndarray:
 
 def _priced(problem: Problem, stretch: float) -> np.ndarray:
     """Profit less the price of what it uses. The prices minimise the dual, by Kelley's cutting planes."""
+    from scipy.optimize import linprog  # slow to import, and most lists need no prices
+
     pays, (count, offers) = problem.profit > 0, problem.profit.shape
     # Offers often tie at their prices. A slight perturbation lets a price split the tied customers between them.
     uniform = np.outer(np.arange(count), np.sqrt([2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37][:offers])) % 1
@@ -145,6 +145,9 @@ def _priced(problem: Problem, stretch: float) -> np.ndarray:
 
 def _exact(problem: Problem, priced: np.ndarray, walked: np.ndarray) -> np.ndarray:
     """An integer program over the likeliest pairs of customer and offer. Its bound is on nodes, so results repeat."""
+    from scipy import sparse
+    from scipy.optimize import Bounds, LinearConstraint, milp
+
     pays, listed = problem.profit > 0, np.flatnonzero(walked >= 0)
     promise = np.where(pays, priced, -np.inf)
     if problem.owner is not None:  # each owner's customers compete only with each other

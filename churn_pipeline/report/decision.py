@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
 from operator import itemgetter
 
 from churn_pipeline.report import figures
@@ -146,10 +147,10 @@ def what_if(planner: Planner) -> Panel:
     )
 
 
-def profit_by_list_size(facts: Facts) -> Iterator[Panel]:
-    if not facts.profit_curve or facts.cutoff["expected_profit"] is None:
+def profit_by_list_size(facts: Facts, profit_curve: list[Row]) -> Iterator[Panel]:
+    if not profit_curve:
         return
-    curve = [{"list_size": 0, "profit": 0.0}, *facts.profit_curve]
+    curve = [{"list_size": 0, "profit": 0.0}, *profit_curve]
     listed = {"list_size": facts.cutoff["contact_count"], "profit": facts.cutoff["expected_profit"]}
     best = max(curve, key=itemgetter("profit"))
     hover = [f"{counted(row['list_size'], 'contact')}: {money(row['profit'])}" for row in curve]
@@ -261,4 +262,5 @@ def section(planner: Planner | None) -> Section:
         if planner:
             yield what_if(planner)
 
-    return Section("decision", "The decision", [plan, call_list, profit_by_list_size, profit_by_save_rate])
+    by_list_size = partial(profit_by_list_size, profit_curve=planner.profit_curve if planner else [])
+    return Section("decision", "The decision", [plan, call_list, by_list_size, profit_by_save_rate])

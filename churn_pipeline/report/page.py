@@ -4,13 +4,15 @@ To add a chart, write a function that yields a `Panel` and list it in its module
 """
 
 from dataclasses import replace
+from datetime import UTC, datetime
+from importlib import resources
 from pathlib import Path
 
 import jinja2
 import pandas as pd
-from plotly.offline import get_plotlyjs
 
 from churn_pipeline import layout
+from churn_pipeline.campaign.ledger import Ledger
 from churn_pipeline.errors import ChurnError
 from churn_pipeline.files import replacing
 from churn_pipeline.history.columns import todays_columns
@@ -20,17 +22,25 @@ from churn_pipeline.report.facts import Facts, column, read_facts
 from churn_pipeline.report.glossary import Glossary
 from churn_pipeline.report.panel import Basis, Section
 from churn_pipeline.report.planner import read_planner
+from churn_pipeline.warehouse.read import open_warehouse
+from churn_pipeline.warehouse.record import read_ledger
 
-SECTIONS = [module.SECTION for module in (offers, ranking, backtest, drivers, results, health)]
+PLOTLY_PLACE = "/* plotly.js */"  # its 5 MB are copied as bytes
+SECTIONS = [module.SECTION for module in (offers, revenue, ranking, backtest, drivers, results, health)]
 
 
-def write_report(folder: Path) -> Path:
-    facts, path = _with_settings(read_facts(folder), folder), folder / layout.REPORT
+def write_report(folder: Path, ledger: Ledger | None = None) -> Path:
+    """A run passes the ledger that it has read."""
+    with open_warehouse(folder) as db:
+        facts = read_facts(db)
+        planner = read_planner(db, facts, ledger or read_ledger(folder, datetime.now(UTC)))
+    facts, path = _with_settings(facts, folder), folder / layout.REPORT
     with words.amounts_in(facts.config.get("currency")):
-        sections = [decision.section(read_planner(folder, facts)), SECTIONS[0], revenue.section(folder), *SECTIONS[1:]]
-        page = _render(facts, sections)
-    with replacing(path) as unfinished:
-        unfinished.write_bytes(page.encode())
+        page = _render(facts, [decision.section(planner), *SECTIONS])
+    before, _, after = page.rpartition(PLOTLY_PLACE)
+    plotly_js = (resources.files("plotly") / "package_data" / "plotly.min.js").read_bytes()
+    with replacing(path) as unfinished, unfinished.open("wb") as file:
+        file.writelines([before.encode(), plotly_js, after.encode()])
     return path
 
 
@@ -67,5 +77,4 @@ def _render(facts: Facts, sections: list[Section]) -> str:
         so_far=results.so_far(facts),
         tiles=decision.tiles(facts),
         sections=[(section, panels) for section in sections if (panels := section.panels(facts))],
-        plotly_js=get_plotlyjs(),
     )

@@ -6,22 +6,20 @@
 import base64
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
-from datetime import UTC, datetime
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from churn_pipeline.campaign import allocation, assignment
+from churn_pipeline.campaign.ledger import Ledger
 from churn_pipeline.config import ONLY_OFFER
-from churn_pipeline.engine import fetch, render
+from churn_pipeline.engine import Connection, fetch, render
 from churn_pipeline.report.facts import Facts, Row
-from churn_pipeline.warehouse.read import CURRENT_CUTOFF, open_warehouse, records
-from churn_pipeline.warehouse.record import read_ledger
 
 EMBEDDED_ROWS = 20_000
 FEW_OWNERS = 50
+CURVE_POINTS = 200
 COSTS = {"contact_cost": "Contact cost", "offer_cost": "Offer cost"}
 NO_CAMPAIGN: Row = {"save_rate": None, "control_share": 0, "contact_cost": 0, "offer_cost": 0}
 LIMITS = {"budget": "Budget", "max_contacts": "Most contacts", "max_contacts_per_owner": "Most for each owner"}
@@ -42,19 +40,21 @@ class Field:
 class Planner:
     groups: dict[str, list[Field]]  # by heading
     data: dict[str, Any]  # for the scripts
+    profit_curve: list[Row]
 
 
-def read_planner(folder: Path, facts: Facts) -> Planner | None:
+def read_planner(db: Connection, facts: Facts, ledger: Ledger) -> Planner | None:
     """None where the record lacks the terms. With no campaign, the planner is where one begins."""
     campaign = facts.config.get("campaign") if facts.has_campaign else NO_CAMPAIGN
     if not campaign or (facts.has_campaign and facts.cutoff["expected_profit"] is None):
         return None
     offers, needs_value = _offers(campaign, facts), not facts.has_campaign and not facts.cutoff["revenue_amount"]
-    if (customers := _customers(folder, offers, needs_value)) is None:
+    if (customers := _customers(db, facts, offers, needs_value)) is None:
         return None
     per_owner = campaign.get("max_contacts_per_owner")
     customers["owner"] = pd.factorize(customers.owner, use_na_sentinel=False)[0] * (per_owner is not None)
-    customers = _with_draws(customers, campaign, offers, _held(folder, facts), facts)
+    customers = _with_draws(customers, campaign, offers, _held(ledger, facts), facts)
+    curve = _profit_curve(customers, offers, facts.cutoff["contact_count"]) if facts.has_campaign else []
     is_sampled = len(customers) > EMBEDDED_ROWS
     customers = _sample(customers, offers) if is_sampled else customers.assign(weight=1)
     if any(offer["error"] for offer in offers):
@@ -95,7 +95,7 @@ def read_planner(folder: Path, facts: Facts) -> Planner | None:
             "exactContacts": assignment.EXACT_CONTACTS,
         },
     }
-    return Planner(groups, data)
+    return Planner(groups, data, curve)
 
 
 def _offers(campaign: Row, facts: Facts) -> list[Row]:
@@ -129,31 +129,35 @@ def _fields(offer: Row, place: int, is_measured: bool) -> Iterator[Field]:
     yield from (Field(key, label, offer[key], place) for key, label in LIMITS.items() if key in offer)
 
 
-def _customers(folder: Path, offers: list[Row], needs_value: bool) -> pd.DataFrame | None:
+def _customers(db: Connection, facts: Facts, offers: list[Row], needs_value: bool) -> pd.DataFrame | None:
     """With a reduction and two costs for each offer. The reduction is NaN where they cannot have it."""
-    with open_warehouse(folder) as db:
-        has_own = records(db, f"select 1 from offer_scores where cutoff_date = ({CURRENT_CUTOFF}) limit 1")
-        if not has_own and (len(offers) > 1 or any(isinstance(offers[0][key], str) for key in COSTS)):
-            return None
-        names = [offer["name"] for offer in offers] if has_own else []
-        customers = fetch(db, render("report/candidates", offers=names, needs_value=needs_value), names)
-    if not has_own:
-        customers = customers.assign(**{f"{key}_0": offers[0][key] for key in COSTS})
-        customers["reduction_0"] = customers.reduction_0.fillna(customers.risk * (offers[0]["rate"] or 1))
-    for place in range(len(offers)):
-        costs = [f"{key}_{place}" for key in COSTS]
-        customers.loc[customers[costs].isna().any(axis=1), f"reduction_{place}"] = np.nan
-        customers[costs] = customers[costs].fillna(customers[costs].max()).fillna(0)  # so that a constant stays one
-    return customers if len(customers) else None
+    cutoff = facts.cutoff["cutoff_date"]
+    customers = fetch(db, render("report/candidates", needs_value=needs_value), [cutoff])
+    ranks, reduction = customers.pop("risk_rank").to_numpy(), customers.pop("churn_reduction")
+    if customers.empty:
+        return None
+    if len(offers) == 1 and not any(isinstance(offers[0][key], str) for key in COSTS):
+        reduction = reduction.fillna(customers.risk * (offers[0]["rate"] or 1))
+        return customers.assign(reduction_0=reduction, **{f"{key}_0": offers[0][key] for key in COSTS})
+    pairs = fetch(db, render("report/alternatives"), [cutoff, [offer["name"] for offer in offers]]).dropna()
+    if pairs.empty:
+        return None
+    for key in ("reduction", *COSTS):
+        by_rank = np.full((len(offers), max(ranks[-1], pairs.risk_rank.max()) + 1), np.nan)
+        by_rank[pairs.offer, pairs.risk_rank] = pairs[key]
+        for place, values in enumerate(by_rank[:, ranks]):
+            # A missing cost is filled so that a constant stays one.
+            filler = np.nanmax(values, initial=0) if key in COSTS else np.nan
+            customers[f"{key}_{place}"] = np.where(np.isnan(values), filler, values)
+    return customers
 
 
-def _held(folder: Path, facts: Facts) -> pd.DataFrame:
+def _held(ledger: Ledger, facts: Facts) -> pd.DataFrame:
     """The sides and offers that other lists had fixed when this one was made."""
-    ledger = read_ledger(folder, datetime.now(UTC))
-    if facts.cutoff["backfilled"] or not ledger.current:
+    own = next((each for each in ledger.lists if each.run_id == facts.cutoff["run_id"]), None)
+    if not own:  # backfilled
         return ledger.assignments[:0].set_index("customer_id")
-    others = ledger.assignments[ledger.assignments.run_id != ledger.current.run_id]
-    return replace(ledger, assignments=others).holds(ledger.current.window)
+    return replace(ledger, assignments=ledger.assignments[ledger.assignments.run_id != own.run_id]).holds(own.window)
 
 
 def _with_draws(
@@ -162,7 +166,7 @@ def _with_draws(
     """`side` has one bit for being a control on the list, and one for being a control in a test."""
     sides, cutoff = np.zeros(len(customers), int), facts.cutoff["cutoff_date"]
     if share := campaign["control_share"]:
-        draws = np.array([allocation.control_draw(each, cutoff) for each in customers.customer_id.tolist()])
+        draws = allocation.control_draws(customers.customer_id, cutoff)
         sides = (draws < share) + 2 * (draws < allocation.TEST_CONTROL_SHARE) * (campaign["save_rate"] == "measured")
     if len(held):
         kept = held.reindex(customers.customer_id).set_axis(customers.index)
@@ -179,7 +183,7 @@ def _sample(customers: pd.DataFrame, offers: list[Row]) -> pd.DataFrame:
     depth, ranked_by = np.full(count, count), np.zeros(count, int)
     for number, merit in enumerate(_merits(customers, offers)):
         places = np.empty(count, int)
-        places[np.argsort(-np.nan_to_num(merit, nan=-np.inf))] = np.arange(1, count + 1)
+        places[np.argsort(np.where(np.isnan(merit), np.inf, -merit))] = np.arange(1, count + 1)
         ranked_by[places < depth], depth = number, np.minimum(depth, places)
     least, owner_count = np.zeros(count), owners.max() + 1
     if owner_count > 1:  # each owner's best customers are near the top too
@@ -199,14 +203,29 @@ def _sample(customers: pd.DataFrame, offers: list[Row]) -> pd.DataFrame:
 
 def _merits(customers: pd.DataFrame, offers: list[Row]) -> Iterator[np.ndarray]:
     """The orders that a list can take: by gain where money is no limit, and by gain for the cost where it is."""
+    yield (customers.risk * customers.value).to_numpy()
+    for gain, cost in _gains_and_costs(customers, offers):
+        yield gain - cost
+        if np.nanmax(cost, initial=0) > np.nanmin(cost, initial=np.inf):
+            yield gain / cost.clip(1e-9)
+
+
+def _gains_and_costs(customers: pd.DataFrame, offers: list[Row]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     risk, value = customers.risk.to_numpy(), customers.value.to_numpy()
-    yield risk * value
     for place, offer in enumerate(offers):
         reduction, contact, gift = (customers[f"{key}_{place}"].to_numpy() for key in ("reduction", *COSTS))
-        cost = contact + gift * (1 - risk + reduction if offer["ifStays"] else 1)
-        yield reduction * value - cost
-        if np.nanmax(cost, initial=0) > np.nanmin(cost, initial=np.inf):
-            yield reduction * value / cost.clip(1e-9)
+        yield reduction * value, allocation.expected_cost(risk, reduction, contact, gift, offer["ifStays"])
+
+
+def _profit_curve(customers: pd.DataFrame, offers: list[Row], listed: int) -> list[Row]:
+    """Forecast profit against list size if there were no limits, at some sizes that include the best."""
+    best = np.fmax.reduce([gain - cost for gain, cost in _gains_and_costs(customers, offers)])
+    profits = -np.sort(-best[(customers.side.to_numpy() % 2 == 0) & ~np.isnan(best)])
+    paying, totals = int((profits > 0).sum()), profits.cumsum()
+    # Far enough to show the fall, but not so far that the losses flatten the peak.
+    longest = min(len(profits), max(2 * paying, len(profits) // 10, 20))
+    sizes = sorted({*range(1, longest, longest // CURVE_POINTS + 1), listed, paying, longest})
+    return [{"list_size": size, "profit": float(totals[size - 1])} for size in sizes if 0 < size <= longest]
 
 
 def _packed(values: pd.Series) -> float | str:

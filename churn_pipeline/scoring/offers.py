@@ -84,13 +84,16 @@ class ListedOffers:
         risk, rates = everyone.risk[rows], self.policy.rates
         paid = {list(self.policy.campaign.all_offers.values())[each].offer_paid for each in set(offers)}
 
+        listed, listed_risk = self.options.take(contacts), everyone.risk[contacts]
+        own = np.arange(len(contacts)), self.chosen[contacts]
+
         def profit_at(rate: float) -> float:
-            options = replace(self.options, reduction=np.outer(rate * everyone.risk, np.ones(len(rates))))
-            return self._own(self.policy.profit(everyone.risk, everyone.value, options), contacts).sum()
+            options = replace(listed, reduction=np.outer(rate * listed_risk, np.ones(len(rates))))
+            return self.policy.profit(listed_risk, everyone.value[contacts], options)[own].sum()
 
         none_saved, all_saved = profit_at(0), profit_at(1)  # profit is a straight line in the save rate
         return {
-            "expected_cost": self._own(self.policy.cost(everyone.risk, self.options), contacts).sum(),
+            "expected_cost": self.policy.cost(listed_risk, listed)[own].sum(),
             "expected_profit": self._own(self.profit, contacts).sum(),
             "break_even_save_rate": -none_saved / (all_saved - none_saved) if all_saved > none_saved else None,
             "save_rate": round(self.options.reduction[rows, offers].sum() / risk.sum(), 9),

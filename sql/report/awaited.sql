@@ -5,6 +5,6 @@ anti join list_outcomes using (run_id)
 semi join lists using (run_id)
 where status in ('new', 'sent')
     and definition <> 'labelled'
-    and cutoff_date < (select cutoff_date from current_cutoff)
+    and cutoff_date < $1
 group by cutoff_date
 order by cutoff_date

@@ -8,5 +8,5 @@ select
     current_mean
 from drift
 left join feature_importance using (cutoff_date, feature)
-where cutoff_date = (select cutoff_date from current_cutoff)
+where cutoff_date = $1
 order by stability_index desc, feature

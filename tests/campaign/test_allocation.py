@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.optimize import LinearConstraint, milp
 
-from churn_pipeline.campaign.allocation import Options, Policy, Predictions, control_draw, make_list
+from churn_pipeline.campaign.allocation import Options, Policy, Predictions, control_draws, make_list
 from churn_pipeline.campaign.effect import SaveRate
 from churn_pipeline.config import Campaign
 from churn_pipeline.scoring.offers import ListedOffers
@@ -79,7 +79,9 @@ def test_one_offer_at_one_cost_is_a_walk_down_the_ranking(seed, terms):
         if len(called) in (room, terms["max_contacts"]):
             break
         customer = rows.customer_id[row]
-        (controls.add if control_draw(customer, CUTOFF) < terms["control_share"] else called.append)(customer)
+        (controls.add if control_draws(pd.Series([customer]), CUTOFF)[0] < terms["control_share"] else called.append)(
+            customer
+        )
 
     result = listed(rows, policy)
     assert contacts(result).customer_id.tolist() == called
@@ -143,7 +145,7 @@ def test_unsure_offers_are_drawn_at_their_recorded_chances_and_within_the_limits
 
 
 def test_the_control_draw_never_changes():
-    assert control_draw("007", CUTOFF) == pytest.approx(0.06390863287948889, abs=1e-12)
+    assert control_draws(pd.Series(["007"]), CUTOFF)[0] == pytest.approx(0.06390863287948889, abs=1e-12)
 
 
 def test_an_open_window_holds_each_side_and_offer():

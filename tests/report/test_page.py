@@ -151,7 +151,7 @@ def test_a_backfilled_cutoff(browser, edited):
 
 def test_an_empty_list_before_any_window_has_closed(browser, edited):
     folder = edited("""
-        update risk_scores set action = 'none', contact_rank = null, expected_profit = -1 - risk_decile;
+        update risk_scores set action = 'none', contact_rank = null, customer_value = 1;
         update cutoffs set contact_count = 0, control_count = 0, expected_cost = 0, expected_profit = 0,
             break_even_save_rate = null, window_closes = '2025-08-08';
         update leaderboard set profit = 0, gain_on_churners = 0, loss_on_stayers = 0,

@@ -3,21 +3,29 @@
 import json
 import re
 from dataclasses import fields, replace
-from datetime import date
+from datetime import UTC, date, datetime
 
 import pytest
 
-from churn_pipeline import query
 from churn_pipeline.report import backtest, decision, drivers, health, offers, results, words
 from churn_pipeline.report.facts import column, read_facts
 from churn_pipeline.report.page import SECTIONS
 from churn_pipeline.report.panel import Basis
+from churn_pipeline.report.planner import read_planner
+from churn_pipeline.warehouse.read import open_warehouse
+from churn_pipeline.warehouse.record import read_ledger
 from churn_pipeline.warehouse.summary import of_cutoff
+
+
+def read(folder):
+    with open_warehouse(folder) as db:
+        facts = read_facts(db)
+        return facts, read_planner(db, facts, read_ledger(folder, datetime.now(UTC)))
 
 
 @pytest.fixture(scope="module")
 def facts(live_project):
-    return read_facts(live_project)
+    return read(live_project)[0]
 
 
 def changed(facts, name, **values):
@@ -25,27 +33,29 @@ def changed(facts, name, **values):
     return replace(facts, **{name: old | values if isinstance(old, dict) else [row | values for row in old]})
 
 
-def test_the_profit_curve_marks_the_real_list_and_the_best_one(facts, live_project):
-    [panel] = decision.profit_by_list_size(facts)
-    curve, cut, *_ = panel.figure["data"]
-    rows = query("from latest_risk_scores where action in ('contact', 'none') and expected_profit > 0", live_project)
-    not_held_back = rows.action.map({"contact": 1, "none": 0.75})
+def test_the_profit_curve_passes_through_the_list_and_falls_after_its_peak(live_project):
+    facts, planner = read(live_project)
+    [panel] = decision.profit_by_list_size(facts, planner.profit_curve)
+    curve, listed, *_ = panel.figure["data"]
+    profits, size = dict(zip(curve["x"], curve["y"], strict=True)), facts.cutoff["contact_count"]
 
-    assert cut["x"] == [facts.cutoff["contact_count"]]
-    assert cut["y"] == [pytest.approx(facts.cutoff["expected_profit"])]
-    assert max(curve["y"]) == pytest.approx(rows.expected_profit @ not_held_back)
+    assert listed["x"] == [size]
+    assert listed["y"] == [pytest.approx(facts.cutoff["expected_profit"])] == [pytest.approx(profits[size])]
     assert curve["y"][-1] < max(curve["y"])
 
 
 def test_a_large_base_is_summed_up_in_a_few_points(edited):
     folder = edited("""
         delete from risk_scores;
-        update runs set config = '{}';
-        insert into risk_scores (cutoff_date, action, expected_profit)
-        select cutoff_date, if(place <= 1234, 'contact', 'none'), 10000.5 - place
+        update cutoffs set contact_count = 1234;
+        update runs
+        set config = '{"campaign": {"save_rate": 1, "control_share": 0, "contact_cost": 9, "offer_cost": 0}}';
+        insert into risk_scores by name
+        select cutoff_date, place as risk_rank, 'none' as action, 1 as churn_probability, 1 as churn_reduction,
+            10009.5 - place as customer_value
         from current_cutoff, range(1, 50000) as places(place)
     """)
-    curve = {row["list_size"]: row["profit"] for row in read_facts(folder).profit_curve}
+    curve = {row["list_size"]: row["profit"] for row in read(folder)[1].profit_curve}
 
     assert len(curve) < 210
     assert curve[1234] == sum(10000.5 - place for place in range(1, 1235))
@@ -63,7 +73,7 @@ def test_a_large_base_is_summed_up_in_a_few_points(edited):
 def test_the_reading_says_what_limits_cost(facts, listed, reading):
     curve = [{"list_size": size, "profit": profit} for size, profit in enumerate([100, 130, 90], 1)]
     facts = changed(facts, "cutoff", contact_count=listed, expected_profit=[0, 100, 130][listed])
-    [panel] = decision.profit_by_list_size(replace(facts, profit_curve=curve))
+    [panel] = decision.profit_by_list_size(facts, curve)
     assert reading in panel.reading
 
 
@@ -122,7 +132,7 @@ def test_a_share_of_leavers_has_an_interval_or_is_not_shown(facts):
 
     few = changed(facts, "model", validation_churner_count=9)
     assert decision.leavers_reached(few).figure == "Too few to tell"
-    assert [panel.title for section in SECTIONS[1:3] for panel in section.panels(few)] == ["Too few to tell"]
+    assert [panel.title for section in SECTIONS[2:4] for panel in section.panels(few)] == ["Too few to tell"]
 
 
 def test_the_summary_gives_intervals_or_no_figures_and_the_currency(edited):
@@ -231,7 +241,7 @@ def test_a_source_that_dried_up_is_named(facts):
 
 @pytest.mark.parametrize("value", [None, 0.0])
 def test_any_one_figure_may_be_unknown_or_zero(facts, value):
-    for name in {field.name for field in fields(facts)} - {"profit_curve", "config"}:
+    for name in {field.name for field in fields(facts)} - {"config"}:
         if not (rows := getattr(facts, name)):
             continue
         first = rows if isinstance(rows, dict) else rows[0]

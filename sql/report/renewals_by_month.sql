@@ -6,6 +6,6 @@ select
     coalesce(fsum(amount), 0) as amount,
     coalesce(fsum(amount * ending_probability), 0) as amount_lost
 from renewals
-where cutoff_date = (select cutoff_date from current_cutoff)
+where cutoff_date = $1
 group by month
 order by month
