@@ -12,7 +12,6 @@ import jinja2
 
 import churn_pipeline.sql
 from churn_pipeline.layout import make_private
-from churn_pipeline.parallel import CORES, sharing
 from churn_pipeline.project import Project
 from churn_pipeline.quoting import identifier, literal
 
@@ -22,29 +21,28 @@ if TYPE_CHECKING:
 Connection = duckdb.DuckDBPyConnection
 
 
-class Kept(threading.local):
-    """Opening a database takes longer than most queries of a small run, so each thread keeps its latest."""
-
-    settings: object = None
-    db: Connection
-
-
-kept = Kept()
+# Opening a database takes longer than most queries of a small run, so the latest is kept, by its settings.
+# All threads share it, and with it one limit on memory.
+_kept: dict[object, Connection] = {}
+_opening = threading.Lock()
 
 
 def connect(project: Project, keeps_order: bool = True) -> Connection:
     """A connection in the project's time zone. Whatever it creates must be `temp`, which no other one sees."""
-    settings = (project.cache, project.config.timezone, project.config.run.memory_limit, sharing.jobs)
-    # Once it has spilled, a database needs its folder, and the cache may be deleted between runs.
-    if kept.settings != settings or not (project.cache / "spill").exists():
-        kept.db, kept.settings = new_database(project), settings
-    db = kept.db.cursor()
+    settings = (project.cache, project.config.timezone, project.config.run.memory_limit)
+    with _opening:
+        # Once it has spilled, a database needs its folder, and the cache may be deleted between runs.
+        if settings not in _kept or not (project.cache / "spill").exists():
+            _kept.clear()
+            _kept[settings] = new_database(project)
+        db = _kept[settings].cursor()
     db.execute(f"set session preserve_insertion_order = {keeps_order}")
     return db
 
 
 def close_kept_database() -> None:
-    vars(kept).clear()
+    with _opening:
+        _kept.clear()
 
 
 def new_database(project: Project) -> Connection:
@@ -54,10 +52,8 @@ def new_database(project: Project) -> Connection:
     spill.parent.mkdir(exist_ok=True)
     db = duckdb.connect(config={"autoinstall_known_extensions": False, "temp_directory": str(spill)})
     db.execute(f"set global TimeZone = {literal(project.config.timezone)}")
-    if sharing.jobs > 1:
-        db.execute(f"set threads = {CORES // sharing.jobs}")
     if limit := project.config.run.memory_limit:
-        db.execute(f"set memory_limit = '{limit // sharing.jobs} bytes'")
+        db.execute(f"set memory_limit = '{limit} bytes'")
     return db
 
 

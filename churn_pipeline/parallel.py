@@ -2,9 +2,10 @@
 
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
+from contextvars import copy_context
 from dataclasses import dataclass
 from functools import cached_property, partial
 from importlib.util import find_spec
@@ -21,6 +22,7 @@ Result = TypeVar("Result")
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 CONNECT_SECONDS, WORKER_SECONDS = 5, 60
 JOBS_PER_THREAD = 4  # with fewer, one long job would leave cores idle
+POOLED = "churn-job"  # the name of a thread that shares the cores already
 
 
 class Executor(Protocol):
@@ -29,20 +31,20 @@ class Executor(Protocol):
     def __call__(self, job: Callable[[Item], Result], items: Sequence[Item], /) -> list[Result]: ...
 
 
-class Sharing(threading.local):
-    jobs = 1  # how many share the machine's cores and memory with this thread's, itself included
-
-
-sharing = Sharing()
-
-
 def locally(job: Callable[[Item], Result], items: Sequence[Item], /) -> list[Result]:
     """Many small jobs run side by side, which beats splitting each of them between the cores."""
-    threads = min(CORES // sharing.jobs, len(items) // JOBS_PER_THREAD)
-    if threads < 2:
+    threads = min(CORES, len(items) // JOBS_PER_THREAD)
+    if threads < 2 or threading.current_thread().name.startswith(POOLED):
         return [job(item) for item in items]
-    with ThreadPoolExecutor(threads, initializer=setattr, initargs=(sharing, "jobs", threads)) as pool:
+    with ThreadPoolExecutor(threads, POOLED) as pool:
         return list(pool.map(job, items))
+
+
+@contextmanager
+def meanwhile(job: Callable[[], Result]) -> Iterator[Callable[[], Result]]:
+    """Runs the job beside the block, on the cores that it leaves idle. Yields a call that waits for the result."""
+    with ThreadPoolExecutor(1) as pool:
+        yield pool.submit(copy_context().run, job).result
 
 
 @dataclass

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import date, datetime
+from importlib import import_module
 
 from churn_pipeline.campaign.ledger import CallList
 from churn_pipeline.dates import local_date, monthly_cutoffs
@@ -12,11 +13,13 @@ from churn_pipeline.files import is_whole, prune
 from churn_pipeline.history import gate
 from churn_pipeline.history.history import History, load_history
 from churn_pipeline.history.snapshots import record_snapshots
+from churn_pipeline.parallel import meanwhile
 from churn_pipeline.project import Project
 from churn_pipeline.report.page import write_report
 from churn_pipeline.runtime import Run, Runtime, begin
 from churn_pipeline.schedule import months_owed
-from churn_pipeline.scoring.fitting import build_training, train
+from churn_pipeline.scoring.fitting import train
+from churn_pipeline.scoring.inputs import build_training
 from churn_pipeline.scoring.month import inputs_digest, score_month
 from churn_pipeline.warehouse import journal, summary
 from churn_pipeline.warehouse.erase import erase
@@ -43,7 +46,7 @@ def score(project: Project, runtime: Runtime, cutoff: date | None, options: Opti
         with scratch_record(project) as trial:
             scored = score(trial, runtime, cutoff, replace(options, dry_run=False))
             return summary.of_dry_run(project.record, trial.record, scored.cutoff)
-    with begin(project, "score", runtime) as run:
+    with meanwhile(_import_models), begin(project, "score", runtime) as run:
         history = _load(run)
         run.cutoff = cutoff = cutoff or history.latest_cutoff()
         is_live = _enter_list(run, history, cutoff, options.force)
@@ -64,7 +67,7 @@ def backfill(
         raise ChurnError("A labelled table has no past cutoffs to backfill. Run `churn score`.")
     if not (cutoffs := monthly_cutoffs(start, end)):
         raise ChurnError(f"No 1st of a month lies from {start} to {end}. Give --from on or before --to.")
-    with begin(project, "backfill", runtime) as run:
+    with meanwhile(_import_models), begin(project, "backfill", runtime) as run:
         history, run.cutoff = _load(run), cutoffs[-1]
         history, _ = _pass_gate(run, history, cutoffs[-1], accept_changes)
         published = {row["cutoff_date"]: row for row in stored(project.record, "from cutoffs")}
@@ -137,6 +140,12 @@ def catch_up(project: Project, runtime: Runtime, due: datetime, options: Options
         except TooLittleHistory as fault:
             runtime.say(str(fault))
     return score(project, runtime, cutoff, options)
+
+
+def _import_models() -> None:
+    """These take a second, which a run can spend while DuckDB reads the sources."""
+    for name in ("sklearn.ensemble", "skops.io"):
+        import_module(name)
 
 
 def _load(run: Run) -> History:

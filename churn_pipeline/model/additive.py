@@ -45,10 +45,13 @@ class Curve:
         return np.where(np.isnan(values), heights[-1], np.interp(values, self.knots, heights[:-1]))
 
     def design(self, values: np.ndarray) -> np.ndarray:
+        """By row and column of the basis. It is laid out by column, which is several times as fast to fill."""
         position = self.at(values, np.arange(len(self.basis), dtype=float)).astype("float32")
-        lower, basis = position.astype("int32"), self.basis.astype("float32")
-        slopes = np.diff(basis, axis=0, append=basis[-1:])
-        return basis.take(lower, axis=0) + (position - lower.astype("float32"))[:, None] * slopes.take(lower, axis=0)
+        lower, basis = position.astype(np.intp), self.basis.T.astype("float32")
+        design = np.diff(basis, append=basis[:, -1:]).take(lower, axis=1)
+        design *= position - np.floor(position)
+        design += basis.take(lower, axis=1)
+        return design.T
 
 
 def knots_of(values: np.ndarray) -> np.ndarray:
@@ -110,14 +113,16 @@ class Additive:
         self.curves = [Curve.of(*column) for column in zip(matrix.T, self.category_counts, strict=True)]
         widths = np.cumsum([curve.basis.shape[1] for curve in self.curves])
         step = len(matrix) * widths[-1] // MAX_CELLS + 1
-        design = np.hstack([curve.design(column[::step]) for curve, column in zip(self.curves, matrix.T, strict=True)])
-        centre = design.mean(axis=0)
-        design -= centre
+        design, centres = np.empty((len(churned[::step]), widths[-1]), "float32", order="F"), []
+        for curve, column, block in zip(self.curves, matrix.T, np.hsplit(design, widths[:-1]), strict=True):
+            block[:] = curve.design(column[::step])
+            centres.append(block.mean(axis=0))
+            block -= centres[-1]
         solver = _Logistic(design, churned[::step])
 
         def adopt(strength: float, weights: np.ndarray, intercept: float) -> float:
             self.strength, self.intercept = strength, intercept
-            pieces = zip(self.curves, np.split(weights, widths[:-1]), np.split(centre, widths[:-1]), strict=True)
+            pieces = zip(self.curves, np.split(weights, widths[:-1]), centres, strict=True)
             for curve, own_weights, own_centre in pieces:
                 curve.effects = (curve.basis - own_centre) @ own_weights
             return held_out.loss(self.logits(held_out.matrix)) if held_out else 0.0

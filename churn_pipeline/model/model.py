@@ -1,9 +1,12 @@
 """A trained model: features in, calibrated risk and its causes out."""
 
+import sys
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
@@ -53,17 +56,31 @@ def band_of(values: np.ndarray, edges: np.ndarray) -> np.ndarray:
 BATCH_ROWS = 16_384  # small enough to stay in the processor's cache while every tree visits it
 
 
+@lru_cache(1)
+def _libraries(module_count: int) -> ThreadpoolController:
+    """Finding them takes longer than many a job, and only an import adds one."""
+    return ThreadpoolController()
+
+
+@contextmanager
+def one_thread_each() -> Iterator[ThreadpoolController]:
+    """So that no sum depends on the number of cores. This holds for the process, so threads start inside it."""
+    import sklearn  # noqa: F401 (it loads OpenMP, which must be there to be limited)
+
+    libraries = _libraries(len(sys.modules))
+    # Solvers that stop short or switch method are judged by validation like any other.
+    with libraries.limit(limits=1, user_api="blas"), warnings.catch_warnings(action="ignore"):
+        yield libraries
+
+
 def on_all_cores(job: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    """Jobs run side by side, each on one thread, so that no sum depends on the number of cores."""
-    libraries = ThreadpoolController()
+    """Jobs run side by side, each on one thread."""
 
     def alone(item: Item) -> Result:
         with libraries.limit(limits=1, user_api="openmp"):  # this limit is per thread
             return job(item)
 
-    with libraries.limit(limits=1, user_api="blas"), warnings.catch_warnings(), ThreadPoolExecutor(CORES) as pool:
-        # Solvers that stop short or switch method are judged by validation like any other.
-        warnings.simplefilter("ignore")
+    with one_thread_each() as libraries, ThreadPoolExecutor(CORES) as pool:
         return list(pool.map(alone, items))
 
 

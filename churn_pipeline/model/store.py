@@ -7,8 +7,6 @@ from datetime import date
 from importlib.metadata import version
 from pathlib import Path
 
-import skops.io
-
 from churn_pipeline import layout
 from churn_pipeline.files import replacing
 from churn_pipeline.model.model import Model
@@ -30,6 +28,8 @@ def written_with() -> bytes:
 
 
 def save_model(project: Project, model_id: str, model: Model) -> None:
+    import skops.io  # slow to import
+
     with replacing(path_of(project, model_id)) as unfinished:
         skops.io.dump(model, unfinished, compression=zipfile.ZIP_DEFLATED, compresslevel=1)
         with zipfile.ZipFile(unfinished, "a") as archive:
@@ -44,6 +44,8 @@ def newest_model(project: Project, cutoff: date) -> Model | None:
 
 def load_model(project: Project, model_id: str) -> Model | None:
     """None if the file is gone, was written under other versions, or holds types that are not trusted."""
+    import skops.io
+
     path = path_of(project, model_id)
     if not zipfile.is_zipfile(path):
         return None

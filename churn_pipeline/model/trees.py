@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.ensemble import HistGradientBoostingClassifier
 
 from churn_pipeline.model.learner import HeldOut, slots
 
@@ -25,6 +24,8 @@ class Trees:
     boosted: Any = None
 
     def fit(self, matrix: np.ndarray, churned: np.ndarray, held_out: HeldOut | None = None) -> "Trees":
+        from sklearn.ensemble import HistGradientBoostingClassifier  # slow to import
+
         # Ordered by risk, categories split like numbers, however many there are.
         self.category_risks = {
             position: smoothed_risks(matrix[:, position], churned, codes)

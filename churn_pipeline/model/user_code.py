@@ -13,11 +13,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy.special import logit
-from sklearn.base import clone
-from sklearn.compose import make_column_transformer
-from sklearn.impute import SimpleImputer
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from churn_pipeline.config import Estimator
 from churn_pipeline.errors import ChurnError
@@ -89,6 +84,8 @@ def user_metrics(project: Project) -> dict[str, Callable[[np.ndarray, np.ndarray
 
 
 def user_estimators(project: Project) -> dict[str, Any]:
+    from sklearn.base import clone  # slow to import
+
     estimators = {}
     for name, given in project.config.model.estimators.items():
         key, spec = f"model.estimators.{name}", Estimator(path=given) if isinstance(given, str) else given
@@ -121,6 +118,12 @@ class External:
     references: np.ndarray = field(default_factory=lambda: np.zeros(0))
 
     def fit(self, matrix: np.ndarray, churned: np.ndarray, held_out: HeldOut | None = None) -> "External":
+        from sklearn.base import clone
+        from sklearn.compose import make_column_transformer
+        from sklearn.impute import SimpleImputer
+        from sklearn.pipeline import make_pipeline
+        from sklearn.preprocessing import OneHotEncoder, StandardScaler
+
         is_category = np.array(self.encoder.category_counts) > 0
         numbers = make_pipeline(
             SimpleImputer(strategy="median", add_indicator=True, keep_empty_features=True), StandardScaler()

@@ -1,4 +1,4 @@
-"""What the report shows beside the list: drift, churn by segment and by month, and the state of each source."""
+"""What the report shows beside the list: validation, drivers, drift, churn by segment and month, and the sources."""
 
 from datetime import date
 
@@ -9,26 +9,58 @@ from churn_pipeline.dates import months_before
 from churn_pipeline.features.feature import Feature
 from churn_pipeline.history.cohort import Sample
 from churn_pipeline.history.history import History
+from churn_pipeline.model import metrics
 from churn_pipeline.model.model import BANDS, band_of
-from churn_pipeline.model.reasons import spoken
+from churn_pipeline.model.reasons import importance, spoken
 from churn_pipeline.scoring.fitting import Trained
 from churn_pipeline.scoring.scores import Scores
+from churn_pipeline.scoring.yardsticks import leaderboard
+from churn_pipeline.training import TrainingSet
 
 SEGMENTED_DRIVERS = 4
 SEGMENTS = 5
 
 
-def tables(trained: Trained, scores: Scores) -> dict[str, pd.DataFrame]:
-    plan = trained.inputs.plan
+def tables(trained: Trained) -> dict[str, pd.DataFrame]:
+    """All that needs no scores."""
+    inputs, (rows, risk) = trained.inputs, trained.held_out
+    board = leaderboard(inputs.plan, trained.training, trained.evaluator, trained.selection, trained.backtest)
+    drivers = importance(trained.model, inputs.plan.features, *inputs.training.recent())
+    deciles = metrics.deciles(rows, risk)
+    deciles[["customer_count", "churner_count"]] /= rows.cutoff.nunique()
     return {
-        "drift": _drift(trained, plan.features, scores.sample, scores.rows.churn_probability),
-        "segments": _segments(trained, plan.features),
-        "churn_by_month": _churn_by_month(trained.inputs.sample),
-        "source_health": _source_health(plan.history, plan.cutoff),
+        "models": pd.DataFrame([_model_facts(trained) | dict(board[board.is_winner].iloc[0][["auc", "brier"]])]),
+        "leaderboard": board,
+        "lift": deciles[["decile", "customer_count", "churner_count", "churn_rate", "lift", "cumulative_capture"]],
+        "calibration": deciles[["decile", "predicted_rate", "churn_rate"]],
+        "roc_curve": metrics.roc(rows, risk),
+        "feature_importance": drivers,
+        "segments": _segments(inputs.training, [inputs.plan.features[name] for name in drivers.feature]),
+        "churn_by_month": _churn_by_month(inputs.sample),
+        "source_health": _source_health(inputs.plan.history, inputs.plan.cutoff),
     }
 
 
-def _drift(trained: Trained, features: dict[str, Feature], current: pd.DataFrame, risk: pd.Series) -> pd.DataFrame:
+def _model_facts(trained: Trained) -> dict[str, object]:
+    training, (held_out, _) = trained.training.rows, trained.held_out
+    return {
+        "name": trained.model.name,
+        "selected_by": trained.selection.criterion,
+        "validation": trained.selection.validation,
+        "first_training_cutoff": training.cutoff.min(),
+        "last_training_cutoff": training.cutoff.max(),
+        "training_row_count": len(training),
+        "validation_row_count": len(held_out),
+        "validation_churner_count": held_out.customer_key[held_out.churned == 1].nunique(),
+        "validation_stayer_count": held_out.customer_key[held_out.churned == 0].nunique(),
+        "feature_count": len(trained.model.encoder.names),
+        "beats_chance": trained.auc_if_weak is None,
+        "contact_save_rate": trained.contact_save_rate,
+    }
+
+
+def drift(trained: Trained, scores: Scores) -> pd.DataFrame:
+    features, current, risk = trained.inputs.plan.features, scores.sample, scores.rows.churn_probability
     model, table = trained.model, trained.inputs.training
     before, buckets = table.recent()
     then, now = model.encoder.matrix(before), model.encoder.matrix(current)
@@ -58,17 +90,16 @@ def _stability_index(old: np.ndarray, new: np.ndarray) -> float:
     return float(((shares(new) - shares(old)) * np.log(shares(new) / shares(old))).sum())
 
 
-def _segments(trained: Trained, features: dict[str, Feature]) -> pd.DataFrame:
+def _segments(training: TrainingSet, ranked: list[Feature]) -> pd.DataFrame:
     """Churn across the values of the main drivers, one from each theme."""
-    ranked = [features[name] for name in trained.tables["feature_importance"].feature]
     drivers: dict[str, Feature] = {}
     for feature in sorted(ranked, key=lambda each: each.clarity < 1):
         drivers.setdefault(feature.theme, feature)
-    step = len(trained.inputs.training.rows) // 50_000 + 1
-    rows, frames = trained.inputs.training.rows[::step], []
+    step = len(training.rows) // 50_000 + 1
+    rows, frames = training.rows[::step], []
     weighted = pd.DataFrame({"customers": rows.weight, "churners": rows.weight * rows.churned})
     for feature in list(drivers.values())[:SEGMENTED_DRIVERS]:
-        sums = weighted.groupby(_segment_of(feature, trained.inputs.training.features[feature.name][::step])).sum()
+        sums = weighted.groupby(_segment_of(feature, training.features[feature.name][::step])).sum()
         shares, rates = sums.customers / rows.weight.sum(), sums.churners / sums.customers
         frames.append(
             pd.DataFrame(

@@ -1,95 +1,69 @@
-"""From a cutoff's history to a chosen model, with the tables that show how good it is."""
+"""From a cutoff's inputs to a chosen model, the effects of its offers and the policy that makes the list."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from datetime import date
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from churn_pipeline.campaign.allocation import Backtest, Policy
-from churn_pipeline.campaign.contacts import PastContacts, Pilot, risks_before_draw, without_contact
+from churn_pipeline.campaign.contacts import Pilot, risks_before_draw, without_contact
 from churn_pipeline.campaign.effect import SaveRate
 from churn_pipeline.campaign.ledger import Ledger
 from churn_pipeline.campaign.response import Response, learn_response
-from churn_pipeline.campaign.rules import Rules, mentioned, money_rules
-from churn_pipeline.campaign.units import mixed_units
 from churn_pipeline.config import Campaign
 from churn_pipeline.errors import ChurnError
-from churn_pipeline.features.plan import FeaturePlan
-from churn_pipeline.history.cohort import Sample, choose_rows
-from churn_pipeline.history.history import History
 from churn_pipeline.model import metrics
-from churn_pipeline.model.model import Model
-from churn_pipeline.model.reasons import importance
-from churn_pipeline.model.selection import select_model
+from churn_pipeline.model.model import Model, one_thread_each
+from churn_pipeline.model.selection import Selection, select_model
 from churn_pipeline.model.user_code import user_metrics
 from churn_pipeline.model.validation import Evaluator
-from churn_pipeline.parallel import Executor, locally
-from churn_pipeline.revenue.forecast import Forecaster, learn_revenue
-from churn_pipeline.revenue.past import amount_problems
-from churn_pipeline.scoring.yardsticks import leaderboard
-from churn_pipeline.training import Base, TrainingSet, base_to_score, require_enough, screened_plan, training_set
-
-
-@dataclass(frozen=True)
-class Inputs:
-    """All that a cutoff's models are made from."""
-
-    plan: FeaturePlan
-    sample: Sample
-    training: TrainingSet
-    contacts: PastContacts
-    base: Base
-    forecaster: Forecaster | None
-    owner_count: int
-    backtest_offer: int  # the cheapest, whose costs the training rows have
+from churn_pipeline.scoring.inputs import Inputs
+from churn_pipeline.training import TrainingSet
 
 
 @dataclass(frozen=True)
 class Trained:
     inputs: Inputs
-    model: Model
+    training: TrainingSet  # resampled to the risk without contact
+    evaluator: Evaluator
+    selection: Selection
     policy: Policy | None
     backtest: Backtest | None
     response: Response
-    tables: dict[str, pd.DataFrame]
-    notes: list[str]
+    evidence: dict[str, pd.DataFrame]  # tables of what past tests showed
+    contact_save_rate: float
+    evidence_notes: list[str]
 
     @property
+    def model(self) -> Model:
+        return self.selection.model
+
+    @cached_property
+    def held_out(self) -> tuple[pd.DataFrame, np.ndarray]:
+        """The validation rows that had no say in the choice, and the winner's risks for them."""
+        rows = self.evaluator.at_full_size(self.training.rows.iloc[self.selection.reporting])
+        return rows, self.selection.risks[self.model.name]
+
+    @cached_property
     def auc_if_weak(self) -> float | None:
-        facts = self.tables["models"].iloc[0]
-        return None if facts.beats_chance else float(facts.auc)
+        return None if metrics.beats_chance(*self.held_out) else metrics.auc(*self.held_out)
+
+    def notes(self) -> Iterator[str]:
+        yield from self.inputs.contacts.notes
+        yield from self.evidence_notes
+        if self.selection.validation != "rolling" and self.training.windows:
+            yield "The history is too short to validate forward in time, so folds of customers were used. Expect less."
+        if self.auc_if_weak is not None:
+            yield f"Warning: the model validates no better than chance (AUC {self.auc_if_weak:.2f}). Add sources."
+        if self.inputs.base.is_training_data:
+            yield "Every row has a label, so those who have not churned were scored, over the label's own period."
+        if abs(self.contact_save_rate) > 0.01:
+            yield "Training allowed for past contacts, so each risk is the risk without a call."
 
 
-def build_training(history: History, ledger: Ledger, cutoff: date, executor: Executor = locally) -> Inputs:
-    history.require_reach(cutoff)
-    campaign, contacts = history.project.config.campaign, PastContacts.before(history, ledger, cutoff)
-    sample = choose_rows(history, cutoff, executor, contacts.first_day)
-    require_enough(history, cutoff, sample)
-    plan = screened_plan(history, cutoff, sample, executor)
-    for_value = mentioned(plan.everything, *money_rules(campaign)) if campaign else []
-    for_owner = mentioned(plan.everything, campaign and campaign.owner)
-    if problems := [*amount_problems(history), *mixed_units(history, cutoff, for_value)]:
-        raise ChurnError(*problems)
-    training, extra = training_set(plan, sample, [*dict.fromkeys(for_value + for_owner)], executor)
-    base = base_to_score(history, cutoff, executor)
-    forecaster = learn_revenue(plan, training, base.size, executor) if history.project.config.revenue else None
-    owner_count, cheapest = 1, 0
-    if campaign:
-        rules, is_learned = Rules(plan, campaign, training.rows, extra), campaign.customer_value is None
-        values = forecaster.values(training, executor) if forecaster and is_learned else rules.values()
-        costs, offer_costs = rules.costs("contact_cost"), rules.costs("offer_cost")
-        cheapest = int(np.nansum(costs + offer_costs, axis=0).argmin())
-        later = offer_costs[:, cheapest] * (list(campaign.all_offers.values())[cheapest].offer_paid == "if_stays")
-        rows = training.rows.assign(value=values, cost=(costs + offer_costs)[:, cheapest] - later, cost_if_stays=later)
-        training, owner_count = replace(training, rows=rows), rules.owners().nunique(dropna=False)
-    contacts = contacts.tested(plan, executor)
-    return Inputs(
-        plan, sample, contacts.marked(training, sample.cohorts), contacts, base, forecaster, owner_count, cheapest
-    )
-
-
+@one_thread_each()
 def train(inputs: Inputs, ledger: Ledger) -> Trained:
     project, base, campaign = inputs.plan.history.project, inputs.base, inputs.plan.history.project.config.campaign
     assumed = _assumed_rates(campaign, ledger) if campaign else {}
@@ -100,7 +74,7 @@ def train(inputs: Inputs, ledger: Ledger) -> Trained:
         experiment = risks_before_draw(pilot, experiment)
         response, evidence = learn_response(experiment, assumed, inputs.training, inputs.plan.features)
     training, contact_save_rate = without_contact(pilot, response, inputs.sample.cohorts)
-    notes = [*inputs.contacts.notes, *(_evidence_notes(campaign, response) if campaign else [])]
+    notes = list(_evidence_notes(campaign, response)) if campaign else []
     if not campaign or campaign.save_rate != "measured":
         response = Response({name: SaveRate(rate, rate) for name, rate in assumed.items()})
     policy = Policy(campaign, [response.rates[name] for name in assumed]) if campaign else None
@@ -109,46 +83,9 @@ def train(inputs: Inputs, ledger: Ledger) -> Trained:
     )
     evaluator = Evaluator(backtest, base.size, user_metrics(project), min(training.rates))
     selection = select_model(project, training, evaluator, base.is_training_data)
-    model = selection.model
-
-    rows, risk = evaluator.at_full_size(training.rows.iloc[selection.reporting]), selection.risks[model.name]
-    board = leaderboard(inputs.plan, training, evaluator, selection, backtest)
-    deciles = metrics.deciles(rows, risk)
-    deciles[["customer_count", "churner_count"]] /= rows.cutoff.nunique()
-    facts = {
-        "name": model.name,
-        "selected_by": selection.criterion,
-        "validation": selection.validation,
-        "first_training_cutoff": training.rows.cutoff.min(),
-        "last_training_cutoff": training.rows.cutoff.max(),
-        "training_row_count": len(training.rows),
-        "validation_row_count": len(rows),
-        "validation_churner_count": rows.customer_key[rows.churned == 1].nunique(),
-        "validation_stayer_count": rows.customer_key[rows.churned == 0].nunique(),
-        "feature_count": len(model.encoder.names),
-        **board[board.is_winner].iloc[0][["auc", "brier"]],
-        "beats_chance": metrics.beats_chance(rows, risk),
-        "contact_save_rate": contact_save_rate,
-    }
-    if selection.validation != "rolling" and training.windows:
-        notes.append(
-            "The history is too short to validate forward in time, so folds of customers were used. Expect less."
-        )
-    if not facts["beats_chance"]:
-        notes.append(f"Warning: the model validates no better than chance (AUC {facts['auc']:.2f}). Add sources.")
-    if base.is_training_data:
-        notes.append("Every row has a label, so those who have not churned were scored, over the label's own period.")
-    if abs(contact_save_rate) > 0.01:
-        notes.append("Training allowed for past contacts, so each risk is the risk without a call.")
-    tables = {
-        "models": pd.DataFrame([facts]),
-        "leaderboard": board,
-        "lift": deciles[["decile", "customer_count", "churner_count", "churn_rate", "lift", "cumulative_capture"]],
-        "calibration": deciles[["decile", "predicted_rate", "churn_rate"]],
-        "roc_curve": metrics.roc(rows, risk),
-        "feature_importance": importance(model, inputs.plan.features, *inputs.training.recent()),
-    }
-    return Trained(inputs, model, policy, backtest, response, tables | evidence, notes)
+    return Trained(
+        inputs, training, evaluator, selection, policy, backtest, response, evidence, contact_save_rate, notes
+    )
 
 
 def _assumed_rates(campaign: Campaign, ledger: Ledger) -> dict[str, float]:

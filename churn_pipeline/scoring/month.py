@@ -15,11 +15,11 @@ from churn_pipeline.config import Config
 from churn_pipeline.files import code_version, digest
 from churn_pipeline.history.history import History
 from churn_pipeline.history.snapshots import snapshots
-from churn_pipeline.model.model import Model
+from churn_pipeline.model.model import Model, one_thread_each
 from churn_pipeline.model.store import written_with
 from churn_pipeline.model.user_code import user_code_version
 from churn_pipeline.money import whole_amount
-from churn_pipeline.parallel import Executor
+from churn_pipeline.parallel import Executor, meanwhile
 from churn_pipeline.scoring import diagnostics
 from churn_pipeline.scoring.fitting import Trained
 from churn_pipeline.scoring.scores import Scores, score_base
@@ -58,10 +58,12 @@ def inputs_digest(history: History, ledger: Ledger, cutoff: date) -> str:
 def score_month(trained: Trained, ledger: Ledger, run_id: str, is_live: bool, executor: Executor) -> Month:
     plan = trained.inputs.plan
     history, cutoff, churn = plan.history, plan.cutoff, plan.history.project.config.churn
-    scores, inputs = score_base(trained, ledger, is_live, executor), inputs_digest(history, ledger, cutoff)
-    window = churn.window_at(cutoff)
+    window, inputs = churn.window_at(cutoff), inputs_digest(history, ledger, cutoff)
+    with one_thread_each(), meanwhile(lambda: diagnostics.tables(trained)) as diagnosed:
+        scores = score_base(trained, ledger, is_live, executor)
+        tables = {"drift": diagnostics.drift(trained, scores)} | diagnosed()
 
-    notes = [*history.notes, *plan.left_out.values(), *trained.notes, *scores.revenue.notes]
+    notes = [*history.notes, *plan.left_out.values(), *trained.notes(), *scores.revenue.notes]
     if scores.offers:
         notes += scores.offers.notes(history.project.config.currency)
     totals = _totals(scores)
@@ -71,7 +73,7 @@ def score_month(trained: Trained, ledger: Ledger, run_id: str, is_live: bool, ex
     if churn.is_dated:
         facts |= {"window_starts": window.starts, "window_ends": window.ends, "window_closes": window.closes}
 
-    tables = trained.tables | diagnostics.tables(trained, scores) | scores.revenue.tables
+    tables |= trained.evidence | scores.revenue.tables
     tables |= {"risk_scores": scores.rows, "cutoffs": pd.DataFrame([facts | scores.revenue.totals])}
     if is_live:
         tables["lists"] = _assignments(scores, run_id, cutoff).assign(held_until=window.ends)

@@ -20,7 +20,8 @@ from churn_pipeline.history.cohort import ALL_DATA, active_base
 from churn_pipeline.history.history import History
 from churn_pipeline.model.validation import Evaluator, slice_of
 from churn_pipeline.parallel import locally
-from churn_pipeline.scoring.fitting import Inputs, build_training, train
+from churn_pipeline.scoring.fitting import train
+from churn_pipeline.scoring.inputs import Inputs, build_training
 from churn_pipeline.scoring.month import inputs_digest
 from churn_pipeline.scoring.scores import score_base
 from churn_pipeline.scoring.yardsticks import BEST_COLUMN, clustered_error, plain_rules, table_for
