@@ -122,7 +122,7 @@ def training_set(
     weak = _weak_summaries(plan, rows, executor)
     used = {name: each for name, each in plan.features.items() if name not in weak}
     computed = plan.compute(rows, list(dict.fromkeys([*used, *extra])), executor)
-    features = computed[list(used)].copy()
+    features = computed[list(used)]
     _require_matching_ids(plan, rows, features)
     blank_before_feeds(plan, rows, features)
     generated = frozenset(name for name, each in used.items() if each.source and not each.column and each.clarity <= 1)

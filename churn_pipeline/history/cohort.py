@@ -43,13 +43,13 @@ class Cohorts:
 
     def all_rows(self, executor: Executor = locally) -> pd.DataFrame:
         """customer_key, customer_id, cutoff, churned, bucket and sample_key, for each active customer."""
-        return self._gather(f"{self._keyed_rows} order by customer_key", None, executor)
+        return self._gather(f"{_keyed_rows()} order by customer_key", None, executor)
 
     def sampled(self, rates: tuple[float, float], since: date, executor: Executor = locally) -> pd.DataFrame:
         """The labelled rows whose sample_key is below their label's rate, in an order that no shard affects."""
-        sql = f"{self._keyed_rows} where sample_key < $1[churned + 1] and cutoff >= $2"
-        rows = self._gather(sql, [list(rates), since], executor)
-        return rows.sort_values(["cutoff", "bucket", "customer_id"], ignore_index=True)
+        sql = _keyed_rows("sample_key < case churned when 0 then $1 when 1 then $2 end and cutoff >= $3")
+        rows = pa.table(self._gather(sql, [*rates, since], executor))  # Arrow sorts by text only where the rest ties
+        return rows.sort_by([(key, "ascending") for key in ("cutoff", "bucket", "customer_id")]).to_pandas()
 
     def counts(self, executor: Executor = locally) -> pd.DataFrame:
         """row_count by cutoff and label."""
@@ -67,7 +67,7 @@ class Cohorts:
                 f"create temp table members as from ({sql}) semi join ({wanted}) using (customer_key, window_id)",
                 values,
             )
-            return fetch(db, f"{self._keyed_rows} order by cutoff, bucket, customer_id")
+            return fetch(db, f"{_keyed_rows()} order by cutoff, bucket, customer_id")
 
     def event_days(self, rows: pd.DataFrame) -> np.ndarray:
         """For each labelled row, the days from its cutoff to the event that decided it, or NaN."""
@@ -80,7 +80,7 @@ class Cohorts:
         return np.floor((moments - rows.cutoff.to_numpy()) / np.timedelta64(1, "D"))
 
     def create_views(self, db: Connection, shard: Shard) -> None:
-        """Creates `windows`, `everyone` and `members` (customer_key, window_id, churned)."""
+        """Creates `windows`, `everyone` and `members` (customer_key, seed, window_id, churned)."""
         history = self.history
         self._create_inputs(db, shard)
 
@@ -94,10 +94,6 @@ class Cohorts:
         terms = (history.project.config.churn, history.defining.config, self._window_rows(), self.horizon)
         members = cached(history.project.cache / "cohorts", (terms, fingerprints, shard), ".parquet", write)
         db.execute(f"create temp view members as from {parquet([members])}")
-
-    @property
-    def _keyed_rows(self) -> str:
-        return render("history/random_keys", has_seeds=self.definition.has_seeds)
 
     def _gather(self, sql: str, values: object, executor: Executor) -> pd.DataFrame:
         frames = executor(partial(self._ask, sql, values), all_shards(self.history.shards))
@@ -133,6 +129,10 @@ class Cohorts:
             }
             for number, window in enumerate(self.windows)
         ]
+
+
+def _keyed_rows(condition: str = "true") -> str:
+    return render("history/random_keys", condition=condition)
 
 
 def active_base(history: History, cutoff: date, horizon: date, executor: Executor = locally) -> Cohorts:

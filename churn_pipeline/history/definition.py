@@ -24,8 +24,6 @@ Query = tuple[str, dict[str, object]]
 class Definition(ABC):
     history: History
 
-    has_seeds = False  # whether the rows of `everyone` come with sql/history/seed.sql worked out
-
     @property
     def churn(self) -> Churn:
         return self.history.project.config.churn
@@ -36,7 +34,7 @@ class Definition(ABC):
 
     @abstractmethod
     def members(self, windows: tuple[Window, ...], horizon: date) -> Query:
-        """customer_key, window_id and churned, from the relations `everyone` and `windows`."""
+        """customer_key, seed, window_id and churned, from the relations `everyone` and `windows`."""
 
     def closed_windows(self, cutoff: date) -> list[Window]:
         """The latest windows that closed by the cutoff and have a past, newest first."""
@@ -91,8 +89,6 @@ class Dated(Definition):
 
 @dataclass(frozen=True)
 class Subscription(Dated):
-    has_seeds = True
-
     def everyone(self, shard: Shard) -> str:
         return versions_sql(self.history.project, self.history.defining, shard)
 
@@ -155,7 +151,8 @@ class Labelled(Definition):
         return f"({keyed} from ({self.history.defining.sql}) where {shard.holds()})"
 
     def members(self, windows: tuple[Window, ...], horizon: date) -> Query:
-        return f"select distinct customer_key, 0 as window_id, {churned_sql(self.churn)} as churned from everyone", {}
+        keys = f"customer_key, {render('history/seed', id='customer_id')} as seed, 0 as window_id"
+        return f"select distinct {keys}, {churned_sql(self.churn)} as churned from everyone", {}
 
 
 def definition_of(history: History, cutoff: date, executor: Executor = locally) -> Definition:

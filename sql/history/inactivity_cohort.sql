@@ -25,9 +25,16 @@ seen as (
     from everyone
     join spans using (month)
     group by customer_key, window_id
+),
+
+seeds as (
+    select customer_key, {% with id = "any_value(customer_id)" %}{% include "history/seed.sql" %}{% endwith %} as seed
+    from everyone
+    group by customer_key
 )
 
-select customer_key, window_id, if(is_closed, (not has_returned)::tinyint, null) as churned
+select customer_key, seed, window_id, if(is_closed, (not has_returned)::tinyint, null) as churned
 from seen
 join windows using (window_id)
+join seeds using (customer_key)
 where is_active

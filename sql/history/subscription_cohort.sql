@@ -19,7 +19,7 @@ spells as (
 
 -- An end that was not yet known keeps the customer active.
 served as not materialized (
-    select customer_key, window_id
+    select customer_key, seed, window_id
     from everyone
     join windows
         on known_from < cutoff
@@ -39,6 +39,7 @@ active as (
 
 select
     customer_key,
+    seed,
     window_id,
     case
         when not is_closed or ended_at < starts then null
