@@ -120,8 +120,13 @@ class _Inspection:
         return [each for each in columns if suggests(each.name, role)]
 
     def _strangers(self) -> Iterator[Contradiction]:
-        matches = f"select 1 from ({self.source.sql}) semi join ({self.defining.sql}) using (_customer) limit 1"
-        if self.source.rows >= FEW and not self._rows(matches):
+        first_rows, matches = (
+            f"from ({self.source.sql}) limit 1000",
+            "select 1 from ({}) semi join ({}) using (_customer) limit 1",
+        )
+        if self.source.rows >= FEW and not any(
+            self._rows(matches.format(self.defining.sql, rows)) for rows in (first_rows, self.source.sql)
+        ):
             [(theirs,)], [(ours,)] = (
                 self._rows(f"select min(_customer) from ({each.sql})") for each in (self.source, self.defining)
             )

@@ -15,7 +15,7 @@ from churn_pipeline.history.shapes import source_loader
 from churn_pipeline.history.shards import Shard
 from churn_pipeline.history.snapshots import with_overwritten_marked
 from churn_pipeline.history.streams import Stream, day_spans, streams_of, with_tallies
-from churn_pipeline.parallel import Executor, locally
+from churn_pipeline.parallel import Executor, locally, meanwhile
 from churn_pipeline.project import Project
 from churn_pipeline.quoting import parquet
 from churn_pipeline.sources.source import Part, Source
@@ -111,12 +111,12 @@ def newer_data(source: Source) -> str:
 
 def load_history(project: Project, today: date, executor: Executor = locally) -> History:
     sources, problems = load_sources(project, executor)
-    faults = find_faults(project, sources)
+    subscriptions = [source for source in sources.values() if source.config.kind == "subscriptions"]
+    with meanwhile(lambda: [versions_sql(project, source, Shard()) for source in subscriptions]) as built:
+        faults = find_faults(project, sources)
     if problems := problems + faults.problems:
         raise ChurnError(*problems)
-    for source in sources.values():
-        if source.config.kind == "subscriptions":
-            versions_sql(project, source, Shard())  # built here once, rather than by every shard
+    built()  # here once, rather than by every shard
     return tally_history(project, sources, faults.notes, today, executor)
 
 

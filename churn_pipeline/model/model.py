@@ -1,6 +1,7 @@
 """A trained model: features in, calibrated risk and its causes out."""
 
 import sys
+import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -54,6 +55,7 @@ def band_of(values: np.ndarray, edges: np.ndarray) -> np.ndarray:
 
 
 BATCH_ROWS = 16_384  # small enough to stay in the processor's cache while every tree visits it
+ALONE = "churn-model"  # the name of a thread that is one of `on_all_cores` already
 
 
 @lru_cache(1)
@@ -80,7 +82,9 @@ def on_all_cores(job: Callable[[Item], Result], items: Iterable[Item]) -> list[R
         with libraries.limit(limits=1, user_api="openmp"):  # this limit is per thread
             return job(item)
 
-    with one_thread_each() as libraries, ThreadPoolExecutor(CORES) as pool:
+    if threading.current_thread().name.startswith(ALONE):
+        return [job(item) for item in items]
+    with one_thread_each() as libraries, ThreadPoolExecutor(CORES, ALONE) as pool:
         return list(pool.map(alone, items))
 
 

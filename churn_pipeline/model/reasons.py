@@ -5,7 +5,7 @@ import pandas as pd
 
 from churn_pipeline.features.feature import Feature
 from churn_pipeline.features.sentences import number
-from churn_pipeline.model.model import Model
+from churn_pipeline.model.model import BATCH_ROWS, Model, on_all_cores
 
 REASONS = ["reason_1", "reason_2", "reason_3"]
 NO_SIGN = "no warning sign stands out"
@@ -17,6 +17,11 @@ NEAR_TYPICAL = 0.15
 
 def reasons(model: Model, features: dict[str, Feature], table: pd.DataFrame, buckets: np.ndarray) -> pd.DataFrame:
     """The themes that raise each customer's risk most, each told through the plainest fact behind a warning sign."""
+    batches = [slice(start, start + BATCH_ROWS) for start in range(0, len(table) or 1, BATCH_ROWS)]
+    return pd.concat(on_all_cores(lambda rows: _reasons(model, features, table.iloc[rows], buckets[rows]), batches))
+
+
+def _reasons(model: Model, features: dict[str, Feature], table: pd.DataFrame, buckets: np.ndarray) -> pd.DataFrame:
     used, matrix = [features[name] for name in model.encoder.names], model.encoder.matrix(table)
     effects, themes = model.contributions(table, buckets), _themes(model, used)
     signs = np.column_stack([own.strength(values) for own, values in zip(model.signs, matrix.T, strict=True)])
