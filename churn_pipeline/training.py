@@ -25,11 +25,11 @@ KEYS = ["customer_key", "customer_id", "cutoff", "bucket", "sample_key", "churne
 DEFAULTS = {
     "weight": 1.0,  # how many customers, as they were observed, the row stands for
     "value": np.nan,  # of the customer at that cutoff
-    "cost": 0.0,  # of contacting them
-    "cost_if_stays": 0.0,
+    "position": 0,  # in the backtest's table of costs
     "arm": None,  # in an experiment: the offer, or CONTROL
     "chance": np.nan,  # of that arm
     "stratum": None,  # rows that were drawn together
+    "left_early": False,  # in an experiment: during the lead
     "exposure": 1.0,  # the share of that arm's effect that falls on this row
     "risk": np.nan,  # without contact, as predicted before the draw
     "contact_day": np.nan,  # outside an experiment: days from the cutoff to the first contact in the window

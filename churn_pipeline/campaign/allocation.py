@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from datetime import date
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -63,9 +64,12 @@ class Policy:
     def offers(self) -> list[str]:
         return list(self.campaign.all_offers)
 
+    @cached_property
+    def if_stays(self) -> list[bool]:
+        return [offer.offer_paid == "if_stays" for offer in self.campaign.all_offers.values()]
+
     def cost(self, risk: np.ndarray, options: Options) -> np.ndarray:
-        if_stays = [offer.offer_paid == "if_stays" for offer in self.campaign.all_offers.values()]
-        return expected_cost(risk[:, None], options.reduction, options.contact_cost, options.offer_cost, if_stays)
+        return expected_cost(risk[:, None], options.reduction, options.contact_cost, options.offer_cost, self.if_stays)
 
     def profit(self, risk: np.ndarray, value: np.ndarray, options: Options) -> np.ndarray:
         return options.reduction * value[:, None] - self.cost(risk, options)
@@ -77,44 +81,6 @@ class Policy:
                 if size is not None:
                     limits.append(Limit(uses * offers, size))
         return limits
-
-
-@dataclass(frozen=True)
-class Backtest:
-    """The campaign on validation rows, where every contact is one offer at its average save rate."""
-
-    campaign: Campaign
-    save_rate: float
-    owner_count: int = 1
-
-    def contacts(self, rows: pd.DataFrame, risk: np.ndarray) -> np.ndarray:
-        """The rows that would have been contacted, month by month."""
-        return self.within_limits(rows, risk, risk * self.save_rate * rows.value.to_numpy() - self._cost(rows, risk))
-
-    def within_limits(self, rows: pd.DataFrame, risk: np.ndarray, merit: np.ndarray) -> np.ndarray:
-        """The rows whose merit is above 0, best first, until a month's limit is reached."""
-        cost, weight = self._cost(rows, risk), rows.weight.to_numpy()
-        profit = np.where(np.isnan(merit + cost), -np.inf, merit)[:, None]
-        campaign, chosen = self.campaign, np.zeros(len(rows), bool)
-        of_owners = campaign.max_contacts_per_owner and campaign.max_contacts_per_owner * self.owner_count
-        sizes = [(campaign.max_contacts, weight), (of_owners, weight), (campaign.budget, weight * cost)]
-        for key, uses in (("max_contacts", weight), ("budget", weight * cost)):
-            if None not in (own := [getattr(offer, key) for offer in campaign.all_offers.values()]):
-                sizes.append((sum(own), uses))
-        for month in rows.groupby("cutoff").indices.values():
-            limits = [Limit(uses[month, None], size) for size, uses in sizes if size is not None]
-            chosen[month] = (
-                walk(Problem(profit[month], limits, fills=False), profit[month], np.zeros(len(month), bool)).offer >= 0
-            )
-        return chosen
-
-    def earnings(self, rows: pd.DataFrame) -> np.ndarray:
-        """A contacted customer who left stands for those too whom that contact kept."""
-        left = (rows.churned / rows.relative_risk).to_numpy(float)
-        return np.nan_to_num(left * self.save_rate * rows.value.fillna(0).to_numpy() - self._cost(rows, left))
-
-    def _cost(self, rows: pd.DataFrame, risk: np.ndarray) -> np.ndarray:
-        return rows.cost.to_numpy() + rows.cost_if_stays.to_numpy() * (1 - risk + risk * self.save_rate)
 
 
 @dataclass(frozen=True)

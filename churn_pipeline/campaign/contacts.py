@@ -19,6 +19,7 @@ from churn_pipeline.campaign.effect import Estimate, believed_rate
 from churn_pipeline.campaign.experiment import experiment_of, logged, own_draws
 from churn_pipeline.campaign.ledger import Ledger
 from churn_pipeline.campaign.response import Response
+from churn_pipeline.config import Campaign
 from churn_pipeline.dates import DAY
 from churn_pipeline.errors import TooLittleHistory
 from churn_pipeline.features.plan import FeaturePlan
@@ -149,6 +150,11 @@ def last_contacts(contacts: PastContacts, ledger: Ledger, cutoff: date) -> pd.Se
     listed = ledger.contacts(cutoff).rename(columns={"cutoff": "contacted_at"})
     rows = pd.concat([listed, *(each[each.arm != CONTROL] for each in contacts.logs.values())])
     return rows[rows.contacted_at < pd.Timestamp(cutoff)].groupby("customer_id").contacted_at.max()
+
+
+def in_cooldown(latest: pd.Series, campaign: Campaign, cutoff: date) -> pd.Series:
+    """Those of `last_contacts` that are too recent for another."""
+    return latest[latest > pd.Timestamp(campaign.cooldown.before(cutoff))] if campaign.cooldown else latest[:0]
 
 
 def risks_before_draw(pilot: "Pilot", experiment: TrainingSet) -> TrainingSet:

@@ -3,6 +3,9 @@
 This is augmented inverse probability weighting (AIPW). The risks predicted before the draw say how many
 contacts would have left, and the controls correct that prediction. It is unbiased however wrong the
 risks are, and the effects of several lists add up.
+
+A customer who leaves during the lead has no label, and still counts as a leaver here (intention to treat). Dropping
+them would credit contact with everyone whom it drove out early.
 """
 
 import math
@@ -31,27 +34,29 @@ class Estimate:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Contrast:
     """The rows of one or more arms, beside the controls who were drawn with them."""
 
-    rows: pd.DataFrame  # stratum, arm, chance, churned and risk
+    rows: pd.DataFrame  # stratum, arm, chance, churned, left_early and risk
     is_control: np.ndarray
+    strata: np.ndarray  # as codes
     weights: np.ndarray  # 1 for a contact; for a control, the contacts that it stands for
 
     @classmethod
-    def of(cls, rows: pd.DataFrame, arms: list[str] | None = None) -> "Comparison":
+    def of(cls, rows: pd.DataFrame, arms: list[str] | None = None) -> "Contrast":
         """Leaves out rows with no outcome, and strata that lack contacts or controls."""
-        rows = rows[rows.churned.notna() & (rows.arm.isin([*arms, CONTROL]) if arms else True)]
-        rows = rows[(rows.arm == CONTROL).groupby(rows.stratum).transform("nunique") == 2]
-        is_control, inverse = rows.arm == CONTROL, 1 / rows.chance
+        is_control, strata = (rows.arm == CONTROL).to_numpy(), pd.factorize(rows.stratum, use_na_sentinel=False)[0]
+        is_kept = (rows.churned.notna() & (rows.arm.isin([*arms, CONTROL]) if arms else True)).to_numpy()
+        is_kept = is_kept & (_sums(strata, is_kept & is_control) > 0) & (_sums(strata, is_kept & ~is_control) > 0)
+        rows, is_control, strata = rows[is_kept], is_control[is_kept], strata[is_kept]
         # Hájek weights: each side of a stratum sums to its number of contacts.
-        shares = inverse / inverse.groupby([rows.stratum, is_control]).transform("sum")
-        weights = shares * (~is_control).groupby(rows.stratum).transform("sum")
-        return cls(rows, is_control.to_numpy(), weights.to_numpy(float))
+        inverse = 1 / rows.chance.to_numpy(float)
+        weights = inverse / _sums(2 * strata + is_control, inverse) * _sums(strata, ~is_control)
+        return cls(rows, is_control, strata, weights)
 
     def mean(self, column: str, of_controls: bool) -> float:
         side = self.is_control == of_controls
-        return float(np.average(self.rows[column][side], weights=self.weights[side]))
+        return float(np.average(self.rows[column].to_numpy(float)[side], weights=self.weights[side]))
 
     def saved(self, values: np.ndarray | float = 1.0) -> Estimate:
         """The customers who stayed because of contact, each counted at their value."""
@@ -60,29 +65,42 @@ class Comparison:
         # Few controls can all stay, or miss the large accounts, so their own spread is not trusted alone.
         fitted = (risk * churned.sum() / risk.sum()).clip(0.001, 0.999)
         pooled = self._variance(np.square(values) * fitted * (1 - fitted))
-        sides = pd.Series(terms).groupby([self.rows.stratum.to_numpy(), self.is_control])
-        return Estimate(float(terms.sum()), math.sqrt(max(np.square(terms - sides.transform("mean")).sum(), pooled)))
+        own = np.square(terms - _means(2 * self.strata + self.is_control, terms)).sum()
+        return Estimate(float(terms.sum()), math.sqrt(max(own, pooled)))
+
+    def would_leave(self) -> float:
+        """How many of the contacts would have left inside the window, had they been left alone."""
+        left = np.where(self.is_control, -1.0 * self.rows.left_early, self.rows.churned)
+        return self.saved().value + float(self.weights @ left)
 
     def save_rate(self) -> Estimate:
         """The share of would-be leavers who were saved."""
         saved, is_contact = self.saved(), ~self.is_control
-        would_leave = saved.value + self.weights[is_contact] @ self.rows.churned[is_contact]
         # Few controls may all stay, which must not hide that many contacts left.
-        would_leave = max(would_leave, self.weights[is_contact] @ self.rows.risk[is_contact] / 4)
+        would_leave = max(self.would_leave(), self.weights[is_contact] @ self.rows.risk.to_numpy()[is_contact] / 4)
         if would_leave <= 0:
             return Estimate(math.nan, math.inf)
         return Estimate(saved.value / would_leave, saved.error / would_leave)
 
     @property
     def planned_error(self) -> float:
-        """The standard error of the save rate that the draw led one to expect. No outcome has a say in it."""
-        risk = self.rows.risk.to_numpy(float)
-        return math.sqrt(self._variance(risk * (1 - risk))) / (self.weights @ risk / 2)
+        """The standard error of the save rate that the draw led one to expect. No arm's result has a say in it."""
+        early = min(self.rows.left_early.mean(), 0.99)
+        risk = (1 - early) * self.rows.risk.to_numpy(float)
+        return math.sqrt(self._variance((early + risk) * (1 - early - risk))) / (self.weights @ risk / 2)
 
     def _variance(self, of_each: np.ndarray) -> float:
         """Of a difference of weighted sums, where both sides of a stratum vary alike."""
-        strata = pd.DataFrame({"variance": of_each, "weight": self.weights**2}).groupby(self.rows.stratum.to_numpy())
-        return float(strata.variance.mean() @ strata.weight.sum())
+        return float(_means(self.strata, of_each) @ self.weights**2)
+
+
+def _sums(groups: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """For each row, over its group."""
+    return np.bincount(groups, values)[groups]
+
+
+def _means(groups: np.ndarray, values: np.ndarray) -> np.ndarray:
+    return _sums(groups, values) / np.bincount(groups)[groups]
 
 
 def centred_arms(rows: pd.DataFrame, arms: list[str]) -> tuple[np.ndarray, np.ndarray]:
@@ -124,14 +142,14 @@ class SaveRate:
         return cls(assumed, assumed, RATE_SCALE * math.sqrt(1 - PRIOR_ASSUMED))
 
     @classmethod
-    def of(cls, comparison: Comparison, assumed: float, varies: bool = False) -> "SaveRate":
+    def of(cls, contrast: Contrast, assumed: float, varies: bool = False) -> "SaveRate":
         """The test's size decides whether it is measured: a rate adopted because it stood out would be too high."""
-        if comparison.rows.empty:
+        if contrast.rows.empty:
             return cls.assuming(assumed)
-        estimate, planned = comparison.save_rate(), comparison.planned_error
+        estimate, planned = contrast.save_rate(), contrast.planned_error
         is_measured = bool(planned <= MEASURED_WITHIN)
         value = min(believed_rate(estimate, None if is_measured else assumed), 1.0)
-        if value < 0 and comparison.saved().interval(always_valid_z(planned))[2] >= 0:
+        if value < 0 and contrast.saved().interval(always_valid_z(planned))[2] >= 0:
             value = 0.0  # only clear harm ends the test
         error = (cls.assuming(assumed).error ** -2 + planned**-2) ** -0.5
         if varies and math.isfinite(estimate.value):  # an average of differing effects has no reason to be round

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from churn_pipeline.campaign.effect import Comparison, centred_arms
+from churn_pipeline.campaign.effect import Contrast, centred_arms
 from churn_pipeline.campaign.ledger import Ledger
 from churn_pipeline.config import ONLY_OFFER, Campaign
 from churn_pipeline.dates import days_into_month
@@ -70,7 +70,7 @@ def as_offers(arms: pd.Series, campaign: Campaign | None) -> pd.Series:
 
 
 def as_experiment(assigned: pd.DataFrame) -> pd.DataFrame:
-    """Assignments, with the columns that a `Comparison` reads. Only rows drawn at one chance compare.
+    """Assignments, with the columns that a `Contrast` reads. Only rows drawn at one chance compare.
 
     A customer's offer is settled before their side is drawn, so each offer has controls of its own.
     """
@@ -95,18 +95,19 @@ def experiment_of(
 ) -> tuple[TrainingSet | None, dict[str, str]]:
     """The draws whose windows have closed, and why a log was not taken to be random, by its name.
 
-    Beyond the row limit, draws count for an offer's average and have no features. They come last.
+    Draws beyond the row limit, or of customers who left during the lead, come last. They count for an offer's
+    average, and have no features.
     """
     history, draws = plan.history, [own.assign(drawn_on=own.cutoff, log=None)]
     draws += [_log_draws(plan, name, rows).assign(log=name) for name, rows in logs.items() if rows.arm.notna().any()]
     given = pd.concat(draws, ignore_index=True).drop_duplicates(["customer_id", "cutoff"])
     if not (observed := list(_with_outcomes(history, given, plan.cutoff))):
         return None, {}
-    rows = Comparison.of(pd.concat(observed, ignore_index=True)).rows
+    rows = Contrast.of(pd.concat(observed, ignore_index=True)).rows
     if rows.empty:
         return None, {}
-    rows = rows.sort_values(["sample_key", "cutoff", "customer_id"], ignore_index=True)
-    described = rows[: history.project.config.model.max_training_rows // 2]
+    rows = rows.sort_values(["left_early", "sample_key", "cutoff", "customer_id"], ignore_index=True)
+    described = rows[~rows.left_early][: history.project.config.model.max_training_rows // 2]
     features = plan.compute(described, list(plan.features), executor)
     faults = {
         str(name): f"Source `{name}` is not taken as a random test: its arms differ before the draw, in {label}."
@@ -140,6 +141,8 @@ def _with_outcomes(history: History, draws: pd.DataFrame, cutoff: date) -> Itera
         windows = [churn.window_at(each.date()) for each in sorted(drawn.drawn_on.unique())]
         if windows := [each for each in windows if each.closes <= cutoff or not churn.is_dated]:
             active = Cohorts.of(history, windows, cutoff).rows_among(drawn.assign(cutoff=drawn.drawn_on))
+            left_early = active.churned.isna() & bool(churn.lead)
+            active = active.assign(churned=active.churned.mask(left_early, 1), left_early=left_early)
             yield active.rename(columns={"cutoff": "drawn_on"}).merge(drawn)
 
 

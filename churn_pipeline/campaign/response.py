@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, softmax
 
-from churn_pipeline.campaign.effect import Comparison, SaveRate, always_valid_z
-from churn_pipeline.campaign.uplift import Condition, Rule, Trial, Uplift, conditions_of, fit_uplift
+from churn_pipeline.campaign.effect import Contrast, SaveRate, always_valid_z
+from churn_pipeline.campaign.uplift import Condition, Subgroup, Trial, Uplift, conditions_of, fit_uplift
 from churn_pipeline.features.feature import Feature
 from churn_pipeline.model.additive import Additive
 from churn_pipeline.model.learner import Encoder
@@ -51,7 +51,7 @@ class _PerArm:
 @dataclass(frozen=True)
 class Segment:
     offer: str
-    rule: Rule
+    rule: Subgroup
     words: str
     is_better: bool  # whether the offer works better there than elsewhere
 
@@ -125,10 +125,10 @@ def learn_response(
 ) -> tuple[Response, dict[str, pd.DataFrame]]:
     """With the tables `responses` and `uplift_curve`. `everyone` shows who was left out of the tests."""
     arms = sorted(set(experiment.rows.arm) - {CONTROL})
-    comparisons = {arm: Comparison.of(experiment.rows, [arm]) for arm in arms}
+    contrasts = {arm: Contrast.of(experiment.rows, [arm]) for arm in arms}
     rates = {arm: SaveRate.assuming(rate) for arm, rate in assumed.items()}
-    rates |= {arm: SaveRate.of(each, assumed.get(arm, 0.0)) for arm, each in comparisons.items()}
-    rows = _calibrated(experiment.rows, rates)[: len(experiment.features)]
+    rates |= {arm: SaveRate.of(each, assumed.get(arm, 0.0)) for arm, each in contrasts.items()}
+    rows = _calibrated(experiment.rows[~experiment.rows.left_early], rates)[: len(experiment.features)]
     encoder = Encoder.fit(pd.concat([experiment.features, everyone.recent()[0]]))
     matrix = np.asfortranarray(np.column_stack([encoder.matrix(experiment.features), rows.risk]), "float32")
     trial, halves = Trial.of(matrix, encoder.category_counts, rows, arms), slice_of(rows.bucket.to_numpy(), 2)
@@ -137,12 +137,12 @@ def learn_response(
     unlike = {arm: _unlike(matrix[own != 0], others, encoder) for arm, own in zip(arms, trial.centred.T, strict=True)}
     response = Response(rates, arms, encoder, unlike=unlike)
     if not all(has_both(trial.churned[halves == half]) for half in (0, 1)):
-        return response, {"responses": pd.DataFrame(_results(response, comparisons, rows, matrix, 1))}
+        return response, {"responses": pd.DataFrame(_results(response, contrasts, rows, matrix, 1))}
 
     trials = [trial, trial.take(halves != 0), trial.take(halves != 1)]
     uplift, *of_halves = on_all_cores(fit_uplift, trials)
     for _, offers in uplift.findings:
-        rates |= {arm: SaveRate.of(comparisons[arm], rates[arm].assumed, varies=True) for arm in compress(arms, offers)}
+        rates |= {arm: SaveRate.of(contrasts[arm], rates[arm].assumed, varies=True) for arm in compress(arms, offers)}
     levels = trial.risk[:, None] * [rates[arm].evident for arm in arms]
     held_out, weight = _cross_fitted(of_halves, trial, halves), 0.0
     per_arm = on_all_cores(_PerArm.fit, trials) if uplift.spread > PATTERN_SPREAD else [None]
@@ -153,7 +153,7 @@ def learn_response(
     models = [(share, model) for share, model in ((1 - weight, uplift), (weight, per_arm[0])) if share and model]
     response = replace(response, rates=rates, models=models)
     response = replace(response, segments=list(_segments(response, uplift, trial, features)))
-    results = pd.DataFrame(_results(response, comparisons, rows, matrix, uplift.rule_count))
+    results = pd.DataFrame(_results(response, contrasts, rows, matrix, uplift.rule_count))
     return response, {"responses": results, "uplift_curve": _uplift_curve(trial, rows, arms, levels, held_out)}
 
 
@@ -205,14 +205,14 @@ def _stacking_weight(trial: Trial, cautious: np.ndarray, step: np.ndarray) -> fl
 def _segments(response: Response, uplift: Uplift, trial: Trial, features: dict[str, Feature]) -> Iterator[Segment]:
     """Both sides of each condition that was found, and then the pairs, where the save rate is notably different."""
     deviation, seen = response._deviation(trial.matrix), set()
-    singles = [(Rule((each,)), offers) for rule, offers in uplift.findings for each in rule.conditions]
+    singles = [(Subgroup((each,)), offers) for rule, offers in uplift.findings for each in rule.conditions]
     for found, offers in [*singles, *uplift.findings]:
         first, *others = found.conditions
         for arm in np.flatnonzero(offers):
             if (key := (arm, frozenset(found.columns), first.test == "is" and first.value)) in seen:
                 continue
             seen.add(key)
-            for rule in [found] if others else [found, Rule((first.opposite,))]:
+            for rule in [found] if others else [found, Subgroup((first.opposite,))]:
                 tested = rule.of(trial.matrix) & (trial.centred[:, arm] != 0)
                 if abs(gap := deviation[tested, arm].sum()) > NOTABLE_RATE * trial.risk[tested].sum():
                     words = " and ".join(_in_words(each, response.encoder, features) for each in rule.conditions)
@@ -235,24 +235,24 @@ def _in_words(condition: Condition, encoder: Encoder, features: dict[str, Featur
 
 
 def _results(
-    response: Response, comparisons: dict[str, Comparison], rows: pd.DataFrame, matrix: np.ndarray, rule_count: int
+    response: Response, contrasts: dict[str, Contrast], rows: pd.DataFrame, matrix: np.ndarray, rule_count: int
 ) -> Iterator[dict[str, object]]:
     """Intervals hold at every look, for all offers at once, and however many segments were tried."""
     reduction = response._deviation(matrix) + matrix[:, -1:] * [response.rates[arm].value for arm in response.tested]
-    for column, (arm, whole) in enumerate(comparisons.items()):
-        parts: list[tuple] = [(None, whole, response.rates[arm].value, len(comparisons))]
+    for column, (arm, whole) in enumerate(contrasts.items()):
+        parts: list[tuple] = [(None, whole, response.rates[arm].value, len(contrasts))]
         for segment in dict.fromkeys(each for each in response.segments if each.offer == arm):
-            comparison = Comparison.of(rows[segment.rule.of(matrix)], [arm])
-            if len(inside := comparison.rows.index):
+            contrast = Contrast.of(rows[segment.rule.of(matrix)], [arm])
+            if len(inside := contrast.rows.index):
                 planned = reduction[inside, column].sum() / matrix[inside, -1].sum()
-                parts.append((segment.words, comparison, planned, rule_count))
-        for words, comparison, planned, looks in parts:
-            rate, low, high = comparison.save_rate().interval(always_valid_z(comparison.planned_error, 0.05 / looks))
+                parts.append((segment.words, contrast, planned, rule_count))
+        for words, contrast, planned, looks in parts:
+            rate, low, high = contrast.save_rate().interval(always_valid_z(contrast.planned_error, 0.05 / looks))
             yield {
                 "offer": arm,
                 "segment": words,
-                "contact_count": (~comparison.is_control).sum(),
-                "control_count": comparison.is_control.sum(),
+                "contact_count": (~contrast.is_control).sum(),
+                "control_count": contrast.is_control.sum(),
                 "save_rate": rate,
                 "save_rate_low": low,
                 "save_rate_high": min(high, 1),

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from churn_pipeline.campaign.effect import Z_95, Comparison, always_valid_z, controls_needed
+from churn_pipeline.campaign.effect import Z_95, Contrast, always_valid_z, controls_needed
 from churn_pipeline.training import CONTROL
 
 FEW_CONTROLS = 30  # with fewer, a clear-looking result is as likely a lucky draw
@@ -14,7 +14,7 @@ def campaign_results(assigned: pd.DataFrame) -> pd.DataFrame:
     """`assigned` holds the rows of sql/warehouse/assigned.sql."""
     # A list's offers share one chance of being a control, so an offer with no controls of its own still counts.
     assigned = assigned.assign(stratum=assigned.run_id + " " + assigned.control_share.astype("str"))
-    tested, rows = assigned[assigned.stratum.isin(Comparison.of(assigned).rows.stratum)], []
+    tested, rows = assigned[assigned.stratum.isin(Contrast.of(assigned).rows.stratum)], []
     for cutoff, month in assigned.groupby("cutoff_date"):
         own = tested[tested.cutoff_date == cutoff]
         rows.append({"cutoff_date": cutoff, "is_pooled": False} | measure(own if len(own) else month, is_pooled=False))
@@ -25,27 +25,27 @@ def campaign_results(assigned: pd.DataFrame) -> pd.DataFrame:
 
 def offer_results(assigned: pd.DataFrame) -> pd.DataFrame:
     """Each named offer, pooled over its lists. Their intervals hold all at once."""
-    offers = assigned[assigned.stratum.isin(Comparison.of(assigned).rows.stratum)].groupby("offer")
+    offers = assigned[assigned.stratum.isin(Contrast.of(assigned).rows.stratum)].groupby("offer")
     rows = pd.DataFrame([{"offer": offer} | measure(own, alpha=0.05 / len(offers)) for offer, own in offers])
     return rows.filter(regex="^(offer|cost|verdict|is_too_small)$|_count$|^(customers_saved|save_rate|net_earnings)")
 
 
 def measure(rows: pd.DataFrame, is_pooled: bool = True, alpha: float = 0.05) -> dict[str, object]:
     """One list is looked at once. The pool is looked at every month, so only it gives a verdict, on wider intervals."""
-    listed, comparison = rows[rows.arm != CONTROL], Comparison.of(rows)
+    listed, contrast = rows[rows.arm != CONTROL], Contrast.of(rows)
     cost = (listed.cost + listed.cost_if_stays * (listed.churned == 0)).sum(min_count=1)
     missing = int(rows.is_missing.sum())
-    contacts, controls = int(listed.churned.count()), int(comparison.is_control.sum())
+    contacts, controls = int(listed.churned.count()), int(contrast.is_control.sum())
     counts = {"contact_count": contacts, "control_count": controls, "missing_count": missing, "cost": cost}
     if not controls:
         verdict = "Nothing to compare: set control_share, so that each list has new contacts and controls."
         return counts | {"contact_churn_rate": listed.churned.mean(), "is_too_small": True, "verdict": verdict}
 
-    z = always_valid_z(comparison.planned_error, alpha) if is_pooled else Z_95
-    saved, value_saved = _bounded(rows, z)
-    would_leave = saved[0] + contacts * comparison.mean("churned", of_controls=False)
+    z = always_valid_z(contrast.planned_error, alpha) if is_pooled else Z_95
+    saved, value_saved = _bounded(rows, contrast, z)
+    would_leave = contrast.would_leave()
     assumed = listed.save_rate.mean() if listed.save_rate.mean() > 0.01 else DEFAULT_EFFECT
-    usual_rate = (comparison.rows.churned[comparison.is_control].sum() + 10 * listed.risk.mean()) / (controls + 10)
+    usual_rate = (contrast.rows.churned[contrast.is_control].sum() + 10 * listed.risk.mean()) / (controls + 10)
     needed = max(controls_needed(usual_rate, assumed, controls / contacts), FEW_CONTROLS)
     is_too_small = controls < (needed if saved[1] <= 0 <= saved[2] else FEW_CONTROLS)
     if is_too_small:
@@ -55,6 +55,8 @@ def measure(rows: pd.DataFrame, is_pooled: bool = True, alpha: float = 0.05) -> 
         )
     else:
         verdict = _verdict(saved, contacts, assumed, is_pooled)
+    if early := int(contrast.rows.left_early.sum()):
+        verdict = f"{verdict[:-1]}; the {early:,} who left during the lead count as leavers."
     if missing:
         verdict = (
             f"{verdict[:-1]}; {missing:,} assigned customers have vanished from the source, "
@@ -62,10 +64,10 @@ def measure(rows: pd.DataFrame, is_pooled: bool = True, alpha: float = 0.05) -> 
         )
     return {
         **counts,
-        "contact_churn_rate": comparison.mean("churned", of_controls=False),
-        "control_churn_rate": comparison.mean("churned", of_controls=True),
-        "contact_predicted_rate": comparison.mean("risk", of_controls=False),
-        "control_predicted_rate": comparison.mean("risk", of_controls=True),
+        "contact_churn_rate": contrast.mean("churned", of_controls=False),
+        "control_churn_rate": contrast.mean("churned", of_controls=True),
+        "contact_predicted_rate": contrast.mean("risk", of_controls=False),
+        "control_predicted_rate": contrast.mean("risk", of_controls=True),
         **_with_interval("customers_saved", saved),
         **_with_interval("save_rate", (saved / would_leave).clip(max=1) if would_leave > 0 else np.full(3, np.nan)),
         **_with_interval("net_earnings", value_saved - cost),
@@ -75,17 +77,17 @@ def measure(rows: pd.DataFrame, is_pooled: bool = True, alpha: float = 0.05) -> 
     }
 
 
-def _bounded(rows: pd.DataFrame, z: float) -> np.ndarray:
+def _bounded(rows: pd.DataFrame, observed: Contrast, z: float) -> np.ndarray:
     """Customers and value saved. The intervals span the worst and best case for missing outcomes (Manski bounds)."""
 
-    def intervals(outcomes: pd.Series) -> np.ndarray:
-        comparison = Comparison.of(rows.assign(churned=outcomes))
-        values = comparison.rows.value.fillna(rows.value.mean()).to_numpy(float)
-        return np.array([comparison.saved().interval(z), comparison.saved(values).interval(z)])
+    def intervals(contrast: Contrast) -> np.ndarray:
+        values = contrast.rows.value.fillna(rows.value.mean()).to_numpy(float)
+        return np.array([contrast.saved().interval(z), contrast.saved(values).interval(z)])
 
-    result = intervals(rows.churned)
+    result = intervals(observed)
     if rows.is_missing.any():
-        worst, best = (rows.churned.mask(rows.is_missing, 1.0 * ((rows.arm == CONTROL) == side)) for side in (0, 1))
+        outcomes = (rows.churned.mask(rows.is_missing, 1.0 * ((rows.arm == CONTROL) == side)) for side in (0, 1))
+        worst, best = (Contrast.of(rows.assign(churned=each)) for each in outcomes)
         result[:, 1] = np.minimum(result[:, 1], intervals(worst)[:, 1])
         result[:, 2] = np.maximum(result[:, 2], intervals(best)[:, 2])
     return result

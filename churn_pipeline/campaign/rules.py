@@ -51,9 +51,12 @@ def money_rules(campaign: Campaign) -> list[object]:
     return [campaign.customer_value, *costs]
 
 
+def eligibility_rules(campaign: Campaign) -> list[object]:
+    return [each.eligible_when for each in (campaign, *campaign.offers.values())]
+
+
 def all_rules(campaign: Campaign) -> list[object]:
-    conditions = [each.eligible_when for each in (campaign, *campaign.offers.values())]
-    return [*money_rules(campaign), campaign.exclude_when, campaign.owner, *conditions]
+    return [*money_rules(campaign), campaign.exclude_when, campaign.owner, *eligibility_rules(campaign)]
 
 
 @dataclass(frozen=True)

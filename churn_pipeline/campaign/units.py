@@ -44,12 +44,12 @@ def mixed_units(history: History, cutoff: date, used: list[str]) -> Iterator[str
         for column in source.columns:
             if column.name == AMOUNT:
                 if not any(each.is_trusted for each in source.columns if each.key in column.uses):
-                    yield from unit_problems(history, source, column, cutoff, [])
-            elif is_used(source, column, used) and column.kind == "number" and not column.is_trusted:
-                yield from unit_problems(history, source, column, cutoff, used)
+                    yield from _unit_problems(history, source, column, cutoff, [])
+            elif _is_used(source, column, used) and column.kind == "number" and not column.is_trusted:
+                yield from _unit_problems(history, source, column, cutoff, used)
 
 
-def unit_problems(history: History, source: Source, amount: Column, cutoff: date, used: list[str]) -> Iterator[str]:
+def _unit_problems(history: History, source: Source, amount: Column, cutoff: date, used: list[str]) -> Iterator[str]:
     inputs = [amount, *(each for each in source.columns if each.key in amount.uses)]
     key, named = "campaign.customer_value", amount
     if amount.name == AMOUNT:
@@ -58,35 +58,35 @@ def unit_problems(history: History, source: Source, amount: Column, cutoff: date
     found = f'{key} uses "{named.name}" of `{source.name}`'
     way_out = f'If it is in one unit already, list "{named.name}" under `trust`.'
     signs = sorted({sign for each in inputs for sign in each.currency_signs})
-    if len(signs) > 1 and not stating(source, CURRENCY):
+    if len(signs) > 1 and not _stating(source, CURRENCY):
         fix = "Export it in one currency, or with a currency column."
         yield f"{found}, which mixes {' and '.join(signs)}. {fix} {way_out}"
     factors = {}
     for unit in (CURRENCY,) if source.config.kind == "events" else (CURRENCY, PERIOD):
-        stated = stating(source, unit)
-        if not stated or stated in inputs or is_used(source, stated, used):
+        stated = _stating(source, unit)
+        if not stated or stated in inputs or _is_used(source, stated, used):
             continue
         keys = [each.key for each in inputs]
         if any(map(MONEY.search, keys)) and not any(map(unit.settled.search, keys)):
-            typical = typical_amounts(history, source, amount, stated, cutoff)
+            typical = _typical_amounts(history, source, amount, stated, cutoff)
             if unit.is_mixed(typical):
-                factors[stated.name] = factor(unit, stated.name, list(typical), [each.name for each in source.columns])
+                factors[stated.name] = _factor(unit, stated.name, list(typical), [each.name for each in source.columns])
     if factors:
         varies = " and ".join(f'"{name}"' for name in factors)
-        fix = how_to_convert(history.project.config, source, amount, factors.values())
+        fix = _how_to_convert(history.project.config, source, amount, factors.values())
         yield f"{found}, whose unit varies with {varies}. {fix} {way_out}"
 
 
-def stating(source: Source, unit: Unit) -> Column | None:
+def _stating(source: Source, unit: Unit) -> Column | None:
     return next((column for column in source.columns if unit.column.search(column.key)), None)
 
 
-def is_used(source: Source, column: Column, features: list[str]) -> bool:
+def _is_used(source: Source, column: Column, features: list[str]) -> bool:
     made_from_it = re.compile(rf"{source.key}_{column.key}(_(sum|mean)_[^_]+)?")
     return any(map(made_from_it.fullmatch, features))
 
 
-def typical_amounts(history: History, source: Source, amount: Column, unit: Column, cutoff: date) -> dict[str, float]:
+def _typical_amounts(history: History, source: Source, amount: Column, unit: Column, cutoff: date) -> dict[str, float]:
     """The median in each unit before the cutoff, the commonest unit first."""
     name, value = f"lower({identifier(unit.key)}::varchar)", identifier(amount.key)
     cutoffs = [cutoff] if source.name in history.coverage else []
@@ -96,7 +96,7 @@ def typical_amounts(history: History, source: Source, amount: Column, unit: Colu
         return dict(db.execute(sql, cutoffs).fetchall())
 
 
-def factor(unit: Unit, column: str, values: list[str], others: list[str]) -> str:
+def _factor(unit: Unit, column: str, values: list[str], others: list[str]) -> str:
     """SQL that converts an amount to the first of the values' currency, or to a month. A blank counts as that value."""
     if unit is CURRENCY:
         operator, numbers = "*", ["1", *["RATE"] * len(values[1:])]
@@ -109,7 +109,7 @@ def factor(unit: Unit, column: str, values: list[str], others: list[str]) -> str
     return f"{operator} case {stated} {cases} else error({unknown}) end{divisors}"
 
 
-def how_to_convert(config: Config, source: Source, amount: Column, factors: Iterable[str]) -> str:
+def _how_to_convert(config: Config, source: Source, amount: Column, factors: Iterable[str]) -> str:
     revenue = config.revenue if amount.name == AMOUNT else None
     derived = revenue.amount if revenue else source.config.derive.get(amount.name)
     sql = " ".join([f"({derived})" if derived else identifier(amount.name), *factors])

@@ -49,7 +49,7 @@ class Condition:
 
 
 @dataclass(frozen=True)
-class Rule:
+class Subgroup:
     conditions: tuple[Condition, ...]  # with none, it holds for everyone
 
     @property
@@ -93,7 +93,7 @@ class Tail:
         return np.interp(risk, self.knots, (0, self.size)) * risk / _scale(risk)
 
 
-Term = Rule | Slope | Tail
+Term = Subgroup | Slope | Tail
 
 
 @dataclass(frozen=True)
@@ -141,7 +141,7 @@ class Uplift:
     terms: list[Term]
     weights: np.ndarray  # by term and offer
     offsets: np.ndarray  # by offer: the save rate that makes the tested customers' deviations sum to zero
-    findings: list[tuple[Rule, np.ndarray]]  # rules that probably matter, and the offers for which they do
+    findings: list[tuple[Subgroup, np.ndarray]]  # rules that probably matter, and the offers for which they do
     rule_count: int = 1  # that were looked at
     spread: float = 0.0  # the typical deviation among the tested, in the unit of the prior
 
@@ -193,7 +193,7 @@ def fit_uplift(trial: Trial) -> Uplift:
 
     cuts = np.quantile(risk, RISK_KNOTS, weights=risk, method="inverted_cdf").tolist()
     tails = [Tail(matrix.shape[1] - 1, knots, 0.7 * (1 - risk.mean())) for knots in zip(cuts, cuts[2:], strict=False)]
-    curve: list[Term] = [Rule(()), *tails]
+    curve: list[Term] = [Subgroup(()), *tails]
     linear = _linear_terms(typical, conditions)
     priors = [(term, 0.1 / len(curve)) for term in curve] + [(term, 0.2 / len(linear)) for term in linear]
     priors += _likeliest_rules(matrix, conditions, exposure @ groups.T, target)
@@ -224,14 +224,14 @@ def fit_uplift(trial: Trial) -> Uplift:
     return replace(uplift, spread=float(np.sqrt(np.mean((uplift.deviation(typical).T / _scale(typical[:, -1])) ** 2))))
 
 
-def _as_rule(term: Term) -> Rule:
-    if isinstance(term, Rule):
+def _as_rule(term: Term) -> Subgroup:
+    if isinstance(term, Subgroup):
         return term
-    return Rule((Condition(term.column, "above", term.knots[(len(term.knots) - 1) // 2]),))
+    return Subgroup((Condition(term.column, "above", term.knots[(len(term.knots) - 1) // 2]),))
 
 
 def _linear_terms(typical: np.ndarray, conditions: list[Condition]) -> list[Term]:
-    terms: list[Term] = [Rule((each,)) for each in conditions if each.test != "above"]
+    terms: list[Term] = [Subgroup((each,)) for each in conditions if each.test != "above"]
     for column in dict.fromkeys(each.column for each in conditions if each.test == "above"):
         values = np.sort(typical[:, column][~np.isnan(typical[:, column])])
         knots = np.unique(np.quantile(values, np.linspace(0.01, 0.99, 9), method="lower"))
@@ -269,8 +269,8 @@ def _likeliest_rules(
         for position in np.argsort(-corners, axis=None, kind="stable")[:PAIRS_PER_ANCHOR]:
             corner, other = divmod(int(position), len(conditions))
             pair = replace(first, holds=corner < 2), replace(conditions[other], holds=corner % 2 == 0)
-            pairs.setdefault(frozenset(pair), (Rule(pair), 0.6 / (rivals[anchor] * rivals[other])))
-    return [*((Rule((conditions[each],)), 0.4 / len(conditions)) for each in order[:KEPT_SINGLES]), *pairs.values()]
+            pairs.setdefault(frozenset(pair), (Subgroup(pair), 0.6 / (rivals[anchor] * rivals[other])))
+    return [*((Subgroup((conditions[each],)), 0.4 / len(conditions)) for each in order[:KEPT_SINGLES]), *pairs.values()]
 
 
 def _normal_equations(

@@ -104,7 +104,9 @@ class Evaluator:
         )
 
     def contacts(self, rows: pd.DataFrame, risk: np.ndarray) -> np.ndarray:
-        return self.policy.contacts(rows, risk) if self.policy else metrics.depth(rows, risk) < 0.1
+        if self.policy:
+            return self.policy.contacts(rows, risk)
+        return metrics.depth(rows, risk * rows.value.fillna(1).to_numpy()) < 0.1
 
     def profit(self, rows: pd.DataFrame, contacted: np.ndarray) -> float:
         if not self.policy:

@@ -37,6 +37,18 @@ def confusion_matrix(facts: Facts) -> Iterator[Panel]:
             f"{money(abs(winner['profit']))}{_give_or_take(winner)}."
         )
         footnote = f"For one list, at {_backtest_rate(facts)}. The value lost is no part of the profit."
+    elif value := value_reached(facts):
+        cells = [
+            Cell(percent(value), "of the leavers' value"),
+            Cell(percent(bothered / (bothered + spared or 1)), "of the stayers"),
+            Cell(percent(1 - value), "of the leavers' value"),
+            Cell(percent(spared / (bothered + spared or 1)), "of the stayers"),
+        ]
+        reading = (
+            f"The tenth with the most revenue at risk held {percent(reached / (reached + missed or 1))} of the "
+            f"leavers, and {percent(value)} of their value."
+        )
+        footnote = "Among held-out customers."
     else:
         # Shares, since counts that are scaled to today's base would give the list a second size.
         details = ("leavers reached", "stayers contacted", "leavers missed", "stayers left alone")
@@ -61,6 +73,14 @@ def confusion_matrix(facts: Facts) -> Iterator[Panel]:
     )
 
 
+def value_reached(facts: Facts) -> float | None:
+    """With [revenue] and no campaign, the share of the leavers' value that the backtest's list held."""
+    if facts.has_campaign or not having([facts.winner], "gain_on_churners", "value_missed"):
+        return None
+    reached, missed = facts.winner["gain_on_churners"], facts.winner["value_missed"]
+    return reached / (reached + missed) if reached else None
+
+
 def _interval(value: float, error: float, show: Callable[[float], str]) -> str:
     return f"95% interval {show(value - Z_95 * error)} to {show(value + Z_95 * error)}"
 
@@ -70,7 +90,11 @@ def _give_or_take(row: Row) -> str:
 
 
 def _backtest_rate(facts: Facts) -> str:
-    return "the cheapest offer's average save rate" if len(facts.offers) > 1 else "one save rate for every customer"
+    return (
+        "the average save rate of the offer that earns most alone"
+        if len(facts.offers) > 1
+        else "one save rate for every customer"
+    )
 
 
 def against_forecast(facts: Facts) -> Iterator[Panel]:
@@ -83,7 +107,6 @@ def against_forecast(facts: Facts) -> Iterator[Panel]:
     rows = [
         ["Contacts", number(size), number(cutoff["contact_count"])],
         ["Held back as controls", "0", number(cutoff["control_count"])],
-        ["Excluded", "0", number(cutoff["excluded_count"])],
         ["Share of all who leave", percent(past_rate, 1), percent(rate, 1)],
         ["Profit", money(winner["profit"]), money(cutoff["expected_profit"])],
     ]
@@ -95,11 +118,9 @@ def against_forecast(facts: Facts) -> Iterator[Panel]:
     if cutoff["control_count"]:
         causes.append("holds nobody back as a control")
     if cutoff["excluded_count"]:
-        causes.append("excludes nobody")
+        causes.append("knows no cooldown or opt-out")
     if len(facts.offers) > 1 or any(row["segment"] for row in facts.responses):
-        causes.append(
-            f"gives everyone {'the cheapest offer at its' if len(facts.offers) > 1 else 'the'} average save rate"
-        )
+        causes.append(f"gives everyone {'one offer at its' if len(facts.offers) > 1 else 'the'} average save rate")
     yield Panel(
         "Why backtest and forecast differ",
         f"The backtest makes a list of its own from other customers, and it {joined(causes)}."
@@ -111,19 +132,20 @@ def against_forecast(facts: Facts) -> Iterator[Panel]:
 
 
 def against_plain_rules(facts: Facts) -> Iterator[Panel]:
-    by_profit = bool(facts.winner["profit"])  # an empty list earns 0 whoever ranks it
-    measure, show = ("profit", money) if by_profit else ("top_decile_lift", times)
+    show: Callable[[float], str] = money
+    if facts.winner["profit"]:  # an empty list earns 0 whoever ranks it
+        measure, error_name, result = "profit", "lead_error", "would have earned {} from one list"
+    elif value_reached(facts):
+        measure, error_name, result = "gain_on_churners", "lead_error", "would have listed leavers worth {}"
+    else:
+        measure, error_name, show = "top_decile_lift", "lift_lead_error", times
+        result = "found leavers at {} the average rate in its top tenth"
     rows = [row for row in having(facts.leaderboard, measure) if row["candidate"] != EARLIER_MODEL]
     rules = [row for row in rows if row["kind"] == "rule" and row["candidate"] != RANDOM]
     if facts.winner not in rows or not rules:
         return
     ours, rule = facts.winner[measure], max(rules, key=itemgetter(measure))
-    result = (
-        f"would have earned {money(ours)} from one list"
-        if by_profit
-        else f"found leavers at {times(ours)} the average rate in its top tenth"
-    )
-    lead, error = ours - rule[measure], rule.get("lead_error" if by_profit else "lift_lead_error")
+    lead, error = ours - rule[measure], rule.get(error_name)
     if lead <= 0:
         comparison = "no better than"
     elif error is None:
@@ -142,7 +164,7 @@ def against_plain_rules(facts: Facts) -> Iterator[Panel]:
     )
     yield Panel(
         "The model against plain rules",
-        f"The chosen model {result}, {comparison} the {show(rule[measure])} of the best plain rule, "
+        f"The chosen model {result.format(show(ours))}, {comparison} the {show(rule[measure])} of the best plain rule, "
         f"“{rule['candidate']}”.",
         Basis.BACKTEST,
         figures.bars(bars),

@@ -7,6 +7,7 @@ from functools import partial
 from operator import itemgetter
 
 from churn_pipeline.report import figures
+from churn_pipeline.report.backtest import value_reached
 from churn_pipeline.report.facts import Facts, Row, column, having
 from churn_pipeline.report.figures import INK, PERCENT, axis
 from churn_pipeline.report.panel import Basis, Panel, Section, Table
@@ -67,6 +68,8 @@ def leavers_reached(facts: Facts) -> Tile:
         return Tile(
             label, "Too few to tell", f"only {counted(validation.leavers, 'leaver')} to test on", Basis.BACKTEST
         )
+    if value := value_reached(facts):
+        return Tile("Value reached", percent(value), "of the leavers' value, by such a list", Basis.BACKTEST)
     share = facts.lift[0]["cumulative_capture"]
     return Tile(label, percent(share), f"by the riskiest tenth ({capture_interval(facts, share)})", Basis.BACKTEST)
 

@@ -47,13 +47,13 @@ class Curves:
     variance: np.ndarray  # of the revenue, from the customer's own luck
     at_stake: np.ndarray  # the revenue if they stay through the window, less that if they do not
     staying: np.ndarray | None = None  # the chance of still being subscribed at the month's end
-    parts: dict[str, np.ndarray] = field(default_factory=dict)  # amounts whose totals `surprises` needs
+    parts: dict[str, np.ndarray] = field(default_factory=dict)  # amounts whose totals `errors` needs
 
 
 class RevenueModel(Protocol):
     def curves(self, customers: Customers) -> Curves: ...
 
-    def surprises(self, totals: pd.DataFrame, count: int, random: np.random.Generator) -> np.ndarray:
+    def errors(self, totals: pd.DataFrame, count: int, random: np.random.Generator) -> np.ndarray:
         """By draw and month, the log of the factor by which all customers together may beat the forecast."""
 
 

@@ -167,7 +167,7 @@ class _Dated:
         random, revenue = np.random.default_rng(0), months.revenue.to_numpy().clip(1e-9)
         # One draw of luck serves all months, which can only widen the interval of their sum.
         luck = random.standard_normal((DRAWS, 1)) * (np.sqrt(months.variance.to_numpy()) / revenue + GRAIN)
-        return revenue * np.exp(self.model.surprises(months, DRAWS, random) + luck.clip(-3, 3))
+        return revenue * np.exp(self.model.errors(months, DRAWS, random) + luck.clip(-3, 3))
 
     def _value(self, curves: Curves) -> np.ndarray:
         return self.config.margin * curves.at_stake.sum(axis=1)

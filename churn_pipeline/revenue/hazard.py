@@ -115,7 +115,7 @@ class HazardModel:
         _, churn, others, _ = self._rates(Customers(own.accounts | terms, own.matrix, risk))
         return -np.expm1(-(churn + others)[np.arange(len(ends)), ends.end_step.to_numpy()])
 
-    def surprises(self, totals: pd.DataFrame, count: int, random: np.random.Generator) -> np.ndarray:
+    def errors(self, totals: pd.DataFrame, count: int, random: np.random.Generator) -> np.ndarray:
         months = self.month_count
         growth = self.payments.growth_level.surprises(count, random)[:, : months - 1]
         usual_growth = np.log1p(self.payments.growth[Phase.OPEN] + self.payments.growth_level.mean[: months - 1])

@@ -48,7 +48,7 @@ class SpendModel:
             at_stake=(if_stays - if_leaves).clip(0) * sizes,
         )
 
-    def surprises(self, totals: pd.DataFrame, count: int, random: np.random.Generator) -> np.ndarray:
+    def errors(self, totals: pd.DataFrame, count: int, random: np.random.Generator) -> np.ndarray:
         # Further ahead than anyone was followed there are no misses to go by, so the doubt grows as a random walk.
         unseen = random.normal(0, SPEND_SCALE, (count, self.month_count)) * self.is_unseen
         return self.spend_level.surprises(count, random) + unseen.cumsum(axis=1)

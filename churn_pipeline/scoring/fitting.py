@@ -7,7 +7,8 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from churn_pipeline.campaign.allocation import Backtest, Policy
+from churn_pipeline.campaign.allocation import Policy
+from churn_pipeline.campaign.backtest import Backtest
 from churn_pipeline.campaign.contacts import Pilot, risks_before_draw, without_contact
 from churn_pipeline.campaign.effect import SaveRate
 from churn_pipeline.campaign.ledger import Ledger
@@ -78,9 +79,7 @@ def train(inputs: Inputs, ledger: Ledger) -> Trained:
     if not campaign or campaign.save_rate != "measured":
         response = Response({name: SaveRate(rate, rate) for name, rate in assumed.items()})
     policy = Policy(campaign, [response.rates[name] for name in assumed]) if campaign else None
-    backtest = (
-        Backtest(policy.campaign, policy.rates[inputs.backtest_offer].value, inputs.owner_count) if policy else None
-    )
+    backtest = Backtest.of_best_offer(policy, inputs.terms, pilot, base.size) if policy and inputs.terms else None
     evaluator = Evaluator(backtest, base.size, user_metrics(project), min(training.rates))
     selection = select_model(project, training, evaluator, base.is_training_data)
     return Trained(

@@ -5,9 +5,10 @@ from datetime import date
 
 import numpy as np
 
+from churn_pipeline.campaign.backtest import Terms
 from churn_pipeline.campaign.contacts import PastContacts
 from churn_pipeline.campaign.ledger import Ledger
-from churn_pipeline.campaign.rules import Rules, mentioned, money_rules
+from churn_pipeline.campaign.rules import Rules, eligibility_rules, mentioned, money_rules
 from churn_pipeline.campaign.units import mixed_units
 from churn_pipeline.errors import ChurnError
 from churn_pipeline.features.plan import FeaturePlan
@@ -27,8 +28,7 @@ class Inputs:
     contacts: PastContacts
     base: Base
     forecaster: Forecaster | None
-    owner_count: int
-    backtest_offer: int  # the cheapest, whose costs the training rows have
+    terms: Terms | None  # with a campaign
 
 
 def build_training(history: History, ledger: Ledger, cutoff: date, executor: Executor = locally) -> Inputs:
@@ -39,22 +39,16 @@ def build_training(history: History, ledger: Ledger, cutoff: date, executor: Exe
     with meanwhile(lambda: base_to_score(history, cutoff, executor)) as active:
         plan = screened_plan(history, cutoff, sample, executor)
     for_value = mentioned(plan.everything, *money_rules(campaign)) if campaign else []
-    for_owner = mentioned(plan.everything, campaign and campaign.owner)
+    for_terms = mentioned(plan.everything, campaign.owner, *eligibility_rules(campaign)) if campaign else []
     if problems := [*amount_problems(history), *mixed_units(history, cutoff, for_value)]:
         raise ChurnError(*problems)
-    training, extra = training_set(plan, sample, [*dict.fromkeys(for_value + for_owner)], executor)
+    training, extra = training_set(plan, sample, [*dict.fromkeys(for_value + for_terms)], executor)
     base = active()
     forecaster = learn_revenue(plan, training, base.size, executor) if history.project.config.revenue else None
-    owner_count, cheapest = 1, 0
-    if campaign:
-        rules, is_learned = Rules(plan, campaign, training.rows, extra), campaign.customer_value is None
-        values = forecaster.values(training, executor) if forecaster and is_learned else rules.values()
-        costs, offer_costs = rules.costs("contact_cost"), rules.costs("offer_cost")
-        cheapest = int(np.nansum(costs + offer_costs, axis=0).argmin())
-        later = offer_costs[:, cheapest] * (list(campaign.all_offers.values())[cheapest].offer_paid == "if_stays")
-        rows = training.rows.assign(value=values, cost=(costs + offer_costs)[:, cheapest] - later, cost_if_stays=later)
-        training, owner_count = replace(training, rows=rows), rules.owners().nunique(dropna=False)
-    contacts = contacts.tested(plan, executor)
-    return Inputs(
-        plan, sample, contacts.marked(training, sample.cohorts), contacts, base, forecaster, owner_count, cheapest
-    )
+    rules = Rules(plan, campaign, training.rows, extra) if campaign else None
+    values: np.ndarray | float = rules.values() if rules else np.nan
+    if forecaster and not (campaign and campaign.customer_value is not None):
+        values = forecaster.values(training, executor)
+    training = replace(training, rows=training.rows.assign(value=values, position=np.arange(len(training.rows))))
+    contacts, terms = contacts.tested(plan, executor), Terms.of(rules) if rules else None
+    return Inputs(plan, sample, contacts.marked(training, sample.cohorts), contacts, base, forecaster, terms)

@@ -87,16 +87,20 @@ class ListedOffers:
         listed, listed_risk = self.options.take(contacts), everyone.risk[contacts]
         own = np.arange(len(contacts)), self.chosen[contacts]
 
+        # Rates that differ between customers rise and fall together, so profit is a straight line in their average.
+        average = self.options.reduction[rows, offers].sum() / risk.sum()
+        per_unit = listed.reduction / average if average > 0 else np.outer(listed_risk, np.ones(len(rates)))
+
         def profit_at(rate: float) -> float:
-            options = replace(listed, reduction=np.outer(rate * listed_risk, np.ones(len(rates))))
+            options = replace(listed, reduction=rate * per_unit)
             return self.policy.profit(listed_risk, everyone.value[contacts], options)[own].sum()
 
-        none_saved, all_saved = profit_at(0), profit_at(1)  # profit is a straight line in the save rate
+        none_saved, all_saved = profit_at(0), profit_at(1)
         return {
             "expected_cost": self.policy.cost(listed_risk, listed)[own].sum(),
             "expected_profit": self._own(self.profit, contacts).sum(),
             "break_even_save_rate": -none_saved / (all_saved - none_saved) if all_saved > none_saved else None,
-            "save_rate": round(self.options.reduction[rows, offers].sum() / risk.sum(), 9),
+            "save_rate": round(average, 9),
             "save_rate_is_measured": all(rates[each].is_measured for each in set(offers)),
             "assumed_save_rate": round(np.average(np.array([each.assumed for each in rates])[offers], weights=risk), 9),
             "offer_cost": round(self.options.offer_cost[rows, offers].mean(), 9),

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from churn_pipeline.campaign.allocation import Options, Policy, Predictions, in_order, make_list
+from churn_pipeline.campaign.contacts import in_cooldown
 from churn_pipeline.campaign.ledger import Ledger
 from churn_pipeline.config import Campaign
 from churn_pipeline.files import cached
@@ -82,8 +83,6 @@ def _scored(inputs: Inputs, ledger: Ledger) -> pd.DataFrame:
     rows = rows.set_index("customer_id")
 
     training, base, backtest = inputs.training, inputs.base.rows, trained.backtest
-    if inputs.forecaster and not backtest:
-        training = replace(training, rows=training.rows.assign(value=inputs.forecaster.values(training, locally)))
     size = len(base) * (1 if training.windows else FOLDS)  # the limits are for the whole table
     rules = plain_rules(inputs.plan, training, Evaluator(backtest, size, {}, 1), backtest)
     table = table_for(rules, inputs.plan, base, base.customer_id.map(rows.value), base[[]])
@@ -133,9 +132,7 @@ class Contender:
         is_excluded, options = rows.is_excluded.to_numpy(bool), None
         if self.campaign:
             options = Options(*(rows.filter(regex=rf"^{name}_\d+$").to_numpy() for name in OPTIONS))
-            if cooldown := self.campaign.cooldown:
-                is_recent = self.last_contacts > pd.Timestamp(cooldown.before(cutoff))
-                is_excluded = is_excluded | rows.index.isin(self.last_contacts.index[is_recent])
+            is_excluded = is_excluded | rows.index.isin(in_cooldown(self.last_contacts, self.campaign, cutoff).index)
         ids = rows.index.to_series(index=range(len(rows)))
         return Predictions(ids, rows.risk.to_numpy(), rows.value.to_numpy(), is_excluded, options, rows.owner)
 

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from pyarrow import feather
 
 from churn_pipeline.campaign.allocation import Allocation, Options, Predictions, make_list
-from churn_pipeline.campaign.contacts import last_contacts
+from churn_pipeline.campaign.contacts import in_cooldown, last_contacts
 from churn_pipeline.campaign.ledger import Ledger
 from churn_pipeline.campaign.response import Response
 from churn_pipeline.campaign.rules import Rules, all_rules, mentioned
@@ -152,8 +152,8 @@ def _with_exclusions(rows: pd.DataFrame, trained: Trained, ledger: Ledger, is_li
     latest, exclusions = last_contacts(inputs.contacts, ledger, cutoff), []
     if is_live:
         exclusions += [ledger.still_opted_out(), inputs.sample.cohorts.definition.already_decided(cutoff)]
-    if trained.policy and (cooldown := trained.policy.campaign.cooldown):
-        recent = latest[latest > pd.Timestamp(cooldown.before(cutoff))]
+    if trained.policy:
+        recent = in_cooldown(latest, trained.policy.campaign, cutoff)
         exclusions.append(recent.dt.strftime("cooldown: last contact %Y-%m-%d").astype("str"))
     for why in filter(len, exclusions):
         rows["exclusion_reason"] = rows.exclusion_reason.fillna(rows.customer_id.map(why))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from churn_pipeline.campaign.allocation import Backtest
+from churn_pipeline.campaign.backtest import Backtest
 from churn_pipeline.campaign.rules import evaluate, mentioned
 from churn_pipeline.dates import months_before
 from churn_pipeline.features.feature import Feature
@@ -184,16 +184,24 @@ def leaderboard(
     features, winner = training.features.iloc[selection.reporting], selection.model.name
     risk, buckets = selection.risks[winner], rows.bucket.to_numpy()
     listed, weights = evaluator.contacts(rows, risk), rows.weight.to_numpy()
-    gains = weights * backtest.earnings(rows) / rows.cutoff.nunique() if backtest else np.full(len(rows), np.nan)
+    is_eligible = backtest.is_eligible(rows) if backtest else np.ones(len(rows), bool)
+    # With values and no campaign, a list gains the value of the leavers on it.
+    earnings = backtest.earnings(rows) if backtest else (rows.churned * rows.value).to_numpy(float)
+    gains, has_money = weights * earnings / rows.cutoff.nunique(), not np.isnan(earnings).any()
     lifts = weights * rows.churned.to_numpy() / (TENTH * (weights @ rows.churned) or 1)
     riskiest = 1 * (metrics.depth(rows, risk) < TENTH)
 
     def entry(name: str, kind: str, scores: np.ndarray, contacted: np.ndarray) -> dict[str, object]:
         terms = {"lift_lead_error": lifts * (riskiest - (metrics.depth(rows, scores) < TENTH))}
+        figures = evaluator.figures(rows, scores, contacted, kind == "model")
+        if has_money:
+            terms["lead_error"] = gains * (1 * listed - contacted)
         if backtest:
-            terms |= {"profit_error": gains * contacted, "lead_error": gains * (1 * listed - contacted)}
+            terms["profit_error"] = gains * contacted
+        elif has_money:
+            figures |= {"gain_on_churners": gains[contacted].sum(), "value_missed": gains[~contacted].sum()}
         errors = {column: clustered_error(each, rows.customer_key) for column, each in terms.items()}
-        return {"candidate": name, "kind": kind} | evaluator.figures(rows, scores, contacted, kind == "model") | errors
+        return {"candidate": name, "kind": kind} | figures | errors
 
     entries = [
         entry(name, "model", own, evaluator.contacts(rows, own)) | {"selection_merit": selection.merits[name]}
@@ -202,12 +210,11 @@ def leaderboard(
     others = training.take(np.flatnonzero(~training.rows.customer_key.isin(rows.customer_key)))
     rules = plain_rules(plan, others if len(others.rows) else training, evaluator, backtest)
     table, share = table_for(rules, plan, rows, rows.value, features), metrics.mean(rows, listed)
-    entries.append(entry("random", "rule", _shuffled(buckets), metrics.depth(rows, _shuffled(buckets)) < share))
-    for rule in rules:
+    for rule in [Rule("random", [], lambda _: pd.Series(_shuffled(buckets))), *rules]:
         if np.isnan(merit := rule.merit(table, buckets)).all():
             continue
         scores = np.where(np.isnan(merit), _shuffled(buckets), merit)
-        fits = metrics.depth(rows, scores) < share
+        fits = metrics.depth(rows, np.where(is_eligible, scores, -np.inf)) < share
         if backtest:
             fits = backtest.within_limits(rows, risk, merit) & (rule.is_condition | fits)
         entries.append(entry(rule.name, "rule", scores, fits & ~np.isnan(merit)))

@@ -22,10 +22,12 @@ select
     save_rate,
     cost,
     cost_if_stays,
-    churned,
+    has_lead and churned is null and not is_missing as left_early,
+    if(left_early, 1, churned) as churned,
     is_missing
 from assignments
 join list_outcomes using (run_id, customer_id)
+join (select run_id, window_starts > cutoff_date as has_lead from ledger) using (run_id)
 left join costs using (customer_id, drawn_by)
 where not is_carried_over
 order by run_id, action, contact_rank, churn_probability, customer_id

@@ -165,6 +165,13 @@ def test_the_list_earns_nothing_at_its_break_even_save_rate():
     assert (risk * rate * value - 4 - 30 * (1 - risk + risk * rate)).sum() == pytest.approx(0, abs=1e-6)
 
 
+def test_rates_that_differ_break_even_when_all_fall_in_proportion():
+    predictions, policy = case(0, offer_cost=30, varies=True)
+    totals = ListedOffers.of(predictions, policy, make_list(predictions, policy, CUTOFF, NOBODY)).totals()
+    gain = totals["expected_profit"] + totals["expected_cost"]
+    assert gain * totals["break_even_save_rate"] / totals["save_rate"] == pytest.approx(totals["expected_cost"])
+
+
 def test_a_small_test_goes_on_when_the_learned_rate_would_empty_the_list():
     terms = {"rate": 0, "assumed": 0.3, "offer_cost": 5}
     actions = listed(*case(0, 3000, control_share=0.1, **terms)).action.value_counts()

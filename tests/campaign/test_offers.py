@@ -13,6 +13,7 @@ from churn_pipeline.features.feature import Feature
 from churn_pipeline.training import CONTROL, TrainingSet
 
 MONTHS = pd.date_range("2024-01-01", "2025-01-01", freq="MS")
+TESTS = {"kind": "contacts", "path": "tests.csv", "customer": "customer", "time": "time", "offer": "arm"}
 
 
 def people(random, size):
@@ -102,7 +103,6 @@ def logged_business(folder, is_random=True):
             log.append(pd.DataFrame({"customer": drawn, "time": day, "arm": arms}))
         ends[active & (random.random(size) < 0.004 * np.where(until > day, factor, 1))] = day
     log, known = pd.concat(log), {"complete_through": "2024-12-31"}
-    tests = {"kind": "contacts", "path": "tests.csv", "customer": "customer", "time": "time", "offer": "arm"}
     campaign = {
         "customer_value": 600,
         "save_rate": "measured",
@@ -112,7 +112,7 @@ def logged_business(folder, is_random=True):
         "max_contacts_per_owner": 40,
         "offers": {"discount": {"offer_cost": "if(subs_plan = 'basic', 8, 10)"}, "call": {"contact_cost": 10}},
     }
-    sources = {"subs": known | {"static": ["plan"]}, "tests": tests | known | {"control": "Holdout"}}
+    sources = {"subs": known | {"static": ["plan"]}, "tests": TESTS | known | {"control": "Holdout"}}
     files = {"subs.csv": rows.assign(end=ends).to_csv(index=False), "tests.csv": log.to_csv(index=False)}
     write_project(folder, SUBSCRIPTION, files, sources=sources, campaign=campaign)
     summary = score(folder)
@@ -147,6 +147,22 @@ def test_a_logged_test_gives_each_owner_the_right_customers_and_offers(tmp_path,
         score(tmp_path)
 
 
+def test_an_offer_that_only_hurries_leavers_into_the_lead_saves_nobody(tmp_path):
+    random, size = np.random.default_rng(0), 4000
+    starts = MONTHS[0] + pd.to_timedelta(random.integers(0, 150, size), "D")
+    ends = pd.Series(starts + pd.to_timedelta(random.geometric(0.008, size), "D"))
+    drawn = np.flatnonzero(ends > "2024-07-01")
+    log = pd.DataFrame({"customer": drawn, "time": "2024-07-01", "arm": random.choice(["call", "none"], len(drawn))})
+    ends[ends.index.isin(log.customer[log.arm == "call"]) & (ends < "2024-08-25")] = pd.Timestamp("2024-07-05")
+    rows = pd.DataFrame({"customer": range(size), "start": starts, "end": ends.where(ends < "2024-10-01")})
+    files = {"subs.csv": rows.to_csv(index=False), "tests.csv": log.to_csv(index=False)}
+    sources = {"subs": {"complete_through": "2024-09-30"}, "tests": TESTS | {"control": "none"}}
+    write_project(tmp_path, SUBSCRIPTION, files, sources=sources, churn={"lead": "10 days", "window": "2 months"})
+    score(tmp_path)
+    result = query("from responses where segment is null", tmp_path).iloc[0]
+    assert result.save_rate_low < 0 < result.save_rate_high < 0.4 and result.contact_count == (log.arm == "call").sum()
+
+
 def test_arms_that_differ_before_the_draw_are_not_taken_as_random(tmp_path):
     scores, summary = logged_business(tmp_path, is_random=False)
     assert "`tests` is not taken as a random test: its arms differ before the draw, in plan" in summary
@@ -171,14 +187,13 @@ def test_draws_late_in_the_month_give_true_effects_and_risks(tmp_path, definitio
             buyers = np.flatnonzero(active & (random.random(size) < 0.03 * (1 + is_called)))
             orders.append(pd.DataFrame({"customer": buyers, "time": day}))
     known = {"complete_through": "2024-12-31"}
-    tests = {"kind": "contacts", "path": "tests.csv", "customer": "customer", "time": "time", "offer": "arm"}
     if definition == "subscription":
         rows = pd.DataFrame({"customer": range(size), "start": starts, "end": ends})
         base, name, risk, rate = SUBSCRIPTION, "subs", 1 - 0.996**30.5, 0.69
     else:
         base, name, rows, risk, rate = INACTIVITY, "orders", pd.concat(orders), 0.97**30.5, 0.62
     files = {f"{name}.csv": rows.to_csv(index=False), "tests.csv": pd.concat(log).to_csv(index=False)}
-    sources = {name: known, "tests": tests | known | {"control": "holdout"}}
+    sources = {name: known, "tests": TESTS | known | {"control": "holdout"}}
     write_project(tmp_path, base, files, sources=sources, churn={"window": "30 days"})
     score(tmp_path)
     assert query("from responses where segment is null", tmp_path).save_rate[0] == pytest.approx(rate, abs=0.05)

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from churn_pipeline.campaign.effect import Comparison, SaveRate
+from churn_pipeline.campaign.effect import Contrast, SaveRate
 from churn_pipeline.campaign.experiment import as_experiment
 from churn_pipeline.campaign.results import campaign_results, measure
 from churn_pipeline.training import CONTROL
@@ -24,6 +24,7 @@ def month(random, size, risk=0.4, control_share=0.15, cutoff=1, save_rate=0.5):
         }
     )
     terms = {"save_rate": 0.3, "cost": 2.0, "cost_if_stays": 20.0, "control_share": control_share, "is_missing": False}
+    terms["left_early"] = False
     return as_experiment(rows.assign(**terms, cutoff_date=cutoff, run_id=str(cutoff))), rows.value[is_saved].to_numpy()
 
 
@@ -56,14 +57,14 @@ def test_the_first_rate_to_be_adopted_is_right_on_average(truth):
     random, adopted = np.random.default_rng(2), []
     for _ in range(60):
         rows = pooled(*(month(random, 2200, 0.3, 0.25, cutoff, truth) for cutoff in range(5)))
-        looks = (SaveRate.of(Comparison.of(rows[rows.cutoff_date <= cutoff]), 0.3) for cutoff in range(5))
+        looks = (SaveRate.of(Contrast.of(rows[rows.cutoff_date <= cutoff]), 0.3) for cutoff in range(5))
         adopted.append(next(rate.value for rate in looks if rate.is_measured))
     assert np.mean(adopted) == pytest.approx(truth, abs=0.03)
 
 
 def test_a_little_evidence_hardly_moves_the_assumed_rate():
     rows = month(np.random.default_rng(3), 150, save_rate=0)[0]
-    rate = SaveRate.of(Comparison.of(rows), 0.3)
+    rate = SaveRate.of(Contrast.of(rows), 0.3)
     assert not rate.is_measured and 0.15 < rate.value < 0.3
 
 
@@ -73,7 +74,7 @@ def test_controls_who_are_riskier_by_luck_do_not_inflate_the_result():
         rows, saved = month(random, 240, risk=np.where(random.random(240) < 0.2, 0.95, 0.1))
         rates = rows.churned.groupby(rows.action).mean()
         plain = (rows.action == "contact").sum() * (rates["control"] - rates["contact"])
-        errors.append([Comparison.of(rows).saved().value - len(saved), plain - len(saved)])
+        errors.append([Contrast.of(rows).saved().value - len(saved), plain - len(saved)])
     adjusted, plain = np.std(errors, axis=0)
     assert adjusted < 0.8 * plain and abs(np.mean(errors, axis=0)[0]) < 2
 
@@ -85,8 +86,8 @@ def test_each_arm_is_compared_with_the_controls_at_its_own_rows_chances():
     arm = (random.random(size)[:, None] > chances.cumsum(axis=1)).sum(axis=1)
     churned = random.random(size) < np.where(is_risky, 0.5, 0.1) * np.array([1, 0.6, 1])[arm]
     rows = pd.DataFrame({"arm": np.array([CONTROL, "call", "mail"])[arm], "chance": chances[range(size), arm]})
-    rows = rows.assign(churned=churned * 1.0, risk=0.3, stratum="one")
-    rates = [Comparison.of(rows, [offer]).save_rate().value for offer in ("call", "mail")]
+    rows = rows.assign(churned=churned * 1.0, risk=0.3, stratum="one", left_early=False)
+    rates = [Contrast.of(rows, [offer]).save_rate().value for offer in ("call", "mail")]
     assert rates == pytest.approx([0.4, 0], abs=0.04)
 
 
@@ -104,6 +105,18 @@ def test_leavers_who_vanish_from_the_source_are_named_and_widen_the_intervals():
     result = measure(rows.assign(churned=rows.churned.mask(is_purged), is_missing=is_purged))
     assert result["missing_count"] == is_purged.sum() and f"{is_purged.sum()} assigned customers" in result["verdict"]
     assert result["customers_saved_low"] < result["customers_saved"] < 0.7 * len(saved) < result["customers_saved_high"]
+
+
+def test_those_who_leave_during_the_lead_neither_pass_for_saved_nor_dilute_the_rate():
+    random = np.random.default_rng(8)
+    rows, _ = month(random, 4000, control_share=0.3, save_rate=0)
+    is_hurried = (rows.action == "contact") & (rows.churned == 1) & (random.random(4000) < 0.4)
+    result = measure(rows.assign(left_early=is_hurried))
+    assert result["customers_saved_low"] < 0 < result["customers_saved_high"] and "the lead" in result["verdict"]
+
+    rows, is_early = month(random, 20_000, control_share=0.3)[0], random.random(20_000) < 0.3
+    result = measure(rows.assign(churned=rows.churned.mask(is_early, 1), left_early=is_early))
+    assert result["save_rate"] == pytest.approx(0.5, abs=0.05)
 
 
 def test_a_dozen_controls_prove_nothing_however_they_turn_out():

@@ -11,7 +11,9 @@ from sklearn.metrics import roc_auc_score
 from tables import contest, project_with, training_table
 
 from churn_pipeline import query
-from churn_pipeline.campaign.allocation import Backtest
+from churn_pipeline.campaign.allocation import Policy
+from churn_pipeline.campaign.backtest import Backtest, Terms
+from churn_pipeline.campaign.effect import SaveRate
 from churn_pipeline.config import Campaign
 from churn_pipeline.errors import ChurnError
 from churn_pipeline.features.feature import Feature
@@ -206,12 +208,9 @@ def test_a_model_file_of_the_first_release_is_read(tmp_path, monkeypatch):
 def test_profit_at_capacity_decides_only_beyond_noise():
     features, random = numbers(20_000)
     truth = np.where(features.a > 2, 0.95, expit(-2 + 1.2 * features.b.clip(upper=1)))
-    rows = training_table(features, random.random(20_000) < truth).rows.assign(
-        value=1000.0, cost=50.0, cost_if_stays=0.0
-    )
-    evaluator = Evaluator(
-        Backtest(Campaign(customer_value=1000, offer_cost=50, save_rate=0.3, max_contacts=400), 0.3), 20_000, {}, 1.0
-    )
+    rows = training_table(features, random.random(20_000) < truth).rows.assign(value=1000.0)
+    policy = Policy(Campaign(customer_value=1000, save_rate=0.3, max_contacts=400), [SaveRate(0.3, 0.3)])
+    evaluator = Evaluator(Backtest(policy, Terms(np.array([[50.0]]), np.array([[0.0]]))), 20_000, {}, 1.0)
     risks = {
         "broad": expit(-2 + 1.2 * features.b.clip(upper=1).to_numpy()) + 0.015,
         "sharp": np.where(features.a > 2, 0.2, 0.05),

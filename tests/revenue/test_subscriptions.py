@@ -70,6 +70,15 @@ def test_without_a_campaign_the_list_is_the_tenth_with_most_at_risk(mixed):
     assert list(scores.risk_rank) == list(range(1, len(scores) + 1)) and set(calls) != set(scores.index[: len(calls)])
 
 
+def test_the_backtest_of_that_list_weighs_value_too(mixed):
+    board = query("from leaderboard", mixed[0]).set_index("candidate")
+    [winner] = board[board.is_winner].itertuples()
+    value = winner.gain_on_churners / (winner.gain_on_churners + winner.value_missed)
+    assert value > 1.3 * winner.contacted_churners / (winner.contacted_churners + winner.missed_churners)
+    assert winner.gain_on_churners > board.gain_on_churners["highest value"] > 0
+    assert f"{value:.0%} of their value" in (mixed[0] / "warehouse/report.html").read_text("utf-8")
+
+
 def test_cohorts_match_a_count_from_the_rows(mixed):
     folder, rows, _ = mixed
     first = rows.groupby("customer").start.min()
