@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime
+from functools import cache
 from importlib.metadata import version
 from typing import Any, Literal
 
@@ -23,7 +24,9 @@ from churn_pipeline.project import Project
 from churn_pipeline.warehouse import journal
 from churn_pipeline.warehouse.record import read_ledger
 
-LIBRARIES = ("churn-pipeline", "duckdb", "numpy", "pandas", "prefect", "pyarrow", "scikit-learn", "scipy")
+LIBRARIES = {"churn-pipeline": "churn_pipeline", "scikit-learn": "sklearn"} | {
+    name: name for name in ("duckdb", "numpy", "pandas", "prefect", "pyarrow", "scipy")
+}
 # Seconds between tries. Someone at a terminal would rather hear of the fault than wait.
 ATTENDED_DELAYS: list[float] = [1, 4]
 SCHEDULED_DELAYS: list[float] = [1, 4, 30, 120, 600]
@@ -94,7 +97,7 @@ class Run:
             "error": error,
             "config": self.project.config.model_dump_json(exclude=hidden, exclude_none=True),
             "sources": json.dumps(self.sources),
-            "versions": json.dumps({"python": platform.python_version()} | {name: version(name) for name in LIBRARIES}),
+            "versions": json.dumps(_versions()),
             "step_seconds": json.dumps(self._timings()),
             "holder": f"process {os.getpid()} on {platform.node()}",
         }
@@ -105,6 +108,15 @@ class Run:
             return self.step_seconds
         name, began = self.under_way
         return self.step_seconds | {name: round(self.step_seconds.get(name, 0) + time.perf_counter() - began, 3)}
+
+
+@cache
+def _versions() -> dict[str, str]:
+    """A package's metadata are slow to read, so one that is imported is asked itself."""
+    return {"python": platform.python_version()} | {
+        name: getattr(sys.modules.get(module), "__version__", None) or version(name)
+        for name, module in LIBRARIES.items()
+    }
 
 
 @contextmanager

@@ -13,9 +13,8 @@ from churn_pipeline.project import Project
 from churn_pipeline.quoting import identifier, literal, parquet
 from churn_pipeline.sources import forgotten
 from churn_pipeline.warehouse import journal
-from churn_pipeline.warehouse.publish import next_warehouse
 from churn_pipeline.warehouse.read import is_published
-from churn_pipeline.warehouse.schema import tables
+from churn_pipeline.warehouse.writer import Erasure, next_warehouse
 
 PSEUDONYMISED = ("lists", "list_outcomes", "outcomes")
 ID_COLUMNS = ("customer_id", "_customer")
@@ -33,12 +32,15 @@ def erase(project: Project, customer_ids: list[str]) -> set[str]:
     for entry in journal.entries(folder):
         journal.note_run(folder, entry | {"error": entry["error"] and re.sub(example, QUOTED, entry["error"])})
     known: set[str] = set()
+
+    def rows_left(db: Connection, table: str) -> str:
+        db.register("erased", names)
+        known.update(_held(db, f"published.{table}"))
+        return f"({_without(db, table, f'published.{table}', example)})"
+
     if is_published(folder):
-        with next_warehouse(project, customer_ids) as db:
-            db.register("erased", names)
-            for name in (name for name in tables() if name != "warehouse_format"):
-                known |= _held(db, f"published.{name}")
-                db.execute(f"insert into {name} by name {_without(db, name, f'published.{name}', example)}")
+        with next_warehouse(project, Erasure(customer_ids, rows_left)):
+            pass
     with connect(project) as db:
         db.register("erased", names)
         for place in (layout.SNAPSHOTS, layout.REPLACED, layout.PROFILES):

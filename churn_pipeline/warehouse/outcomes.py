@@ -2,67 +2,55 @@
 
 from dataclasses import replace
 from datetime import date
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import pandas as pd
+import pyarrow as pa
 
 from churn_pipeline.campaign.experiment import as_experiment
 from churn_pipeline.campaign.ledger import CallList, Ledger
 from churn_pipeline.campaign.results import campaign_results, offer_results
 from churn_pipeline.config import Churn
 from churn_pipeline.dates import DAY, Span, Window, days_into_month, months_before
-from churn_pipeline.engine import Connection, fetch, render
+from churn_pipeline.engine import Connection, connect, fetch, render
 from churn_pipeline.history.cohort import ALL_DATA, Cohorts
 from churn_pipeline.history.history import History, load_history
-from churn_pipeline.history.shards import Shard
+from churn_pipeline.history.shards import Shard, all_shards
 from churn_pipeline.model import metrics
 from churn_pipeline.parallel import Executor
 from churn_pipeline.quoting import literal
 from churn_pipeline.revenue.past import Accounts
-from churn_pipeline.warehouse.read import current_cutoff, records
+from churn_pipeline.warehouse.read import records
+from churn_pipeline.warehouse.writer import Writer
 
 OBSERVED = ("outcomes", "performance")
-CURRENT_ONLY = ("revenue_curves",)  # too large to keep for earlier cutoffs
 REVISED_FOR = Span(months=3)  # after closing, outcomes follow late rows and corrections this long
-
-
-def insert(db: Connection, table: str, rows: str | pd.DataFrame) -> None:
-    """`rows` is a frame, or what follows `from`."""
-    if isinstance(rows, pd.DataFrame):
-        if rows.empty:
-            return
-        db.register("inserted", rows)
-    db.execute(f"insert into {table} by name (from {rows if isinstance(rows, str) else 'inserted'})")
-
-
-def fill_by_cutoff(db: Connection, table: str, fresh: dict[date, str]) -> None:
-    """From the published rows, and from `fresh` relations that replace those of a cutoff. Newest cutoffs go first."""
-    stored = db.execute(f"select distinct cutoff_date from published.{table}").fetchall()
-    sources = {cutoff: f"published.{table} where cutoff_date = {literal(cutoff)}" for (cutoff,) in stored} | fresh
-    if table in CURRENT_ONLY:
-        current = current_cutoff(db) or date.min
-        sources = {cutoff: rows for cutoff, rows in sources.items() if cutoff >= current}
-    if sources:
-        newest_first = (f"(from {sources[cutoff]})" for cutoff in sorted(sources, reverse=True))
-        insert(db, table, f"({' union all by name '.join(newest_first)})")
+REVISED = """
+    from outcomes join observed on hash(customer_id) = customer_key
+    where cutoff_date = $1 and outcomes.churned is distinct from observed.churned limit 1
+"""
 
 
 def fill_outcomes(
-    db: Connection, ledger: Ledger, history: History | None, fresh: set[date], executor: Executor
+    writer: Writer, ledger: Ledger, history: History | None, fresh: set[date], executor: Executor
 ) -> None:
     """`fresh` cutoffs were scored again, maybe over a longer window that is still open."""
+    db = writer.db
     if history and not history.project.config.churn.is_dated:
         history = None
-    _fill_scored(db, history, fresh, executor)
+    _fill_scored(writer, history, fresh, executor)
+    db.execute(
+        "delete from list_outcomes where run_id not in (select run_id from ledger where status in ('new', 'sent'))"
+    )
     if history:
-        _fill_listed(db, ledger, history, executor)
+        _fill_listed(writer, ledger, history, executor)
         _fill_revenue(db, history, executor)
-    counted = "semi join (from ledger where status in ('new', 'sent')) using (run_id)"
-    insert(db, "list_outcomes", f"published.list_outcomes {counted} anti join list_outcomes using (run_id)")
-    assigned = as_experiment(fetch(db, render("warehouse/assigned")))
-    insert(db, "campaign_results", campaign_results(assigned))
-    insert(db, "offer_results", offer_results(assigned))
+    db.execute("delete from campaign_results; delete from offer_results")
+    if records(db, "from list_outcomes limit 1"):
+        assigned = as_experiment(fetch(db, render("warehouse/assigned")))
+        writer.insert("campaign_results", campaign_results(assigned))
+        writer.insert("offer_results", offer_results(assigned))
 
 
 def _is_due(window: Window, is_stored: bool, history: History) -> bool:
@@ -70,31 +58,43 @@ def _is_due(window: Window, is_stored: bool, history: History) -> bool:
     return window.closes <= closed_by and (not is_stored or REVISED_FOR.after(window.closes) > closed_by)
 
 
-def _fill_scored(db: Connection, history: History | None, fresh: set[date], executor: Executor) -> None:
-    settled = {cutoff for (cutoff,) in db.execute("select cutoff_date from published.performance").fetchall()} - fresh
-    outcomes, performance = (dict.fromkeys(fresh, f"{name} where false") for name in OBSERVED)
+def _fill_scored(writer: Writer, history: History | None, fresh: set[date], executor: Executor) -> None:
+    db = writer.db
+    settled = {cutoff for (cutoff,) in db.execute("select cutoff_date from performance").fetchall()} - fresh
+    outcomes: dict[date, str | None] = dict.fromkeys(fresh)
+    performance = outcomes.copy()
     for row in records(db, "from cutoffs where window_closes is not null order by cutoff_date"):
         window = Window(cutoff := row["cutoff_date"], row["window_starts"], row["window_ends"], row["window_closes"])
         if not history or row["definition"] != history.project.config.churn.definition:
             continue
         if not _is_due(window, cutoff in settled, history):
             continue
-        observed = Cohorts.of(history, [window], ALL_DATA, executor).all_rows(executor)
-        db.register("observed", observed[["customer_id", "churned"]])
+        labels = partial(_labels, Cohorts.of(history, [window], ALL_DATA, executor))
+        db.register("observed", pa.concat_tables(executor(labels, all_shards(history.shards))))
+        if cutoff in settled and not records(db, REVISED, [cutoff]):
+            continue
         outcomes[cutoff] = name = f"outcomes_{cutoff:%Y%m%d}"
-        db.execute(f"create temp table {name} as {render('warehouse/outcomes')}", {"cutoff": cutoff})
+        sql = render("warehouse/outcomes", is_revision=cutoff in settled)
+        db.execute(f"create temp table {name} as {sql}", {"cutoff": cutoff})
         known = f"from {name} where churned is not null and risk_decile is not null"
-        if len(rows := fetch(db, f"select cutoff_date as cutoff, churned, churn_probability, backfilled {known}")):
+        if len(rows := fetch(db, f"select churned, churn_probability {known}")):
             performance[cutoff] = f"performance_{cutoff:%Y%m%d}"
-            db.register(performance[cutoff], pd.DataFrame([_realised(rows)]))
-    fill_by_cutoff(db, "outcomes", outcomes)
-    fill_by_cutoff(db, "performance", performance)
+            facts = {"cutoff_date": cutoff, "backfilled": row["backfilled"]}
+            db.register(f"performance_{cutoff:%Y%m%d}", pd.DataFrame([facts | _realised(rows)]))
+    writer.replace_cutoffs("outcomes", outcomes)
+    writer.replace_cutoffs("performance", performance)
 
 
-def _fill_listed(db: Connection, ledger: Ledger, history: History, executor: Executor) -> None:
+def _labels(cohorts: Cohorts, shard: Shard) -> pa.Table:
+    with connect(cohorts.history.project) as db:
+        cohorts.create_views(db, shard)
+        return db.sql("select customer_key, churned from members").to_arrow_table()
+
+
+def _fill_listed(writer: Writer, ledger: Ledger, history: History, executor: Executor) -> None:
     """Each list is measured over its own window and by its own terms, whatever the config says now."""
-    project = history.project
-    stored = {run_id for (run_id,) in db.execute("select distinct run_id from published.list_outcomes").fetchall()}
+    db, project = writer.db, history.project
+    stored = {run_id for (run_id,) in db.execute("select distinct run_id from list_outcomes").fetchall()}
 
     @cache
     def history_under(terms: Churn) -> History:
@@ -109,7 +109,8 @@ def _fill_listed(db: Connection, ledger: Ledger, history: History, executor: Exe
                 history_under(_terms_of(each, project.config.churn)), [each.window], ALL_DATA, executor
             )
             db.register("observed", cohorts.rows_among(fetch(db, sql, [each.run_id]))[["customer_id", "churned"]])
-            db.execute(f"insert into list_outcomes {render('warehouse/list_outcomes')}", {"run_id": each.run_id})
+            db.execute(f"create or replace temp table seen as {render('warehouse/list_outcomes')}", [each.run_id])
+            writer.replace("list_outcomes", "seen", f"run_id = {literal(each.run_id)}")
 
 
 def _fill_revenue(db: Connection, history: History, executor: Executor) -> None:
@@ -138,11 +139,9 @@ def _terms_of(made: CallList, churn: Churn) -> Churn:
 
 
 def _realised(rows: pd.DataFrame) -> dict[str, Any]:
-    rows, risk = rows.assign(weight=1.0, relative_risk=1.0), rows.churn_probability.to_numpy()
+    rows, risk = rows.assign(cutoff=0, weight=1.0, relative_risk=1.0), rows.churn_probability.to_numpy()
     deciles = metrics.deciles(rows, risk)
     return {
-        "cutoff_date": rows.cutoff[0],
-        "backfilled": rows.backfilled[0],
         "customer_count": len(rows),
         "predicted_rate": risk.mean(),
         "churn_rate": rows.churned.mean(),

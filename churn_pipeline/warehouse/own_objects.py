@@ -9,7 +9,7 @@ from churn_pipeline.engine import Connection, render
 from churn_pipeline.errors import ChurnError, first_line
 from churn_pipeline.quoting import identifier, literal
 from churn_pipeline.warehouse.read import records
-from churn_pipeline.warehouse.schema import VIEWS, tables
+from churn_pipeline.warehouse.schema import APPENDED_SCORES, VIEWS, tables
 
 
 def carry_over(db: Connection, file: Path, forgotten: Collection[str]) -> None:
@@ -17,7 +17,8 @@ def carry_over(db: Connection, file: Path, forgotten: Collection[str]) -> None:
     is_older = records(db, "from duckdb_databases() where database_name = 'stored'")
     stored = "stored" if is_older else "published"
     objects = records(db, render("warehouse/objects"), {"database": stored})
-    ours = [each for each in objects if each["schema_name"] == "main" and each["name"] in (*tables(), *VIEWS)]
+    names = (*tables(), *VIEWS, APPENDED_SCORES)
+    ours = [each for each in objects if each["schema_name"] == "main" and each["name"] in names]
     for each in ours:
         _require_untouched(each, file)
     if len(ours) == len(objects):
@@ -48,7 +49,8 @@ def carry_over(db: Connection, file: Path, forgotten: Collection[str]) -> None:
 
 def _require_untouched(found: dict, file: Path) -> None:
     """Each of our tables and views has a comment."""
-    name, known = found["name"], tables().get(found["name"])
+    name = found["name"]
+    known = tables().get("risk_scores" if name == APPENDED_SCORES else name)
     if not found["comment"]:
         raise ChurnError(f"Your {found['kind']} `{name}` in {file} has the name of one that runs write. Rename it.")
     if added := [column for column in found["columns"] or [] if known and column not in known.columns]:

@@ -1,13 +1,8 @@
-"""Publishing: a whole new warehouse is built beside the old one, and then takes its name."""
+"""Publishing: scored months, the ledger and what has been measured go into the next warehouse."""
 
-import os
-import shutil
-import stat
-from collections.abc import Callable, Collection, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from datetime import date
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +10,7 @@ import pandas as pd
 
 from churn_pipeline import layout
 from churn_pipeline.campaign.ledger import Ledger
-from churn_pipeline.engine import Connection, connect, fetch, new_database
+from churn_pipeline.engine import Connection, connect, fetch
 from churn_pipeline.files import flush_to_disk, remove, replacing
 from churn_pipeline.history.history import History
 from churn_pipeline.model.store import save_model
@@ -24,13 +19,12 @@ from churn_pipeline.project import Project
 from churn_pipeline.quoting import literal, parquet
 from churn_pipeline.scoring.month import Month
 from churn_pipeline.warehouse import journal
-from churn_pipeline.warehouse.outcomes import OBSERVED, fill_by_cutoff, fill_outcomes, insert
-from churn_pipeline.warehouse.own_objects import carry_over
-from churn_pipeline.warehouse.read import FORMAT_VERSION, attached, current_cutoff, is_published, open_warehouse
-from churn_pipeline.warehouse.schema import create_schema, show_as_current, tables
+from churn_pipeline.warehouse.outcomes import OBSERVED, fill_outcomes
+from churn_pipeline.warehouse.read import current_cutoff, open_warehouse
+from churn_pipeline.warehouse.schema import tables
+from churn_pipeline.warehouse.writer import Writer, next_warehouse
 
-# DuckDB 1.4 and later can open this. With an older format, a leftover WAL could be replayed into it.
-STORAGE_VERSION = "v1.4.0"
+CURRENT_ONLY = "revenue_curves"  # too large to keep for earlier cutoffs
 
 
 @dataclass(frozen=True)
@@ -44,9 +38,9 @@ class Staged:
     def in_cache(cls, project: Project, cutoff: date, name: str) -> "Staged":
         return cls(cutoff, project.cache / "staged" / f"{cutoff}-{name}")
 
-    def table(self, name: str) -> str:
+    def table(self, name: str) -> str | None:
         file = self.folder / f"{name}.parquet"
-        return parquet([file]) if file.exists() else f"published.{name} where false"
+        return parquet([file]) if file.exists() else None
 
     def read(self, project: Project, name: str, columns: list[str]) -> pd.DataFrame:
         with connect(project) as db:
@@ -82,21 +76,18 @@ def publish(
 ) -> None:
     """`own_run()` gives the run's row. Outcomes follow `history`, and without it stay as they are."""
     folder = project.record
-    with next_warehouse(project) as db:
-        insert(db, "ledger", pd.DataFrame(map(asdict, ledger.lists)))
+    with next_warehouse(project) as writer:
+        db = writer.db
+        scored_by = dict(db.execute("select cutoff_date, run_id from cutoffs").fetchall())
         fresh = {month.cutoff: month for month in months}
-        _set_aside(db, folder, ledger, list(fresh))
-        fresh = _restored(db, folder, ledger) | fresh
-        for name, table in tables().items():
-            if table.per_cutoff and name not in OBSERVED:
-                fill_by_cutoff(db, name, {cutoff: month.table(name) for cutoff, month in fresh.items()})
-        drafts = "select run_id from ledger where status = 'draft'"  # any left were replaced by a later cutoff
-        for name in ("risk_scores", "cutoffs"):
-            db.execute(f"update {name} set backfilled = true where run_id in ({drafts})")
-        for rows in ["published.lists", *(month.table("lists") for month in months)]:
-            insert(db, "lists", rows)
-        fill_outcomes(db, ledger, history, set(fresh), executor)
-        earlier = _fill_runs(db, journal.entries(folder), own_run())
+        _set_aside(db, folder, ledger, {cutoff: scored_by[cutoff] for cutoff in fresh.keys() & scored_by.keys()})
+        fresh = _restored(folder, ledger, scored_by) | fresh
+        writer.replace("ledger", pd.DataFrame(map(asdict, ledger.lists)))
+        _fill_scores(writer, fresh)
+        for rows in filter(None, (month.table("lists") for month in months)):
+            writer.insert("lists", rows)
+        fill_outcomes(writer, ledger, history, set(fresh), executor)
+        earlier = _fill_runs(writer, journal.entries(folder), own_run())
     journal.drop_sent(folder)
     for run_id in earlier:
         journal.drop_run(folder, run_id)
@@ -120,79 +111,61 @@ def refresh_files(folder: Path) -> bool:
     return bool(current)
 
 
-@contextmanager
-def next_warehouse(project: Project, forgotten: Collection[str] = ()) -> Iterator[Connection]:
-    """Our tables in it are empty, and the last warehouse's are in `published`. Users' own are there already, less
-    the rows of `forgotten` customers."""
-    target, has_last = project.record / layout.WAREHOUSE, is_published(project.record)
-    with replacing(target) as path:
-        with new_database(project) as db, ExitStack() as cleanup:
-            if has_last:
-                cleanup.enter_context(attached(db, project.record))
-            else:
-                show_as_current(db, None)
-            db.execute(f"attach {literal(path)} as next (storage_version '{STORAGE_VERSION}'); use next")
-            if has_last:
-                carry_over(db, target, forgotten)
-            db.execute("begin")
-            create_schema(db)
-            db.execute("insert into warehouse_format values (?, ?)", [FORMAT_VERSION, version("churn-pipeline")])
-            yield db
-            # Closing would checkpoint too, but would not report a full disk.
-            db.execute("commit; checkpoint next; use memory; detach next")
-        flush_to_disk(path)
-        # Without write bits, a client that forgets read-only cannot lock others out.
-        path.chmod(stat.S_IMODE(path.stat().st_mode) & ~0o222)
-        if has_last and not forgotten:
-            _keep_as_previous(project, os.link)
-        target.with_name(f"{target.name}.wal").unlink(missing_ok=True)
-    if forgotten or not has_last:
-        _keep_as_previous(project, shutil.copy2)  # a link to the file in use would share any damage to it
+def _scored_tables() -> list[str]:
+    return [name for name, table in tables().items() if table.per_cutoff and name not in OBSERVED]
 
 
-def _keep_as_previous(project: Project, duplicate: Callable[[Path, Path], object]) -> None:
-    if project.other_record:
-        return
-    with replacing(project.record / layout.PREVIOUS) as unfinished:
-        try:
-            duplicate(project.record / layout.WAREHOUSE, unfinished)
-        except OSError:  # not every file system has links
-            shutil.copy2(project.record / layout.WAREHOUSE, unfinished)
+def _fill_scores(writer: Writer, fresh: dict[date, Staged]) -> None:
+    # A draft that a later cutoff replaced keeps its scores, which nobody acted on.
+    drafts = "select cutoff_date from cutoffs join ledger using (cutoff_date, run_id) where status = 'draft'"
+    demoted = [cutoff for (cutoff,) in writer.db.execute(f"{drafts} and not backfilled").fetchall()]
+    for name in _scored_tables():
+        rows: dict[date, str | None] = {
+            cutoff: f"(select * replace (true as backfilled) from published.{name} where cutoff_date = '{cutoff}')"
+            for cutoff in demoted
+            if "backfilled" in tables()[name].columns
+        }
+        rows |= {cutoff: month.table(name) for cutoff, month in fresh.items()}
+        if name == CURRENT_ONLY and fresh and (current := current_cutoff(writer.db)):
+            writer.replace_cutoffs(name, {cutoff: each for cutoff, each in rows.items() if cutoff >= current})
+            writer.db.execute(f"delete from {name} where cutoff_date < {literal(current)}")
+        else:
+            writer.replace_cutoffs(name, rows)
 
 
-def _set_aside(db: Connection, folder: Path, ledger: Ledger, replaced: list[date]) -> None:
+def _set_aside(db: Connection, folder: Path, ledger: Ledger, replaced: dict[date, str]) -> None:
     """Keeps the scores behind a list that went out, since withdrawing a later one makes it current again."""
-    sent = {each.run_id for cutoff in replaced for each in ledger.sent_for(cutoff)}
-    for cutoff, run_id in db.execute("select cutoff_date, run_id from published.cutoffs").fetchall():
-        if run_id in sent and not (target := folder / layout.REPLACED / run_id).exists():
+    for cutoff, run_id in replaced.items():
+        target = folder / layout.REPLACED / run_id
+        if run_id in (each.run_id for each in ledger.sent_for(cutoff)) and not target.exists():
             with replacing(target) as unfinished:
                 unfinished.mkdir()
-                for name in (name for name, table in tables().items() if table.per_cutoff):
-                    rows = f"from published.{name} where cutoff_date = {literal(cutoff)}"
-                    db.execute(f"copy ({rows}) to {literal(unfinished / f'{name}.parquet')}")
+                for name in _scored_tables():
+                    file = unfinished / f"{name}.parquet"
+                    db.execute(f"copy (from {name} where cutoff_date = {literal(cutoff)}) to {literal(file)}")
+                    flush_to_disk(file)
 
 
-def _restored(db: Connection, folder: Path, ledger: Ledger) -> dict[date, Staged]:
+def _restored(folder: Path, ledger: Ledger, scored_by: dict[date, str]) -> dict[date, Staged]:
     """What takes the place of a withdrawn list's scores: those set aside for the list before it, or nothing."""
-    scored_by = dict(db.execute("select cutoff_date, run_id from published.cutoffs").fetchall())
-    gone = [each for each in ledger.lists if each.status == "withdrawn" and each.run_id in scored_by.values()]
-    standing = [each for each in ledger.lists if each.status in ("new", "sent", "replay")]
-    newest = [max(each.cutoff_date for each in standing)] if gone and standing else []
-    restored = {}
-    for cutoff in [*(each.cutoff_date for each in gone), *newest]:
-        run_id = max((each.run_id for each in ledger.sent_for(cutoff)), default="none")
-        if (aside := folder / layout.REPLACED / run_id).exists() or cutoff in (each.cutoff_date for each in gone):
-            restored[cutoff] = Staged(cutoff, aside)
+    withdrawn = {each.run_id for each in ledger.lists if each.status == "withdrawn"}
+    gone = [cutoff for cutoff, run_id in scored_by.items() if run_id in withdrawn]
+    latest = {each.cutoff_date: each.run_id for each in ledger.lists if each.status in ("new", "sent", "replay")}
+    restored = {cutoff: Staged(cutoff, folder / layout.REPLACED / latest.get(cutoff, "none")) for cutoff in gone}
+    # The list that is now current may have had its scores overwritten by a backfill.
+    if gone and latest and latest[newest := max(latest)] != scored_by.get(newest):
+        aside = Staged(newest, folder / layout.REPLACED / latest[newest])
+        restored |= {newest: aside} if aside.folder.exists() else {}
     return restored
 
 
-def _fill_runs(db: Connection, entries: list[dict[str, Any]], own: dict[str, Any]) -> list[str]:
+def _fill_runs(writer: Writer, entries: list[dict[str, Any]], own: dict[str, Any]) -> list[str]:
     """Returns the other runs that it took from the journal."""
     earlier = [entry for entry in entries if entry["run_id"] != own["run_id"]]
     ended = [*(entry for entry in earlier if entry["status"] != "running"), own]
-    insert(db, "runs", f"published.runs where run_id not in ({', '.join(literal(each['run_id']) for each in ended)})")
     # Whoever is still marked as running was killed, unless they had published first.
     killed = [entry | {"status": "interrupted"} for entry in earlier if entry["status"] == "running"]
-    db.register("entries", pd.DataFrame([*killed, *ended], columns=list(tables()["runs"].columns)))
-    insert(db, "runs", "entries anti join runs using (run_id) order by run_id")
+    writer.db.register("entries", pd.DataFrame([*killed, *ended], columns=list(tables()["runs"].columns)))
+    superseded = f"run_id in ({', '.join(literal(each['run_id']) for each in ended)})"
+    writer.replace("runs", "entries anti join runs using (run_id) order by run_id", superseded)
     return [entry["run_id"] for entry in earlier]

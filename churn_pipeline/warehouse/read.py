@@ -20,6 +20,8 @@ OWN_SCHEMA = "database_name = 'published' and schema_name = 'main'"
 # A DuckDB file has three headers of 4 kB, and then its blocks.
 SIZE = "select 3 * 4096 + used_blocks * block_size from pragma_database_size() where database_name = 'published'"
 
+_idle: list[duckdb.DuckDBPyConnection] = []
+
 
 def is_published(folder: Path) -> bool:
     """Refuses a record that has lost its warehouse, since a new one would know of no list, cooldown or control."""
@@ -78,9 +80,24 @@ def attached(db: duckdb.DuckDBPyConnection, folder: Path, as_stored: bool = Fals
 
 @contextmanager
 def open_warehouse(folder: Path, as_stored: bool = False) -> Iterator[duckdb.DuckDBPyConnection]:
-    with duckdb.connect(config={"autoinstall_known_extensions": False}) as db, attached(db, folder, as_stored):
-        db.execute("use published")
-        yield db
+    """Starting a database takes longer than most reads, so one that has let go of the file is used again."""
+    try:
+        database = _idle.pop()
+    except IndexError:
+        database = _new_database()
+    try:
+        with database.cursor() as db, attached(db, folder, as_stored):
+            db.execute("use published")
+            yield db
+        database.execute("detach published; detach database if exists stored")
+    except BaseException:
+        database.close()
+        raise
+    _idle.append(database)
+
+
+def _new_database() -> duckdb.DuckDBPyConnection:
+    return duckdb.connect(config={"autoinstall_known_extensions": False})
 
 
 def records(db: duckdb.DuckDBPyConnection, sql: str, values: object = None) -> list[dict[str, Any]]:
@@ -117,10 +134,10 @@ def require_scores(folder: Path) -> None:
 
 @contextmanager
 def answering(folder: Path, sql: str) -> Iterator[duckdb.DuckDBPyConnection]:
-    """Runs a user's query, whose faults are theirs to fix."""
-    with open_warehouse(folder, as_stored=True) as db:
+    """Runs a user's query, whose faults are theirs to fix. It may change settings, so its database is its own."""
+    with _new_database() as db, attached(db, folder, as_stored=True):
         try:
-            yield db.execute(sql)
+            yield db.execute("use published").execute(sql)
         except duckdb.Error as fault:
             raise ChurnError(f"The query failed. `show tables` lists what there is.\n{fault}") from None
 

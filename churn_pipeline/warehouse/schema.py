@@ -18,6 +18,7 @@ VIEWS = {
     ),
     "assignments": ("One row per cutoff and customer on a list that counts as a campaign.", "lists"),
 }
+APPENDED_SCORES = "risk_scores_appended"  # holds the rows of a large `risk_scores`, which is then a view
 
 
 @dataclass(frozen=True)
@@ -41,16 +42,25 @@ def create_schema(db: Connection) -> None:
         statements += _column_comments(name, list(table.columns), table)
     db.execute(";".join([*statements, render("warehouse/views")]))
     for name, (about, table_name) in VIEWS.items():
-        comments = _column_comments(name, db.sql(f"from {name}").columns, tables()[table_name])
-        db.execute(";".join([f"comment on view {name} is {literal(about)}", *comments]))
+        _describe_view(db, name, about, tables()[table_name])
 
 
-def show_as_current(db: Connection, format_version: int | None) -> None:
-    """Makes `published` show the database `stored`, if there is one, in the current schema. New columns are NULL."""
+def show_scores_newest_first(db: Connection) -> None:
+    """A union keeps its order, so unlike `order by` it costs a reader nothing."""
+    cutoffs = db.execute(f"select distinct cutoff_date from {APPENDED_SCORES} order by cutoff_date desc").fetchall()
+    months = " union all ".join(f"from {APPENDED_SCORES} where cutoff_date = '{cutoff}'" for (cutoff,) in cutoffs)
+    db.execute(f"create or replace view risk_scores as {months or f'from {APPENDED_SCORES}'}")
+    db.execute(f"comment on table {APPENDED_SCORES} is 'The rows of risk_scores, in the order of their runs.'")
+    _describe_view(db, "risk_scores", tables()["risk_scores"].about, tables()["risk_scores"])
+
+
+def show_as_current(db: Connection, format_version: int) -> None:
+    """Makes `published` show the database `stored` in the current schema. New columns are NULL."""
     db.execute("attach ':memory:' as published; use published; create schema converted")
     if format_version == 1:
         db.execute(render("warehouse/format_1"))
-    stored = db.execute("select table_name, 'stored' from duckdb_tables() where database_name = 'stored'").fetchall()
+    own = "table_catalog = 'stored' and table_schema = 'main'"
+    stored = db.execute(f"select table_name, 'stored' from information_schema.tables where {own}").fetchall()
     converted = db.execute("select view_name, 'converted' from duckdb_views() where schema_name = 'converted'")
     origins, views = dict(stored + converted.fetchall()), []
     for name, table in tables().items():
@@ -60,6 +70,11 @@ def show_as_current(db: Connection, format_version: int | None) -> None:
         )
         views.append(f"create view {name} as select {', '.join(map(identifier, table.columns))} from ({rows})")
     db.execute(";".join([*views, render("warehouse/views"), "use memory"]))
+
+
+def _describe_view(db: Connection, name: str, about: str, table: Table) -> None:
+    comments = _column_comments(name, db.sql(f"from {name}").columns, table)
+    db.execute(";".join([f"comment on view {name} is {literal(about)}", *comments]))
 
 
 def _column_comments(name: str, columns: list[str], table: Table) -> list[str]:

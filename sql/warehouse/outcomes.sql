@@ -1,7 +1,12 @@
 -- One row per customer scored or assigned at $cutoff, with what happened. Where the sources no longer
--- reach back to a customer, the outcome already stored is kept.
+-- reach back to a customer, a revision keeps the outcome already stored.
+{% if is_revision %}
+with everyone as (
+    from outcomes where cutoff_date = $cutoff
+)
+{% else %}
 with scored as (
-    select customer_id, churn_probability, risk_decile, action, backfilled
+    select cutoff_date, customer_id, churn_probability, risk_decile, action, backfilled, null::integer as churned
     from risk_scores
     where cutoff_date = $cutoff
 ),
@@ -10,17 +15,14 @@ with scored as (
 everyone as (
     from scored
     union all by name
-    select customer_id, churn_probability, action, false as backfilled
+    select cutoff_date, customer_id, churn_probability, action, false as backfilled
     from assignments
     anti join scored using (customer_id)
     where cutoff_date = $cutoff
 )
+{% endif %}
 
-select
-    $cutoff as cutoff_date,
-    everyone.*,
-    if(observed.customer_id is null, stored.churned, observed.churned) as churned
+select everyone.* replace (if(customer_key is null, everyone.churned, observed.churned) as churned)
 from everyone
-left join observed using (customer_id)
-left join (from published.outcomes where cutoff_date = $cutoff) as stored on stored.customer_id = everyone.customer_id
-order by everyone.churn_probability desc, everyone.customer_id
+left join observed on hash(customer_id) = customer_key
+order by churn_probability desc, customer_id
