@@ -4,17 +4,16 @@ import json
 from collections import defaultdict
 from dataclasses import replace
 from functools import partial
-from itertools import accumulate, combinations, pairwise
+from itertools import accumulate, chain, combinations, pairwise
 from pathlib import Path
 
 from churn_pipeline.engine import connect, render
 from churn_pipeline.files import cached, digest
-from churn_pipeline.history.streams import day_spans, streams_of, with_tallies
 from churn_pipeline.parallel import Executor, locally
 from churn_pipeline.project import Project
 from churn_pipeline.quoting import literal
 from churn_pipeline.sources.load import load_source
-from churn_pipeline.sources.source import Part, Source
+from churn_pipeline.sources.source import ROW_BITS, Part, Source
 
 Days = dict[str, tuple[int, int]]  # each day's number of rows, and their checksum
 REEXPORTED_SHARE = 0.1  # of rows that are the same in two files; different items of a subscription never are
@@ -23,7 +22,7 @@ REEXPORTED_SHARE = 0.1  # of rows that are the same in two files; different item
 def load_without_overlaps(project: Project, name: str, executor: Executor = locally) -> Source:
     source = load_source(project, name, executor)
     config = source.config
-    if len(source.parts) < 2 or config.kind == "attributes":
+    if source.files < 2 or config.kind == "attributes":
         return source
     if config.kind != "subscriptions":
         parts = each_day_once(project, source, executor)
@@ -37,12 +36,12 @@ def load_without_overlaps(project: Project, name: str, executor: Executor = loca
 
 def newest_exports(project: Project, source: Source) -> tuple[Part, ...]:
     """An old export still shows as live the subscriptions that have ended since."""
-    files, fingerprint = [part.sql for part in source.parts], digest([part.fingerprint for part in source.parts])
-    evidence = render("history/reexported", files=files, columns=compared_columns(source))
+    fingerprint, files = digest([part.fingerprint for part in source.parts]), _by_file(source.sql)
+    evidence = render("history/reexported", rows=files, columns=compared_columns(source))
     [(share,)] = answer(project, (fingerprint, compared_columns(source)), evidence)
     if share < REEXPORTED_SHARE:
         return source.parts
-    sql = render("history/newest_exports", files=files, has_ids=source.config.id)
+    sql = render("history/newest_exports", rows=files, has_ids=source.config.id)
     [(rows,)] = answer(project, fingerprint, f"select count(*) from ({sql})")
     return (Part(str(source.config.path), fingerprint, sql, rows),)
 
@@ -50,17 +49,17 @@ def newest_exports(project: Project, source: Source) -> tuple[Part, ...]:
 def each_day_once(project: Project, source: Source, executor: Executor) -> tuple[Part, ...]:
     """Of files that repeat each other, each day comes from the one that has most of it."""
     arrives_late = bool(source.config.known_at)
-    spans = sorted(day_spans(project, with_tallies(project, streams_of(source)[0], executor)))
+    spans = sorted(chain.from_iterable(executor(partial(_spans_of, project), source.parts)))
     if not arrives_late and all(earlier[1] < later[0] for earlier, later in pairwise(spans)):
         return source.parts
-    days = executor(partial(days_of, project, source), source.parts)
+    days = list(chain.from_iterable(executor(partial(days_of, project, source), source.parts)))
     dropped: dict[int, set[str]] = defaultdict(set)
     for pair in files_with_a_day_alike(days):
         # A tie goes to the later file, which has any corrections, unless that would make rows known later.
         first_to_go = pair[::-1] if arrives_late else pair
         for day in repeated_days(*(days[place] for place in pair)):
             dropped[min(first_to_go, key=lambda place: days[place][day][0])].add(day)
-    return tuple(without_days(part, days[place], dropped[place]) for place, part in enumerate(source.parts))
+    return tuple(without_days(part, days, dropped) for part in source.parts)
 
 
 def repeated_days(one: Days, other: Days) -> list[str]:
@@ -77,10 +76,25 @@ def compared_columns(source: Source) -> list[str]:
     return [column.key for column in source.columns if not column.is_ignored and column.kind != "time"]
 
 
-def days_of(project: Project, source: Source, part: Part) -> Days:
+def _by_file(rows: str, first: int = 0) -> str:
+    return f"select *, (_row >> {ROW_BITS}) - {first} as _file from ({rows})"
+
+
+def _spans_of(project: Project, part: Part) -> list[list[str]]:
+    """The first and last day of each of its files that has rows."""
+    days = "min(_time)::date::varchar, max(_time)::date::varchar"
+    files = f"group by _row >> {ROW_BITS}" if len(part.files) > 1 else "having count(*) > 0"
+    return answer(project, ("spans", part.fingerprint), f"select {days} from ({part.sql}) {files}")
+
+
+def days_of(project: Project, source: Source, part: Part) -> list[Days]:
+    """For each of its files."""
     settled = compared_columns(source)
-    sql = render("history/day_checksums", events=part.sql, columns=settled)
-    return {day: (rows, checksum) for day, rows, checksum in answer(project, (part.fingerprint, settled), sql)}
+    sql = render("history/day_checksums", events=_by_file(part.sql, part.files.start), columns=settled)
+    days: list[Days] = [{} for _ in part.files]
+    for file, day, rows, checksum in answer(project, (part.fingerprint, settled), sql):
+        days[file][day] = (rows, checksum)
+    return days
 
 
 def files_with_a_day_alike(days: list[Days]) -> set[tuple[int, int]]:
@@ -92,12 +106,14 @@ def files_with_a_day_alike(days: list[Days]) -> set[tuple[int, int]]:
     return {pair for places in holders.values() for pair in combinations(places, 2)}
 
 
-def without_days(part: Part, days: Days, dropped: set[str]) -> Part:
-    if not dropped:
+def without_days(part: Part, days: list[Days], dropped: dict[int, set[str]]) -> Part:
+    own = [(place, day) for place, file in enumerate(part.files) for day in sorted(dropped[file])]
+    if not own:
         return part
-    sql = f"from ({part.sql}) where _time::date not in ({', '.join(map(literal, sorted(dropped)))})"
-    rows = part.rows - sum(days[day][0] for day in dropped)
-    return Part(part.label, digest(part.fingerprint, sorted(dropped)), sql, rows)
+    listed = literal(",".join(f"{place} {day}" for place, day in own))
+    sql = render("history/without_days", events=_by_file(part.sql, part.files.start), dropped=listed)
+    rows = part.rows - sum(days[part.files[place]][day][0] for place, day in own)
+    return replace(part, fingerprint=digest(part.fingerprint, own), sql=sql, rows=rows)
 
 
 def answer(project: Project, inputs: object, sql: str) -> list[list]:

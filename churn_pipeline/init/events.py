@@ -35,7 +35,7 @@ def event_time(profile: Profile) -> str | None:
     filled = [name for name in profile.times if profile.sample[name].notna().mean() > 0.9]
     likeliest = list(dict.fromkeys([*profile.candidates("time", filled), *filled]))
     # A partition's day, or a month, is coarser than the time that it was taken from.
-    partitions = partition_values(profile.inputs[0].label)
+    partitions = partition_values(profile.inputs[0].labels[0])
     customer = next(iter(profile.named_customers()), None)
     if customer and likeliest[1:]:
         rows = profile.sample.head(20_000)
@@ -127,7 +127,7 @@ def set_time(profile: Profile, time: str) -> None:
 def _calendar_partitions(profile: Profile, time: str) -> list[str]:
     """Folders such as `year=2024` or `month=03`, which only repeat the time."""
     days = profile.dates(time).dt.normalize()
-    partitions = [name for name in partition_values(profile.inputs[0].label) if name in profile.others()]
+    partitions = [name for name in partition_values(profile.inputs[0].labels[0]) if name in profile.others()]
     return [name for name in partitions if (profile.sample[name].groupby(days).nunique() <= 1).mean() > 0.9]
 
 

@@ -245,7 +245,7 @@ def _propose_id(profile: Profile, service: Service) -> None:
         return  # its rows are periods, and none replaces another
     # Of versions, each has a date of its own.
     stamps = [name for name in profile.others() if profile.is_time(name) and profile.dates(name).notna().all()]
-    stamps = [stamp for stamp in stamps if repeated.duplicated([name, stamp]).mean() < 0.1 and len(profile.inputs) == 1]
+    stamps = [stamp for stamp in stamps if repeated.duplicated([name, stamp]).mean() < 0.1 and profile.plain.files == 1]
     since = profile.best("valid_from", set(profile.times) & set(profile.others()))
     if (since := since or (varies.get(service.end) and next(iter(stamps), None))) and varies.get(since):
         profile.section.set("id", name, "Rows that share it are versions of one subscription.")
@@ -254,7 +254,7 @@ def _propose_id(profile: Profile, service: Service) -> None:
     # Rows that differ, but never in their end, are its items, and all of them count.
     are_items = varies.any() and not varies[service.end]
     # Whole exports replace each other with no id, which would keep only one item of each subscription.
-    are_exports = len(profile.inputs) > 1 and profile.repeats(name) > 1.5
+    are_exports = profile.plain.files > 1 and profile.repeats(name) > 1.5
     if not (are_items or are_exports):
         profile.section.set("id", name, "Rows that share it are one subscription.")
 

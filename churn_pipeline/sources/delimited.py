@@ -4,8 +4,7 @@ import csv
 import io
 import re
 import zlib
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -36,17 +35,15 @@ if TYPE_CHECKING:
 DELIMITERS = ",;\t|"
 # Between aligned columns: two spaces, or else one that does not lead to a time of day.
 GAPS = (re.compile(r" {2,}"), re.compile(r" +(?! |\d\d?:\d\d|[AP]M\b)"))
+UNREADABLE = (OSError, EOFError, zlib.error)
 DECLARED_DELIMITER = re.compile(r'"?sep=(.)', re.IGNORECASE)
 
 
 def stage_delimited(
     db: Connection, file: Path, label: str, config: SourceConfig, expected: Collection[str], target: Path
 ) -> None:
-    if not config.encoding:
-        # DuckDB reads a regular file many times faster than Python, and fails on the others.
-        with suppress(duckdb.Error, UnicodeError, OSError, EOFError, zlib.error):
-            if stage_regular(db, file, label, config, expected, target):
-                return
+    if stage_regular(db, [file], label, config, expected, target):
+        return
     lines = read_lines(file, label, config.encoding)
     head = list(islice(lines, HEAD_ROWS))
     if not any(line.strip() for line in head):
@@ -68,24 +65,43 @@ def stage_delimited(
 
 
 def stage_regular(
-    db: Connection, file: Path, label: str, config: SourceConfig, expected: Collection[str], target: Path
+    db: Connection, files: Sequence[Path], label: str, config: SourceConfig, expected: Collection[str], target: Path
 ) -> bool:
-    """Stages the file if it is UTF-8 that starts with its header, and says whether it did."""
-    with io.TextIOWrapper(open_bytes(file), "utf-8-sig", newline="") as text:
-        head = list(islice(iter(lambda: text.readline(MAX_LINE_LENGTH), ""), HEAD_ROWS))
-    if not head or DECLARED_DELIMITER.match(head[0]) or any("\0" in line for line in head):
+    """Stages files with the same first line if they are UTF-8 and that is their header, and says whether it did.
+
+    DuckDB reads such files many times faster than Python, and fails on the others.
+    """
+    try:
+        heads = [] if config.encoding else list(map(_read_head, files))
+        if not heads or not (head := heads[0]) or DECLARED_DELIMITER.match(head[0]):
+            return False
+        delimiter = config.delimiter or find_delimiter(head, expected)
+        rows = list(split(head, delimiter))
+        header, text = without_trailing_blanks(rows[0]), "".join(chain.from_iterable(heads))
+        is_padded = f'{delimiter} "' in text or '  "' in text
+        if find_header(rows, expected) or is_padded or "\0" in text or len(header) < 2:
+            return False
+        check_width(label, len(header))
+        spare = max(map(len, rows)) - len(header)
+        cells = select_cells(files, header, delimiter=delimiter, spare=spare, gzip=is_gzipped(files[0]))
+        write_staged(db, cells, target, delimiter=delimiter, has_footer=True)
+    except (duckdb.Error, UnicodeError, *UNREADABLE):
         return False
-    delimiter = config.delimiter or find_delimiter(head, expected)
-    rows = list(split(head, delimiter))
-    header = without_trailing_blanks(rows[0])
-    is_padded = any(f'{delimiter} "' in line or '  "' in line for line in head)
-    if find_header(rows, expected) or is_padded or len(header) < 2:
-        return False
-    check_width(label, len(header))
-    spare = max(map(len, rows)) - len(header)
-    cells = select_cells(file, header, delimiter=delimiter, spare=spare, gzip=is_gzipped(file))
-    write_staged(db, cells, target, delimiter=delimiter, has_footer=True)
     return True
+
+
+def first_line_of(file: Path) -> bytes:
+    """Empty if it cannot be read, which staging then reports."""
+    try:
+        with open_bytes(file) as content:
+            return content.readline(MAX_LINE_LENGTH)
+    except UNREADABLE:
+        return b""
+
+
+def _read_head(file: Path) -> list[str]:
+    with io.TextIOWrapper(open_bytes(file), "utf-8-sig", newline="") as text:
+        return list(islice(iter(lambda: text.readline(MAX_LINE_LENGTH), ""), HEAD_ROWS))
 
 
 def aligned_rows(lines: list[str], label: str, expected: Collection[str]) -> list[Row]:

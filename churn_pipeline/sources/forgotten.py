@@ -8,15 +8,19 @@ from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+import pyarrow.parquet as pq
+
 from churn_pipeline import layout
 from churn_pipeline.engine import Connection
 from churn_pipeline.errors import ChurnError
 from churn_pipeline.files import cached, flush_to_disk, replacing
 from churn_pipeline.project import Project
 from churn_pipeline.quoting import literal, parquet
+from churn_pipeline.sources.locate import LocalFile, unchanged
 from churn_pipeline.sources.names import fold, header_names
 from churn_pipeline.sources.spec import Reader, Spec
-from churn_pipeline.sources.survey import select_stored
+from churn_pipeline.sources.stored import Stored
 
 
 @dataclass(frozen=True)
@@ -70,16 +74,16 @@ def drop_from(reader: Reader, staged: Path) -> None:
             _copy(staged, unfinished, positions)
 
 
-def copy_without(reader: Reader, file: Path, content: str, check: Callable[[], None]) -> Path | None:
+def copy_without(reader: Reader, file: LocalFile, content: str) -> Path | None:
     """A copy of a user's Parquet file, if it holds any of them."""
     project, inputs = reader.spec.project, (content, terms(reader.spec))
-    rows = _rows_of_forgotten(reader, file)
+    rows = _rows_of_forgotten(reader, file.path)
     if not rows or not finds_any(project, partial(reader.run, rows), inputs):
         return None
 
     def write(target: Path) -> None:
-        _copy(file, target, reader.run(rows).fetchall())
-        check()
+        with unchanged([file]):
+            _copy(file.path, target, reader.run(rows).fetchall())
 
     return cached(project.cache / "staged", inputs, ".parquet", write)
 
@@ -98,16 +102,13 @@ def _rows_of_forgotten(reader: Reader, file: Path) -> str | None:
     names = header_names(reader.db.sql(f"from {parquet([file])}").columns)
     if fold(customer) not in map(fold, names):
         return None
-    rows, column = select_stored(file, names, None), f"c{list(map(fold, names)).index(fold(customer))}"
+    rows, column = Stored([file], names, [0]).select(), f"c{list(map(fold, names)).index(fold(customer))}"
     ids = forgotten.among(rows, column, is_lowercased, r"regexp_replace(tidy({}::varchar), '\.0+$', '')")
     return f"select position from ({rows}) where {column} in ({ids})"
 
 
 def _copy(file: Path, target: Path, dropped: list[tuple[int]]) -> None:
     """Through Arrow, which keeps the file's types and metadata."""
-    import numpy as np
-    import pyarrow.parquet as pq
-
     with pq.ParquetFile(file) as stored:
         is_kept, first = np.ones(stored.metadata.num_rows, bool), 0
         is_kept[[position for (position,) in dropped]] = False

@@ -1,11 +1,13 @@
 """Loading a source: stage and survey its files, decide how to read its columns, and select typed rows."""
 
 import json
-from collections.abc import Iterator, Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate
 from pathlib import Path
+from typing import NamedTuple
 
 import duckdb
 
@@ -17,10 +19,11 @@ from churn_pipeline.parallel import Executor, locally
 from churn_pipeline.project import Project
 from churn_pipeline.quoting import identifier
 from churn_pipeline.sources.inputs import Input, for_each, read_inputs
+from churn_pipeline.sources.locate import unchanged
 from churn_pipeline.sources.names import fold, unique_keys
 from churn_pipeline.sources.readings import NO_VALUE
 from churn_pipeline.sources.schema import LookupTable, Schema, find_schema
-from churn_pipeline.sources.source import Part, Source
+from churn_pipeline.sources.source import ROW_BITS, Part, Source
 from churn_pipeline.sources.spec import CONDITION_ROLES, ROLES, Reader, Spec
 from churn_pipeline.sources.typed import POSITION, typed_rows
 
@@ -30,8 +33,8 @@ def load_source(project: Project, name: str, executor: Executor = locally, has_c
     spec = Spec(project, name, has_customers)
     inputs = read_inputs(spec, executor)
     schema = find_schema(spec, inputs, load_lookups(spec, inputs))
-    rows_before = accumulate((input.survey.rows for input in inputs), initial=0)
-    built = for_each(spec, partial(build_part, schema), list(zip(inputs, rows_before, strict=False)), executor)
+    places = accumulate(inputs, Place.after, initial=Place())
+    built = for_each(spec, partial(build_part, schema), list(zip(inputs, places, strict=False)), executor)
     return Source(
         name=name,
         key=unique_keys(project.config.sources)[name],
@@ -79,35 +82,58 @@ def notes(name: str, inputs: Sequence[Input], schema: Schema, without_customer: 
 
 
 @dataclass(frozen=True)
-class Tally:
+class Place:
+    """How much of its source comes before an input."""
+
+    files: int = 0
+    rows: int = 0
+
+    def after(self, input: Input) -> "Place":
+        return Place(self.files + len(input.labels), self.rows + input.survey.rows)
+
+
+class Tally(NamedTuple):
+    """A row of `sql/sources/tally.sql`."""
+
+    file: int
     rows: int
-    without_customer: int = 0
-    first_without_customer: int | None = None
-    without_time: int = 0
-    customer_without_time: str | None = None
+    without_customer: int
+    first_without_customer: int | None
+    without_time: int
+    customer_without_time: str | None
 
 
-def build_part(schema: Schema, reader: Reader, placed: tuple[Input, int]) -> tuple[Part, int]:
-    """The part for an input and the number of rows before it, and how many rows had no customer."""
-    spec, (input, rows_before) = reader.spec, placed
+def build_part(schema: Schema, reader: Reader, placed: tuple[Input, Place]) -> tuple[Part, int]:
+    """The part for an input, and how many of its rows had no customer."""
+    spec, (input, place) = reader.spec, placed
     typed = typed_rows(reader, schema, input)
     derived = {name: expression.sql for name, expression in schema.derived.items()}
     conditions = [schema.conditions["where"].sql] if "where" in schema.conditions else []
-    recipe = (typed.fingerprint, [each.fingerprint for each in schema.lookups], derived, conditions, outputs(schema, 0))
+    lookups = [each.fingerprint for each in schema.lookups]
+    recipe = (typed.fingerprint, lookups, derived, conditions, outputs(schema, input, Place()))
 
-    def select(rows_before: int, *more: str) -> str:
-        rows = computed_rows(schema, typed.sql)
-        return render("sources/part", rows=rows, outputs=outputs(schema, rows_before), conditions=[*conditions, *more])
+    def select(rows: str, place: Place, *more: str) -> str:
+        values = {"outputs": outputs(schema, input, place), "conditions": [*conditions, *more]}
+        return render("sources/part", rows=computed_rows(schema, rows), **values)
 
-    tally = Tally(input.survey.rows)
+    def first_files(count: int) -> str:
+        # The offset keeps users' SQL from running before the filter.
+        some = f"from ({typed.sql}) where {POSITION} >> {ROW_BITS} < {count} offset 0"
+        return select(some if count < len(input.labels) else typed.sql, Place())
+
+    rows, without_customer = input.survey.rows, 0
     if derived or schema.lookups or schema.conditions or may_lack_roles(schema, input):
-        tally = count_rows(reader, schema, input.label, select(0), recipe)
-    check_roles(spec, schema, input.label, tally)
-    has_customer = [f"{identifier(schema.roles['_customer'])} is not null"] if tally.without_customer else []
+        tallies = count_rows(reader, schema, input, first_files, recipe)
+        if problems := [each for tally in tallies for each in lacking_roles(spec, schema, input, tally)]:
+            raise ChurnError(*problems)
+        rows, without_customer = sum(each.rows for each in tallies), sum(each.without_customer for each in tallies)
+    has_customer = [f"{identifier(schema.roles['_customer'])} is not null"] if without_customer else []
     # The order of events carries no meaning, so a file that lands before theirs leaves them as they are.
-    place = None if spec.config.kind in ("events", "contacts") else rows_before
-    fingerprint = digest(code_version(), recipe, place)
-    return Part(input.label, fingerprint, select(rows_before, *has_customer), tally.rows), tally.without_customer
+    # Following a `via` stores each part with its `_row`, though.
+    is_unordered = spec.config.kind in ("events", "contacts") and not spec.config.via
+    fingerprint = digest(code_version(), recipe, None if is_unordered else place)
+    files = range(place.files, place.after(input).files)
+    return Part(input.label, fingerprint, select(typed.sql, place, *has_customer), rows, files), without_customer
 
 
 def computed_rows(schema: Schema, typed: str) -> str:
@@ -116,9 +142,11 @@ def computed_rows(schema: Schema, typed: str) -> str:
     return render("sources/computed_rows", named=typed, lookups=schema.lookups, derived=schema.derived)
 
 
-def outputs(schema: Schema, rows_before: int) -> dict[str, str]:
-    row = f"({POSITION} + {rows_before + 1})"
-    roles = {"_customer": f"{row}::varchar", "_row": row}
+def outputs(schema: Schema, input: Input, place: Place) -> dict[str, str]:
+    roles = {"_customer": "", "_row": f"({POSITION} + {(place.files << ROW_BITS) + 1})"}
+    if "_customer" not in schema.roles:
+        firsts = list(accumulate(input.survey.table_rows[:-1], initial=place.rows + 1))
+        roles["_customer"] = f"({firsts}[({POSITION} >> {ROW_BITS}) + 1] + {POSITION} % {2**ROW_BITS})::varchar"
     for role, name in reversed(schema.roles.items()):
         is_computed_text = name not in schema.readings and role in ("_customer", "_id", "_user", "_label")
         roles[role] = as_id(identifier(name)) if is_computed_text else identifier(name)
@@ -134,43 +162,51 @@ def as_id(value: str) -> str:
 
 
 def may_lack_roles(schema: Schema, input: Input) -> bool:
-    needed = {schema.roles[role].casefold() for role in ("_customer", "_time") if role in schema.roles}
-    return any(column.forms.keys() & NO_VALUE for column in input.survey.columns if column.name.casefold() in needed)
+    needed = {fold(schema.roles[role]) for role in ("_customer", "_time") if role in schema.roles}
+    return any(column.forms.keys() & NO_VALUE for column in input.survey.columns if fold(column.name) in needed)
 
 
-def count_rows(reader: Reader, schema: Schema, label: str, rows: str, recipe: object) -> Tally:
+def count_rows(
+    reader: Reader, schema: Schema, input: Input, first_files: Callable[[int], str], recipe: object
+) -> list[Tally]:
+    """`first_files` gives SQL for the rows of so many of the input's files."""
     computed = [column.key for column in schema.columns if column.name in schema.derived]
     computed += [role for key, role in CONDITION_ROLES.items() if key in schema.conditions]
+    values = {"has_time": "_time" in schema.roles, "computed": computed, "row_bits": ROW_BITS}
+
+    def count(files: int) -> list[tuple] | duckdb.Error:
+        try:
+            return reader.db.execute(render("sources/tally", rows=first_files(files), **values)).fetchall()
+        except (duckdb.DataError, duckdb.ProgrammingError) as fault:
+            return fault
 
     def write(target: Path) -> None:
-        query = render("sources/tally", rows=rows, has_time="_time" in schema.roles, computed=computed)
-        try:
-            target.write_text(json.dumps(reader.db.execute(query).fetchall()[0][:5]))
-        except (duckdb.DataError, duckdb.ProgrammingError) as fault:
-            keys = [*(["derive"] if schema.derived else []), *schema.conditions]
-            raise ChurnError(
-                f"{label}: the SQL in {' or '.join(map(reader.spec.key, keys))} fails on a row: {first_line(fault)}"
-            ) from None
+        with unchanged(input.originals):
+            counted = count(len(input.labels))
+        if isinstance(counted, duckdb.Error):
+            place = bisect_left(range(1, len(input.labels)), True, key=lambda n: isinstance(count(n), duckdb.Error))
+            keys = map(reader.spec.key, [*(["derive"] if schema.derived else []), *schema.conditions])
+            said = first_line(fault if isinstance(fault := count(place + 1), duckdb.Error) else counted)
+            raise ChurnError(f"{input.labels[place]}: the SQL in {' or '.join(keys)} fails on a row: {said}")
+        target.write_text(json.dumps([row[: len(Tally._fields)] for row in counted]))
 
-    return Tally(*json.loads(cached(reader.spec.project.cache / "tallies", recipe, ".json", write).read_text()))
+    file = cached(reader.spec.project.cache / "tallies", recipe, ".json", write)
+    return [Tally(*row) for row in json.loads(file.read_text())]
 
 
-def check_roles(spec: Spec, schema: Schema, label: str, tally: Tally) -> None:
-    problems = []
-
-    def refuse(role: str, rows: int, example: str) -> None:
+def lacking_roles(spec: Spec, schema: Schema, input: Input, tally: Tally) -> Iterator[str]:
+    def problem(role: str, rows: int, example: str) -> str:
         key = next(key for key in spec.role_columns if ROLES[key][0] == role)
-        problems.append(
-            f'{label}, column "{schema.roles[role]}": {rows:,} row(s) have no {key}, such as {example}. '
-            f"Fill them in, or leave them out with {spec.key('where')} = "
+        return (
+            f'{input.labels[tally.file]}, column "{schema.roles[role]}": {rows:,} row(s) have no {key}, such as '
+            f"{example}. Fill them in, or leave them out with {spec.key('where')} = "
             f"'{identifier(schema.roles[role])} is not null'."
         )
 
     # Dropping these rows would change who is in the base.
     is_base = spec.defines_churn or spec.name == spec.project.config.churn.score
-    if tally.without_customer and is_base and spec.config.kind != "events":
-        refuse("_customer", tally.without_customer, f"row {tally.first_without_customer:,} below the header")
+    if tally.first_without_customer and is_base and spec.config.kind != "events":
+        row = tally.first_without_customer % 2**ROW_BITS
+        yield problem("_customer", tally.without_customer, f"row {row:,} below the header")
     if tally.without_time:
-        refuse("_time", tally.without_time, f"one of customer {tally.customer_without_time!r}")
-    if problems:
-        raise ChurnError(*problems)
+        yield problem("_time", tally.without_time, f"one of customer {tally.customer_without_time!r}")

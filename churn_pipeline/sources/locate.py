@@ -4,8 +4,9 @@ import glob
 import hashlib
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
 from urllib.parse import unquote
@@ -37,7 +38,7 @@ def table_files(folder: Path, pattern: str) -> list[Path]:
         root = root.parent
     # Spark leaves _SUCCESS, _temporary and the like beside the data.
     files = [file for file in files if not is_bookkeeping(file, root)]
-    for table in sorted({parent for file in files for parent in file.parents}):
+    for table in sorted({parent for folder in {file.parent for file in files} for parent in (folder, *folder.parents)}):
         if (table / DELTA_LOG).is_dir():
             current = _delta_files(table)
             files = [file for file in files if file in current or not file.is_relative_to(table)]
@@ -60,7 +61,8 @@ def would_read(folder: Path, pattern: str, file: Path) -> bool:
 
 
 def is_bookkeeping(file: Path, root: Path) -> bool:
-    *folders, name = file.relative_to(root).parts if file.is_relative_to(root) else [file.name]
+    depth = len(root.parts)
+    *folders, name = file.parts[depth:] if file.parts[:depth] == root.parts else [file.name]
     is_marker = name.startswith("_") and "." not in name
     return is_marker or any(step.startswith("_") and "=" not in step for step in folders)
 
@@ -110,38 +112,52 @@ def natural_order(name: str) -> list[str]:
     return [piece.zfill(30) if piece.isdigit() else piece for piece in re.split(r"(\d+)", name)] + [name]
 
 
-def label_of(file: Path, folder: Path) -> str:
-    return (file.relative_to(folder) if file.is_relative_to(folder) else file).as_posix()
-
-
 def hash_file(file: Path) -> str:
     with file.open("rb") as content:
         return hashlib.file_digest(content, "sha256").hexdigest()
 
 
-def content_hash(file: Path, cache: Path) -> str:
-    """`hash_file`, remembered for as long as the file system says that the file is untouched."""
-    if file.stat().st_size < SMALL_FILE_BYTES:
-        return hash_file(file)
-    memo = cached(cache / "hashes", _stamp(file), ".json", lambda memo: memo.write_text(json.dumps(hash_file(file))))
-    return json.loads(memo.read_text())
+@dataclass(frozen=True)
+class LocalFile:
+    path: Path
+    label: str
+    stamp: tuple[int, ...]  # what the file system said before it was read, starting with its size
+
+    @classmethod
+    def at(cls, path: Path, folder: Path) -> "LocalFile":
+        label = path.as_posix().removeprefix(f"{folder.as_posix()}/")
+        return cls(path, label, _stamp(path))
+
+    def content(self, cache: Path) -> str:
+        """Its hash, remembered for as long as the file system says that it is untouched."""
+        if self.stamp[0] < SMALL_FILE_BYTES:
+            return hash_file(self.path)
+
+        def write(memo: Path) -> None:
+            with unchanged([self]):
+                memo.write_text(json.dumps(hash_file(self.path)))
+
+        return json.loads(cached(cache / "hashes", self, ".json", write).read_text())
 
 
-def _stamp(file: Path) -> tuple[object, ...]:
-    status = file.stat()
-    return str(file), status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+def size_of(file: Path) -> int:
+    return _stamp(file)[0]
+
+
+def _stamp(file: Path) -> tuple[int, ...]:
+    try:
+        status = file.stat()
+    except OSError:  # reading it will say why
+        return (0,)
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
 
 
 @contextmanager
-def unchanged(file: Path, label: str) -> Iterator[Callable[[], None]]:
-    """Fails if the file is written to meanwhile. Call the check that it yields before caching what was read."""
-    before = _stamp(file)
-
-    def check() -> None:
-        if _stamp(file) != before:
-            raise TransientError(f"{label} changed while it was read. Run again once it is written.")
-
+def unchanged(files: Sequence[LocalFile]) -> Iterator[None]:
+    """Fails if one has been written to. Whatever is cached from them is written inside such a block."""
     try:
-        yield check
+        yield
     finally:
-        check()
+        for file in files:
+            if _stamp(file.path) != file.stamp:
+                raise TransientError(f"{file.label} changed while it was read. Run again once it is written.")

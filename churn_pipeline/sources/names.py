@@ -4,6 +4,7 @@ import difflib
 import re
 import unicodedata
 from collections.abc import Iterable
+from functools import lru_cache
 
 SPELT_OUT = str.maketrans(
     {"€": " eur ", "$": " usd ", "£": " gbp ", "%": " pct ", "#": " no "}
@@ -24,6 +25,7 @@ def tidy(name: str) -> str:
     return " ".join(unicodedata.normalize("NFC", re.sub("[\ufeff\u200b\0]", "", name)).split())
 
 
+@lru_cache(maxsize=10_000)
 def fold(name: str) -> str:
     """Equal for names that differ only in letter case or spacing."""
     return tidy(name).casefold()
@@ -74,6 +76,12 @@ def says_utc(name: str) -> bool:
 
 def is_unnamed(name: str) -> bool:
     return bool(UNNAMED.fullmatch(name))
+
+
+def first_of(labels: Iterable[str]) -> str:
+    """Such as "a.csv and 2 more file(s)"."""
+    first, *others = dict.fromkeys(labels)
+    return f"{first} and {len(others)} more file(s)" if others else first
 
 
 def suggestion(written: str, names: Iterable[str]) -> str:

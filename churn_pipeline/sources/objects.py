@@ -21,6 +21,7 @@ SECRET_VARIABLE = re.compile("SECRET|KEY|TOKEN|PASSWORD|CONNECTION_STRING")
 @dataclass(frozen=True)
 class StoredObject:
     url: str
+    size: int
     version: str  # changes whenever its content does
 
 
@@ -39,7 +40,11 @@ def find_objects(url: str) -> list[StoredObject]:
         if found and store.exists(f"{root}/{DELTA_LOG}"):
             raise ChurnError(f"{url} is a Delta table, which is read only from a disk. Export it as plain Parquet.")
         return [
-            StoredObject(f"{url.partition(':')[0]}://{name}", repr([found[name].get(key) for key in VERSION_FIELDS]))
+            StoredObject(
+                f"{url.partition(':')[0]}://{name}",
+                found[name]["size"],
+                repr([found[name].get(key) for key in VERSION_FIELDS]),
+            )
             for name in sorted(found, key=natural_order)
             if found[name]["type"] == "file" and not name.endswith("/")
             if name == path or not (is_bookkeeping(Path(name), Path(root)) or Path(name).name.startswith((".", "~$")))

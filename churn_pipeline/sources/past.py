@@ -2,6 +2,7 @@
 
 import glob
 from datetime import date
+from itertools import count
 from pathlib import Path
 
 from churn_pipeline.config import SourceConfig
@@ -13,6 +14,7 @@ from churn_pipeline.sources.inputs import read_inputs
 from churn_pipeline.sources.load import computed_rows, load_lookups
 from churn_pipeline.sources.names import fold
 from churn_pipeline.sources.schema import Schema, find_schema
+from churn_pipeline.sources.source import ROW_BITS
 from churn_pipeline.sources.spec import Reader, Spec
 from churn_pipeline.sources.typed import typed_rows
 
@@ -32,12 +34,17 @@ def write_past(project: Project, name: str, cutoff: date, folder: Path) -> Sourc
         "casts": {column: cast_of(schema, column) for column in [*schema.readings, *computed_roles]},
         "roles": {role: identifier(column) for role, column in schema.roles.items()},
         "hidden_until": hidden_until(spec, schema),
+        "row_bits": ROW_BITS,
     }
     copies = folder.resolve() / name
     copies.mkdir(parents=True, exist_ok=True)
-    for place, input in enumerate(inputs):
+    # A file for each of the user's, as exports that repeat each other are told apart by their files.
+    numbers = count()
+    for input in inputs:
         select = render("sources/past", rows=computed_rows(schema, typed_rows(reader, schema, input).sql), **values)
-        reader.db.execute(f"copy ({select}) to {literal(copies / f'{place}.parquet')}", {"cutoff": cutoff})
+        for place in range(len(input.labels)):
+            target = literal(copies / f"{next(numbers)}.parquet")
+            reader.db.execute(f"copy ({select}) to {target}", {"cutoff": cutoff, "file": place})
 
     # Fewer rows must not turn a column of text into one of numbers.
     types = {

@@ -19,7 +19,7 @@ NO_VALUE = {"blank", "gap", "not_found"}
 @dataclass(frozen=True)
 class Evidence:
     name: str  # as the first file that has the column writes it
-    sightings: list[tuple[str, str, Form]]  # a file's label, a form's name, and its values in that file
+    sightings: list[tuple[Input, str, Form]]  # an input, a form's name, and its values there
 
     @property
     def forms(self) -> set[str]:
@@ -31,17 +31,19 @@ class Evidence:
         return tuple(sorted({sign for _, _, form in self.sightings for sign in form.currency_signs}))
 
     def rows(self, forms: Collection[str]) -> int:
-        return sum(form.rows for _, name, form in self.sightings if name in forms)
+        return sum(form.rows for _, form in self._found(forms))
 
     def example(self, forms: Collection[str]) -> str:
-        return next(repr(form.example) for _, name, form in self.sightings if name in forms)
+        return repr(self._found(forms)[0][1].example)
 
     def describe(self, forms: Collection[str], fault: str) -> str:
         """Names the files, the column, the number of rows and an example."""
-        first, *others = dict.fromkeys(label for label, name, _ in self.sightings if name in forms)
-        files = f"{first} and {len(others)} more file(s)" if others else first
-        place = f'{files}, column "{self.name}"'
+        labels = [input.labels[place] for input, form in self._found(forms) for place in form.files]
+        place = f'{names.first_of(labels)}, column "{self.name}"'
         return f"{place}: {self.rows(forms):,} row(s) {fault}, such as {self.example(forms)}."
+
+    def _found(self, forms: Collection[str]) -> list[tuple[Input, Form]]:
+        return [(input, form) for input, name, form in self.sightings if name in forms]
 
 
 def gather_evidence(inputs: Sequence[Input]) -> dict[str, Evidence]:
@@ -50,7 +52,8 @@ def gather_evidence(inputs: Sequence[Input]) -> dict[str, Evidence]:
     for input in inputs:
         for column in input.survey.columns:
             evidence = columns.setdefault(fold(column.name), Evidence(column.name, []))
-            evidence.sightings.extend((input.label, name, form) for name, form in column.forms.items())
+            by_first_file = sorted(column.forms.items(), key=lambda named: named[1].files[0])
+            evidence.sightings.extend((input, name, form) for name, form in by_first_file)
     return dict(sorted(columns.items()))
 
 

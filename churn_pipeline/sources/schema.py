@@ -157,14 +157,16 @@ def find_schema(spec: Spec, inputs: Sequence[Input], lookups: Sequence[LookupTab
 
 def missing_roles(spec: Spec, inputs: Sequence[Input], added: list[str]) -> Iterator[str]:
     if all(is_blank_file(input) for input in inputs):
-        yield f"{inputs[0].label} is empty. Export it again."
+        yield f"{inputs[0].labels[0]} is empty. Export it again."
         return
     headers = {
-        input.label: {fold(column.name): column.name for column in input.survey.columns}
+        label: header
         for input in inputs
         if not is_blank_file(input)
+        for header in [{fold(column.name): column.name for column in input.survey.columns}]
+        for label in input.labels
     }
-    json_files = {input.label for input in inputs if input.is_json}
+    json_files = {label for input in inputs if input.is_json for label in input.labels}
     joins = {f"lookups.{name}.on": lookup.on for name, lookup in spec.config.lookups.items()}
     for key, name in (spec.role_columns | joins).items():
         if fold(name) in map(fold, added):
@@ -174,9 +176,8 @@ def missing_roles(spec: Spec, inputs: Sequence[Input], added: list[str]) -> Iter
         may_lack = key in ROLES and ROLES[key][1] == "end" and len(lacking) < len(headers)
         lacking = [label for label in lacking if not (may_lack and label in json_files)]
         if lacking:
-            others = f" and {len(lacking) - 1} more file(s)" if lacking[1:] else ""
             yield (
-                f'{lacking[0]}{others}: there is no column "{name}", which {spec.key(key)} names. '
+                f'{names.first_of(lacking)}: there is no column "{name}", which {spec.key(key)} names. '
                 + names.suggestion(name, headers[lacking[0]].values())
             )
         if doubled := [label for label, header in headers.items() if f"{fold(name)} (2)" in header]:

@@ -5,7 +5,7 @@ Every part of a source has the same columns. First come those of its roles that 
 | column          | type      | from                                                         |
 |-----------------|-----------|--------------------------------------------------------------|
 | `_customer`     | VARCHAR   | `customer`, cleaned and never NULL; else the row's number    |
-| `_row`          | BIGINT    | the position in the source, rising through its files         |
+| `_row`          | BIGINT    | its file's number << ROW_BITS, plus its place in that file   |
 | `_time`         | TIMESTAMP | `time`, `start` or `valid_from`; local and never NULL        |
 | `_known_at`     | TIMESTAMP | `known_at`                                                   |
 | `_end`          | TIMESTAMP | `end` as written; NULL for every way to say "no end yet"     |
@@ -25,6 +25,7 @@ from typing import Literal
 from churn_pipeline.config import SourceConfig
 
 Kind = Literal["number", "time", "flag", "text"]
+ROW_BITS = 40
 AMOUNT = "revenue.amount"  # the name of the ignored column that is derived from that key
 SQL_TYPES: dict[Kind, str] = {"number": "double", "time": "timestamp", "flag": "boolean", "text": "varchar"}
 
@@ -50,12 +51,13 @@ class Column:
 
 @dataclass(frozen=True)
 class Part:
-    """One file, or the rows of one database table."""
+    """One file, a bundle of small ones, or rows of a database table."""
 
-    label: str  # its path in the project, or its table; never a password
+    label: str  # its path in the project, its first and last, or its table; never a password
     fingerprint: str  # changes whenever its rows could: with its content and with how it is read
     sql: str  # a select that needs nothing but files, for any `engine.connect` connection
     rows: int
+    files: range = range(1)  # their numbers in the source
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,10 @@ class Source:
     @property
     def amount(self) -> Column | None:
         return next((column for column in self.columns if column.name == AMOUNT), None)
+
+    @property
+    def files(self) -> int:
+        return self.parts[-1].files.stop
 
     @property
     def rows(self) -> int:

@@ -14,6 +14,7 @@ from churn_pipeline.errors import ChurnError
 from churn_pipeline.files import remove
 from churn_pipeline.quoting import file_literal, literal
 from churn_pipeline.sources.names import fold, header_names
+from churn_pipeline.sources.stored import FILE_NUMBER, ORIGIN
 
 MAX_COLUMNS = 2_000
 MAX_LINE_LENGTH = 2_000_000
@@ -83,20 +84,19 @@ def is_footer(row: Row) -> bool:
     return is_sentence and not others and len(row) > 1
 
 
-# The key, in a staged file's metadata, of what it was made from.
-ORIGIN = "churn_origin"
-
-
 def write_staged(db: Connection, select: str, target: Path, **origin: object) -> None:
     metadata = f"{{{ORIGIN}: {literal(json.dumps(origin))}}}"
     db.execute(f"copy ({select}) to {literal(target)} (format parquet, kv_metadata {metadata})")
 
 
-def select_cells(file: Path, header: Row, *, delimiter: str = ",", spare: int = 0, gzip: bool = False) -> str:
-    """The rows of a regular UTF-8 file that starts with `header`. Any other file makes it fail."""
+def select_cells(
+    files: Sequence[Path], header: Row, *, delimiter: str = ",", spare: int = 0, gzip: bool = False
+) -> str:
+    """The rows of regular UTF-8 files that start with `header`. Any other file makes it fail."""
     return render(
         "sources/cells",
-        file=file_literal(file),
+        files=list(map(file_literal, files)),
+        file_number=FILE_NUMBER,
         header=header,
         names=header_names(header),
         delimiter=delimiter,
@@ -127,7 +127,7 @@ def stage_rows(db: Connection, label: str, header: Row, rows: Iterable[Row], tar
     check_width(label, len(header))
     with scratch_beside(target) as regular:
         write_regular_csv(regular, header, rows)
-        write_staged(db, select_cells(regular, header), target, **origin)
+        write_staged(db, select_cells([regular], header), target, **origin)
 
 
 def as_text(cells: Sequence[object], decimal: str | None) -> list[str]:

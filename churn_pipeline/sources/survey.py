@@ -1,22 +1,24 @@
-"""One pass over every row of a file, which counts how the values of each column are written."""
+"""One pass over every row of some files, which counts how the values of each column are written."""
 
-import json
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from churn_pipeline.engine import Connection, render
-from churn_pipeline.quoting import file_literal, parquet
+from churn_pipeline.quoting import parquet
 from churn_pipeline.sources.names import fold, header_names, suggests_time
 from churn_pipeline.sources.spec import Expectation, Reader
-from churn_pipeline.sources.staging import ORIGIN, TAIL_ROWS, check_width, count_footer_rows, filled
+from churn_pipeline.sources.staging import TAIL_ROWS, check_width, count_footer_rows, filled
+from churn_pipeline.sources.stored import FILE_NUMBER, Metadata, Stored
 
 Native = Literal["integer", "number", "time", "flag"]
 
 INT96 = "TIMESTAMP_INT96"  # Spark writes instants in UTC so, and DuckDB takes them for local times
 TALL_ROWS = 100_000
 NARROW_COLUMNS = 50
+MANY_FILES = 40  # to open more of them again takes longer than to copy their rows
 INTEGERS = {f"{sign}{size}" for sign in ("", "U") for size in ("TINYINT", "SMALLINT", "INTEGER", "BIGINT")}
 
 
@@ -25,7 +27,8 @@ class Form:
     """The values of a column that are written alike. `sql/sources/*_forms.sql` name the forms."""
 
     rows: int
-    example: str
+    example: str  # from the first of the files
+    files: tuple[int, ...]  # the places of those that have any
     is_tidy: bool = True  # none needs trimming or blanking to serve as text
     is_plain: bool = True  # all are spelt as DuckDB's casts expect
     currency_signs: tuple[str, ...] = ()
@@ -52,72 +55,84 @@ class Scan:
 
 @dataclass(frozen=True)
 class Survey:
-    rows: int
+    stored_rows: list[int]  # of each export
+    table_rows: list[int]  # less its footer
     columns: list[Surveyed]
     delimiter: str | None
     footer: list[str]
 
-    def select(self, file: Path) -> str:
-        return select_stored(file, [column.name for column in self.columns], self.rows if self.footer else None)
+    @property
+    def rows(self) -> int:
+        return sum(self.table_rows)
 
 
-def select_stored(file: Path, names: list[str], rows: int | None) -> str:
-    """The file's columns as `c0`, `c1`, ..., with `position` counting its rows from 0."""
-    is_shadowed = "file_row_number" in map(fold, names)
-    position = "row_number() over () - 1" if is_shadowed else "file_row_number"
-    columns = ", ".join(f"c{place}" for place in range(len(names)))
-    select = f"select {columns}, {position} as position from {parquet([file])} as stored({columns})"
-    return select if rows is None else f"select * from ({select}) where position < {rows}"
-
-
-def survey_file(reader: Reader, file: Path, label: str) -> Survey:
-    db = reader.db
-    stored = db.sql(f"select * from {parquet([file])}")
-    check_width(label, len(stored.columns))
-    names = header_names(stored.columns)
-    facts = render("sources/file_facts", file=file_literal(file), key=ORIGIN)
-    rows, noted, repetitive, empty, in_utc = db.execute(facts).fetchall()[0]
-    origin = json.loads(noted or "{}")
-    footer = read_footer(db, select_stored(file, names, None), rows) if origin.get("has_footer") else []
-    rows -= len(footer)
+def survey_files(reader: Reader, files: Sequence[Path], labels: Sequence[str]) -> Survey:
+    """The files are alike. There is one for each label, or one that was staged from all of them."""
+    db, described = reader.db, list(map(Metadata, files))
+    first, rows = described[0], [each.rows for each in described]
+    relation = db.sql(f"from {parquet(files[:1])}")
+    types = dict(zip(relation.columns, map(str, relation.types), strict=True))
+    if len(labels) > len(files):
+        del types[FILE_NUMBER]
+        counts = dict(relation.aggregate(f"{FILE_NUMBER}, count(*)").fetchall())
+        rows = [counts.get(place, 0) for place in range(len(labels))]
+    check_width(labels[0], len(types))
+    stored = Stored(files, header_names(types), rows)
+    footers = _read_footers(db, stored) if first.origin.get("has_footer") else {}
+    kept = [count - len(footers.get(place, ())) for place, count in enumerate(rows)]
+    filled_files = tuple(place for place, count in enumerate(kept) if count)
 
     # A scan for each column is the quickest over many rows, but each takes time to plan.
-    is_tall = rows > TALL_ROWS and len(names) <= NARROW_COLUMNS
+    is_tall = sum(kept) > TALL_ROWS and len(types) <= NARROW_COLUMNS
     columns = []
     scans: dict[object, Scan] = {}
-    for place, (name, type) in enumerate(zip(names, map(str, stored.types), strict=True)):
+    for place, (name, (written, type)) in enumerate(zip(stored.names, types.items(), strict=True)):
         expected = reader.spec.expectations.get(fold(name), "maybe_time" if suggests_time(name) else "any")
-        type = INT96 if name in in_utc else type
+        type = INT96 if first.is_int96(written) else type
+        native = native_kind(type, expected)
         # The type of a column with no values is an accident of the program that wrote it.
-        native = None if name in empty or type == '"NULL"' else native_kind(type, expected)
-        forms = {f"stored_{native}": Form(rows, f"a stored {native}")} if native and rows else {}
+        if native and all(each.is_empty(written) for each in described):
+            native = None
+        forms = (
+            {f"stored_{native}": Form(sum(kept), f"a stored {native}", filled_files)} if native and any(kept) else {}
+        )
         columns.append(Surveyed(name, type, native, forms))
         if not native or expected in ("id", "time"):
             group = place if is_tall or native else expected
-            scan = scans.setdefault(group, Scan(expected, bool(native), name in repetitive, {}))
+            scan = scans.setdefault(group, Scan(expected, bool(native), first.is_repetitive(written), {}))
             scan.columns[place] = f"c{place}" if native else as_written(place, type)
-    select = select_stored(file, names, rows if footer else None)
-    for place, name, form in find_forms(reader, select, names, list(scans.values())) if scans else ():
+    for place, name, form in _find_forms(reader, stored, kept, list(scans.values())) if scans else ():
         columns[place].forms[name] = form
-    return Survey(rows, columns, origin.get("delimiter"), footer)
+    footer = [line for lines in footers.values() for line in lines]
+    return Survey(rows, kept, columns, first.origin.get("delimiter"), footer)
 
 
-def find_forms(reader: Reader, stored: str, names: list[str], scans: list[Scan]) -> Iterator[tuple[int, str, Form]]:
-    reader.db.execute(render("sources/samples", stored=stored, scans=scans, **reader.spec.macro_values))
-    formats = list(map(reader.spec.format_of, names))
+def _find_forms(reader: Reader, stored: Stored, kept: list[int], scans: list[Scan]) -> Iterator[tuple[int, str, Form]]:
+    values = reader.spec.macro_values
+    rows = {"stored": stored.select(kept), "file": stored.file, "has_many_files": len(stored.files) > MANY_FILES}
+    reader.db.execute(render("sources/samples", scans=scans, **rows, **values))
+    formats = list(map(reader.spec.format_of, stored.names))
     for kind in ("text", "number", "time"):
-        reader.run(render(f"sources/{kind}_forms", format_by_place=formats, **reader.spec.macro_values))
+        reader.run(render(f"sources/{kind}_forms", format_by_place=formats, **values))
         if not reader.db.execute("select 1 from samples where form is null limit 1").fetchall():
             break
     forms = reader.db.execute(render("sources/forms")).fetchall()
-    for place, name, rows, example, is_tidy, is_plain, signs, years in forms:
-        yield place, name, Form(rows, example, is_tidy, is_plain, tuple(signs), tuple(sorted(years)))
+    for place, name, count, example, files, is_tidy, is_plain, *sets in forms:
+        signs, years = (tuple(sorted(filter(None, each))) for each in sets)
+        yield place, name, Form(count, example, tuple(sorted(files)), is_tidy, is_plain, signs, years)
 
 
-def read_footer(db: Connection, stored: str, rows: int) -> list[str]:
-    query = f"select * exclude (position) from ({stored}) where position >= {rows - TAIL_ROWS} order by position"
-    tail = [[cell or "" for cell in row] for row in db.execute(query).fetchall()]
-    return [" ".join(filled(row))[:100] for row in tail[len(tail) - count_footer_rows(tail) :]]
+def _read_footers(db: Connection, stored: Stored) -> dict[int, list[str]]:
+    """The lines of totals and remarks, by the place of their export."""
+    is_tail = f"{stored.row} >= {stored.by_file([count - TAIL_ROWS for count in stored.rows])}"
+    query = f"select {stored.file}, * exclude (position) from ({stored.select()}) where {is_tail} order by position"
+    tails = defaultdict(list)
+    for place, *cells in db.execute(query).fetchall():
+        tails[place].append([cell or "" for cell in cells])
+    return {
+        place: [" ".join(filled(row))[:100] for row in tail[len(tail) - count_footer_rows(tail) :]]
+        for place, tail in tails.items()
+    }
 
 
 def native_kind(type: str, expected: Expectation) -> Native | None:

@@ -7,8 +7,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, cast
 
-import charset_normalizer
-
 from churn_pipeline.errors import ChurnError
 from churn_pipeline.sources.staging import MAX_LINE_LENGTH
 
@@ -24,6 +22,8 @@ def open_bytes(file: Path) -> IO[bytes]:
 
 
 def read_lines(file: Path, label: str, encoding: str | None) -> Iterator[str]:
+    import charset_normalizer
+
     unreadable = ChurnError(
         f"{label} is not text in {encoding or 'UTF-8, UTF-16 or cp1252'}. "
         'Save it as UTF-8, or set `encoding`, such as encoding = "cp1250".'

@@ -1,4 +1,4 @@
-"""The typed rows of one file, under the names that users wrote."""
+"""The typed rows of one input, under the names that users wrote."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -6,14 +6,16 @@ from pathlib import Path
 
 from churn_pipeline.engine import render
 from churn_pipeline.files import cached, digest
-from churn_pipeline.quoting import identifier, literal
+from churn_pipeline.quoting import identifier, literal, parquet
 from churn_pipeline.sources.inputs import Input
+from churn_pipeline.sources.locate import unchanged
 from churn_pipeline.sources.names import fold
 from churn_pipeline.sources.readings import NO_VALUE, Reading
 from churn_pipeline.sources.schema import Schema, finite
 from churn_pipeline.sources.source import SQL_TYPES
 from churn_pipeline.sources.spec import Reader, Spec
-from churn_pipeline.sources.survey import INT96, Surveyed, as_written, select_stored
+from churn_pipeline.sources.stored import Stored
+from churn_pipeline.sources.survey import INT96, MANY_FILES, Surveyed, as_written
 
 # No column of a file has this name, as theirs are trimmed.
 POSITION = identifier(" position")
@@ -26,7 +28,7 @@ class TypedRows:
 
 
 def typed_rows(reader: Reader, schema: Schema, input: Input) -> TypedRows:
-    """Straight from the user's Parquet file if nothing needs parsing, and else from a typed copy."""
+    """Straight from the user's few Parquet files if nothing needs parsing, and else from a typed copy."""
     spec = reader.spec
     readings = {fold(name): reading for name, reading in schema.readings.items()}
     values: dict[str, str] = {}
@@ -38,13 +40,17 @@ def typed_rows(reader: Reader, schema: Schema, input: Input) -> TypedRows:
                 texts.append(f"tidy({as_written(place, column.type)}) as text{place}")
             values[fold(column.name)] = value or parsed_value(spec, place, column, reading)
     recipe = (input.content, input.survey.rows, values, spec.macro_values)
-    stored = input.survey.select(input.file)
-    if texts:
-        parsed = ", ".join(f"{value} as c{place}" for place, value in enumerate(values.values()))
-        write = partial(write_copy, reader, f"select {parsed} from (select *, {', '.join(texts)} from ({stored}))")
-        copy = cached(spec.project.cache / "typed", recipe, ".parquet", write)
-        values = {folded: f"c{place}" for place, folded in enumerate(values)}
-        stored = select_stored(copy, list(values.values()), None)
+    stored = input.stored.select(input.survey.table_rows)
+    if texts or (values and len(input.labels) > MANY_FILES):
+        columns = [f"c{place}" for place in range(len(values))]
+        selected = [f"{value} as {column}" for value, column in zip(values.values(), columns, strict=True)]
+        is_bundle = len(input.labels) > 1
+        if is_bundle:
+            selected.append("position")
+        select = f"select {', '.join(selected)} from (select *, {', '.join(texts)} from ({stored}))"
+        copy = cached(spec.project.cache / "typed", recipe, ".parquet", partial(write_copy, reader, input, select))
+        values = dict(zip(values, columns, strict=True))
+        stored = f"from {parquet([copy])}" if is_bundle else Stored([copy], columns, [input.survey.rows]).select()
     named = {name: named_value(spec, schema, name, values.get(fold(name))) for name in schema.readings}
     return TypedRows(render("sources/named_rows", values=named, stored=stored), digest(recipe, named))
 
@@ -87,8 +93,9 @@ def parsed_value(spec: Spec, place: int, column: Surveyed, reading: Reading) -> 
     return reading.parse.format(f"text{place}")
 
 
-def write_copy(reader: Reader, select: str, target: Path) -> None:
-    reader.run(f"copy ({select}) to {literal(target)} (format parquet)")
+def write_copy(reader: Reader, input: Input, select: str, target: Path) -> None:
+    with unchanged(input.originals):
+        reader.run(f"copy ({select}) to {literal(target)} (format parquet)")
 
 
 def named_value(spec: Spec, schema: Schema, name: str, value: str | None) -> str:

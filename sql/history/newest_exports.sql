@@ -1,9 +1,8 @@
 -- One row per subscription, from the newest file that has its customer and start. Names need not sort by date.
 with exports as (
-{% for rows in files %}
-    select *, (max(_time) over (), count(*) over (), {{ loop.index }}) as _export from ({{ rows }})
-    {{ "" if loop.last else "union all" }}
-{% endfor %}
+    select * exclude (_file), (max(_time) over by_file, count(*) over by_file, _file) as _export
+    from ({{ rows }})
+    window by_file as (partition by _file)
 )
 
 {% if has_ids %}

@@ -1,8 +1,13 @@
--- One row per line of a regular CSV file, as text, less empty lines and repeats of the header.
-select {% for name in names %}c{{ loop.index0 }} as {{ name | identifier }}, {% endfor %}
-
+-- One row per line of some regular CSV files, as text, less empty lines and repeats of the header.
+select
+{% if files | length > 1 %}
+    file_index::integer as {{ file_number }},
+{% endif %}
+{% for name in names %}
+    c{{ loop.index0 }} as {{ name | identifier }},
+{% endfor %}
 from read_csv(
-    {{ file }}, auto_detect = false, header = true, strict_mode = true, null_padding = {{ spare > 0 }},
+    [{{ files | join(", ") }}], auto_detect = false, header = true, strict_mode = true, null_padding = {{ spare > 0 }},
     delim = {{ delimiter | literal }}, quote = '"', escape = '"', max_line_size = {{ max_line_bytes }},
     compression = '{{ "gzip" if gzip else "none" }}', hive_partitioning = false,
     columns = { {% for place in range(names | length + spare) %}c{{ place }}: 'varchar', {% endfor %} }

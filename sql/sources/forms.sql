@@ -1,13 +1,14 @@
--- One row per column of a file and way in which its values are written.
+-- One row per column and way in which its values are written.
 select
     place,
     form,
     sum(row_count)::bigint as row_count,
-    coalesce(min(example), '')[:100] as example,
+    coalesce(arg_min(example, (file, example)), '')[:100] as example,
+    list(distinct file) as files,
     bool_and(is_tidy) as is_tidy,
     bool_and(value is null) as is_plain,
-    list_filter(list(distinct regexp_extract(value, '\p{Sc}')), lambda sign: sign <> '') as currency_signs,
-    coalesce(list(distinct regexp_extract(value, '^\d+\D\d+\D(\d+)', 1)) filter (form like 'first_if%'), []) as years
+    list(distinct regexp_extract(value, '\p{Sc}')) as currency_signs,
+    list(distinct regexp_extract(if(form like 'first_if%', value, null), '^\d+\D\d+\D(\d+)', 1)) as years
 from samples
 group by place, form
 order by place, form

@@ -1,4 +1,4 @@
--- One row per row of a file that was known before $cutoff, in its order, with later news blanked.
+-- One row per row of the input's $file that was known before $cutoff, in its order, with later news blanked.
 select
 {% for name, type in casts.items() %}
     {% if name in hidden_until %}
@@ -8,7 +8,7 @@ select
     {% endif %}
 {% endfor %}
 from ({{ rows }})
-where $cutoff::timestamp is not null
+where " position" >> {{ row_bits }} = $file and $cutoff::timestamp is not null
 {% for role in ("_time", "_known_at") if role in roles %}
     and coalesce({{ roles[role] }} < $cutoff::timestamp, true)
 {% endfor %}

@@ -1,32 +1,36 @@
--- One row per column and distinct value of a file. The commonest spellings are recognised here, by
+-- One row per file, column and distinct value. The commonest spellings are recognised here, by
 -- cheap tests, and share a row. The others have no form yet, and are looked at closely in later steps.
 {% from "sources/iso.sql" import iso, iso_with_offset, zoned %}
 create or replace temp table samples as
-with stored as not materialized ({{ stored }}),
+with stored as {{ "" if has_many_files else "not" }} materialized (
+    select *, {{ file }} as file from ({{ stored }})
+),
 
 {% for scan in scans %}
 {% set value, place = scan.columns.values() | first, scan.columns | first %}
 cells_{{ loop.index }} as (
     {% if scan.is_native %}
     -- The roles that must be filled.
-    select {{ place }} as place, null::varchar as cell, 1 as repeats from stored
+    select file, {{ place }} as place, null::varchar as cell, 1 as repeats from stored
     where {{ value }} is null {% if scan.expected == "time" %}or {{ value }} = 'infinity' or {{ value }} = '-infinity'{% endif %}
 
     {% elif scan.columns | length > 1 %}
-    select unnest({{ scan.columns | list }}) as place, unnest([{{ scan.columns.values() | join(", ") }}]) as cell, 1 as repeats
+    select
+        file, unnest({{ scan.columns | list }}) as place,
+        unnest([{{ scan.columns.values() | join(", ") }}]) as cell, 1 as repeats
     from stored
     {% elif scan.expected == "id" %}
     -- Ids that need no cleaning are passed over, but for a few that show what they look like.
-    select {{ place }} as place, {{ value }} as cell, 1 as repeats from stored
+    select file, {{ place }} as place, {{ value }} as cell, 1 as repeats from stored
     where case
         when position < 20 or cell is null or strlen(cell) < 5 or strlen(cell) <> length(cell) then true
         when cell >= 'A' then cell[-1] < '!'
         else not regexp_full_match(cell, '[\w-]+')
     end
     {% elif scan.is_repetitive %}
-    select {{ place }} as place, {{ value }} as cell, count(*) as repeats from stored group by cell
+    select file, {{ place }} as place, {{ value }} as cell, count(*) as repeats from stored group by file, cell
     {% else %}
-    select {{ place }} as place, {{ value }} as cell, 1 as repeats from stored
+    select file, {{ place }} as place, {{ value }} as cell, 1 as repeats from stored
     {% endif %}
 ),
 
@@ -55,9 +59,9 @@ recognised_{{ loop.index }} as (
 
 {% for scan in scans %}
 select
-    place, '{{ scan.expected }}' as expected, form, if(form is null, cell, null) as value,
+    file, place, '{{ scan.expected }}' as expected, form, if(form is null, cell, null) as value,
     sum(repeats)::bigint as row_count, min(cell) as example
 from recognised_{{ loop.index }}
-group by place, form, value
+group by file, place, form, value
 {{ "" if loop.last else "union all" }}
 {% endfor %}

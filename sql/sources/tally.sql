@@ -1,5 +1,6 @@
--- One row: what a file holds after `where`. Users' SQL is run on every row, so that its faults show now.
+-- One row per file: what it holds after `where`. Users' SQL is run on every row, so that its faults show now.
 select
+    _row >> {{ row_bits }} as file,
     count(_customer),
     count(*) filter (_customer is null),
     min(_row) filter (_customer is null),
@@ -14,3 +15,5 @@ select
     count({{ key | identifier }}),
 {% endfor %}
 from ({{ rows }})
+group by file
+order by file

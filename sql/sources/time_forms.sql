@@ -33,7 +33,7 @@ doubtful_years as (
     from (
         select place, try_cast(candidate[1:2] as int) as first, try_cast(candidate[7:8] as int) as last
         from forms
-        where form = 'day_first' and regexp_matches(candidate, '^\d\d\D\d\d\D\d\d\b') 
+        where form = 'day_first' and regexp_matches(candidate, '^\d\d\D\d\d\D\d\d\b')
             and formatted_time(candidate, format) is null
     )
     group by place
@@ -41,6 +41,7 @@ doubtful_years as (
 )
 
 select
+    file,
     place,
     if(form = 'day_first' and place in (select place from doubtful_years), 'year_in_doubt', form) as form,
     value, row_count, example, is_tidy

@@ -103,6 +103,7 @@ def test_duckdb_is_read_while_someone_else_reads_it(tmp_path):
 
 def test_a_large_table_is_fetched_again_only_for_months_that_changed(tmp_path, postgres_url, monkeypatch):
     monkeypatch.setattr("churn_pipeline.sources.database.BY_MONTH_ROWS", 50)
+    monkeypatch.setattr("churn_pipeline.sources.inputs.BUNDLE_FILES", 1)
 
     def after(change):
         with psycopg.connect(postgres_url.replace("+psycopg", "")) as db:

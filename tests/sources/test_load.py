@@ -28,7 +28,7 @@ def past_of(loaded, folder):
 def test_files_of_a_glob_drift_and_settle_each_other(tmp_path):
     assert events(tmp_path, DAILY, path="day*.csv").values == {
         "_customer": ["A", "B"],
-        "_row": [1, 2],
+        "_row": [1, 2**40 + 1],
         "_time": [datetime(2024, 2, 1), datetime(2024, 2, 14)],
         "amount": [5, None],
         "kind": [None, "web"],
@@ -37,8 +37,8 @@ def test_files_of_a_glob_drift_and_settle_each_other(tmp_path):
 
 def test_only_new_or_changed_files_are_read(tmp_path, monkeypatch):
     before = events(tmp_path, DAILY, path="day*.csv")
-    read, survey_file = [], inputs.survey_file
-    monkeypatch.setattr(inputs, "survey_file", lambda *given: read.append(given[2]) or survey_file(*given))
+    read, survey_files = [], inputs.survey_files
+    monkeypatch.setattr(inputs, "survey_files", lambda *given: read.extend(given[2]) or survey_files(*given))
     changes = {"day1.csv": "customer,time\nC,2024-01-01\n", "day2.csv": DAILY["day2.csv"].replace("5", "6")}
     after = events(tmp_path, changes, path="day*.csv")
     assert sorted(read) == ["day1.csv", "day2.csv"]
