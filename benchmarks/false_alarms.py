@@ -220,8 +220,7 @@ def judged_months(business: Business, stopped: Counter, tried: Counter) -> Itera
             verdict = gate.judge(history, day, last)
             if last:
                 yield [f"{day}: {line}" for lines in verdict.changes.values() for line in lines]
-            nobody = pd.DataFrame(columns=["customer_id", "exclusion_reason"], dtype="str")
-            gate.record(history, verdict.profiles, str(day), last, nobody)
+            gate.record(project, verdict, str(day), "(select '' as customer_id, '' as exclusion_reason)")
             last = gate.LastRun(str(day), day, list)
 
 

@@ -1,6 +1,7 @@
 """Faults that users can fix. The command line prints them with no traceback and exits 2."""
 
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -46,6 +47,10 @@ def collecting(problems: list[str]) -> Iterator[None]:
 def printable(text: str) -> str:
     """Ids and values come from outside, and a terminal would obey the control characters in them."""
     return UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def print_line(line: str) -> None:
+    print(printable(line), file=sys.stderr, flush=True)
 
 
 def first_line(fault: Exception) -> str:

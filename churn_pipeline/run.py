@@ -53,8 +53,7 @@ def score(project: Project, runtime: Runtime, cutoff: date | None, options: Opti
         history, verdict = _pass_gate(run, history, cutoff, options.accept_changes, is_live)
         month = _score_month(run, history, cutoff, is_live, options.accept_weak)
         if is_live:
-            scores = month.read(project, "risk_scores", ["customer_id", "exclusion_reason"])
-            gate.record(history, verdict.profiles, run.id, last_run(project.record, run.ledger), scores)
+            gate.record(project, verdict, run.id, str(month.table("risk_scores")))
         _publish(run, history, [month])
     return summary.of_cutoff(project.record, cutoff)
 
@@ -172,7 +171,7 @@ def _pass_gate(
     verdict = run.step("gate", "Checking the sources against their past", judge)
     history = verdict.enforce(history, is_accepted, among)
     if is_live:
-        run.ledger = replace(run.ledger, vanished_opt_outs=gate.vanished_opt_outs(history, last))
+        run.ledger = replace(run.ledger, vanished_opt_outs=verdict.opt_outs.vanished_ids())
     return history, verdict
 
 

@@ -18,7 +18,7 @@ import duckdb
 
 from churn_pipeline import layout
 from churn_pipeline.campaign.ledger import Ledger
-from churn_pipeline.errors import ChurnError, TransientError, first_line, printable
+from churn_pipeline.errors import ChurnError, TransientError, first_line, print_line
 from churn_pipeline.parallel import Cluster, Executor, Result, locally
 from churn_pipeline.project import Project
 from churn_pipeline.warehouse import journal
@@ -32,10 +32,6 @@ ATTENDED_DELAYS: list[float] = [1, 4]
 SCHEDULED_DELAYS: list[float] = [1, 4, 30, 120, 600]
 
 Kind = Literal["score", "backfill", "measure", "withdraw", "forget"]
-
-
-def print_line(line: str) -> None:
-    print(printable(line), file=sys.stderr, flush=True)
 
 
 @dataclass(frozen=True)
@@ -85,7 +81,7 @@ class Run:
 
     def entry(self, status: str, error: str | None = None) -> dict[str, Any]:
         """A row of `runs`."""
-        hidden: Any = {"publish": {"url"}, "sources": {"__all__": {"url"}}}
+        hidden: Any = {"publish": {"url"}, "sources": {"__all__": {"url": True, "lookups": {"__all__": {"url"}}}}}
         return {
             "run_id": self.id,
             "kind": self.kind,

@@ -23,7 +23,8 @@ def named_server() -> str | None:
     home = Path(os.environ.get("PREFECT_HOME", "~/.prefect")).expanduser()
     files = [Path(os.environ.get("PREFECT_PROFILES_PATH", home / "profiles.toml"))]
     files += map(Path, [".env", "prefect.toml", "pyproject.toml"])
-    is_in_files = any(re.search(rb"(?i)url['\"]?\s*=", file.read_bytes()) for file in files if file.is_file())
+    texts = (file.name.encode() + file.read_bytes() for file in files if file.is_file())
+    is_in_files = any(re.search(rb"(?is)prefect.*url['\"]?\s*=", text) for text in texts)
     if "prefect" not in sys.modules and "PREFECT_API_URL" not in os.environ and not is_in_files:
         return None
     from prefect.settings import get_current_settings

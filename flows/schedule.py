@@ -23,13 +23,12 @@ from prefect.states import Scheduled
 
 from churn_pipeline import layout
 from churn_pipeline.config import Schedule
-from churn_pipeline.errors import ChurnError
+from churn_pipeline.errors import ChurnError, print_line
 from churn_pipeline.files import digest
 from churn_pipeline.flows import named_server
 from churn_pipeline.flows.scoring import monthly_score, notification_block
 from churn_pipeline.flows.server import local_server, talking_to_server
 from churn_pipeline.project import Project
-from churn_pipeline.runtime import print_line
 from churn_pipeline.schedule import zone_of
 
 LOGIN = "password"  # the file that holds `user:password` for the local server

@@ -23,11 +23,11 @@ from prefect.utilities.asyncutils import run_coro_as_sync
 
 from churn_pipeline import layout, run
 from churn_pipeline.dates import as_date
-from churn_pipeline.errors import ChurnError
+from churn_pipeline.errors import ChurnError, print_line
 from churn_pipeline.flows import named_server
 from churn_pipeline.parallel import Cluster, Result
 from churn_pipeline.project import Project
-from churn_pipeline.runtime import Runtime, print_line
+from churn_pipeline.runtime import Runtime
 from churn_pipeline.warehouse.summary import Summary
 
 if TYPE_CHECKING:

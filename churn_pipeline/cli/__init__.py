@@ -9,8 +9,7 @@ import threading
 import typer
 
 from churn_pipeline.cli import compare, data, results, runs
-from churn_pipeline.cli.common import error_console
-from churn_pipeline.errors import ChurnError, printable
+from churn_pipeline.errors import ChurnError, print_line
 
 app = typer.Typer(
     help="From raw customer history to a monthly call list ranked by expected profit.",
@@ -57,7 +56,7 @@ def main() -> None:
     try:
         app()
     except (ChurnError, OSError) as fault:
-        error_console.print(printable(str(fault)))
+        print_line(str(fault))
         sys.exit(2)
     finally:
         gc.freeze()  # Python would otherwise search every object once more on its way out

@@ -1,6 +1,7 @@
 """What the commands share: options, plain output and a progress display. Light to import."""
 
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import date
@@ -8,13 +9,8 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from rich.console import Console
 
-from churn_pipeline.errors import printable
-
-# Ids, paths and column names are users' text, so nothing in them is read as markup.
-console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
-error_console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+from churn_pipeline.errors import print_line, printable
 
 
 def date_option(*names: str, help: str) -> Any:
@@ -35,25 +31,27 @@ CutoffOption = Annotated[
 
 def say(*lines: str) -> None:
     for line in lines:
-        console.print(printable(line))
+        print(printable(line), flush=True)
 
 
 @contextmanager
 def progress(first: str = "Starting") -> Iterator[Callable[[str], None]]:
     """Yields a function that shows the current step: as a spinner in a terminal, else as a line."""
-    if not error_console.is_terminal or "JPY_PARENT_PID" in os.environ:  # a notebook would keep every frame
-        yield lambda line: error_console.print(printable(line))
+    if not sys.stderr.isatty() or "JPY_PARENT_PID" in os.environ:  # a notebook would keep every frame
+        yield print_line
         return
+    from rich.console import Console
     from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
     columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
-    with Progress(*columns, console=error_console, transient=True) as display:
+    with Progress(*columns, console=Console(stderr=True), transient=True) as display:
         spinner = display.add_task(first, total=None)
         yield lambda line: display.update(spinner, description=printable(line))
 
 
 def show_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     from rich import box
+    from rich.console import Console
     from rich.table import Table
     from rich.text import Text
 
@@ -65,7 +63,7 @@ def show_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     for row in rows:
         table.add_row(*(Text(shown(value)) for value in row))
     # Piped output is never folded, so that ids stay whole.
-    (console if console.is_terminal else Console(width=10_000)).print(table)
+    Console(width=None if sys.stdout.isatty() else 10_000, soft_wrap=sys.stdout.isatty()).print(table)
 
 
 def shown(value: object) -> str:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from churn_pipeline.cli.common import CutoffOption, ProjectOption, console, date_option, progress, say, show_table
+from churn_pipeline.cli.common import CutoffOption, ProjectOption, date_option, progress, say, show_table
 from churn_pipeline.errors import ChurnError
 
 
@@ -18,7 +18,7 @@ def init(
     """Profile the data and write a churn.toml that runs."""
     from churn_pipeline.init.propose import write_config
 
-    if sys.stdin.isatty() and console.is_terminal:
+    if sys.stdin.isatty() and sys.stdout.isatty():
         say("Profiling the data")
         say(*write_config(project, inputs, ask))
         return

@@ -88,7 +88,6 @@ def schedule(
 ) -> None:
     """Score every month, catching up on any that were missed."""
     from churn_pipeline.config import known_zone
-    from churn_pipeline.errors import ChurnError
     from churn_pipeline.project import Project
     from churn_pipeline.schedule import last_due, months_owed
 

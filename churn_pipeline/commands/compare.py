@@ -13,11 +13,10 @@ from churn_pipeline.campaign.effect import Z_95
 from churn_pipeline.campaign.ledger import Ledger
 from churn_pipeline.config import Config, Offer
 from churn_pipeline.dates import local_date, monthly_cutoffs, months_before
-from churn_pipeline.errors import ChurnError, TooLittleHistory
+from churn_pipeline.errors import ChurnError, TooLittleHistory, print_line
 from churn_pipeline.history.history import History, load_history
 from churn_pipeline.money import whole_amount
 from churn_pipeline.project import Project
-from churn_pipeline.runtime import print_line
 from churn_pipeline.scoring.replay import RULE, Contender, difference, scored_month
 from churn_pipeline.scoring.yardsticks import BEST_COLUMN
 from churn_pipeline.warehouse.record import read_ledger

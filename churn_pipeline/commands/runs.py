@@ -6,8 +6,9 @@ from pathlib import Path
 
 from churn_pipeline import flows, run
 from churn_pipeline.dates import as_date
+from churn_pipeline.errors import print_line
 from churn_pipeline.project import Project
-from churn_pipeline.runtime import Runtime, print_line
+from churn_pipeline.runtime import Runtime
 from churn_pipeline.warehouse.summary import Summary
 
 Say = Callable[[str], None]

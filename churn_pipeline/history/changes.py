@@ -12,7 +12,8 @@ from functools import cached_property
 from itertools import islice, pairwise
 
 import numpy as np
-import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from churn_pipeline.dates import DAY, is_year_end_holiday, months_before
 from churn_pipeline.history.profile import Counted, Profile, is_undated, settled_columns, watched_columns
@@ -57,46 +58,49 @@ class Comparison:
     now: Profile
     recorded: Profile | None
 
-    def lost_customers(self, active: pd.Series) -> Iterator[str]:
+    def lost_customers(self, active: pa.ChunkedArray) -> Iterator[str]:
         """`active` is the sample of today's customers. A table of attributes may drop the others."""
         if not self.recorded:
             return
         held, kind = self.recorded.customers, self.source.config.kind
-        held = held[held.slot % self.now.one_in == 0]
         if not self.project.config.churn.is_dated:
             allowed = 0.4
         elif kind == "attributes":
-            held, allowed = held[held["_customer"].isin(active)], 0.05
+            held, allowed = held.filter(pc.is_in(held["_customer"], active)), 0.05
         else:
-            held, allowed = held[held.last_day >= self.kept_from], 0.05 if kind == "subscriptions" else 0.1
-        ids, present = held["_customer"], self.now.customers["_customer"]
-        gone = ids[~ids.isin(present)]
+            held, allowed = self.recorded.customers_since(self.kept_from), 0.05 if kind == "subscriptions" else 0.1
+        ids, present = (
+            held["_customer"].filter(held["slot"].to_numpy() % self.now.one_in == 0),
+            self.now.customers["_customer"],
+        )
+        gone = ids.filter(pc.invert(pc.is_in(ids, present)))
         if len(gone) < max(FEW, allowed * len(ids)) or self.now.cutoff < self.recorded.cutoff:
             return
         # A new `where` may drop customers, but nothing in the config carries the record over to new ids.
         if self.is_comparable or len(present) > len(ids) - len(gone) / 2:
             yield (
                 f"{len(gone) / len(ids):.0%} of the customers that it held at the last run are gone or have another "
-                f"id, such as {gone.iloc[0]}. Cooldowns and controls cannot follow a customer to a new id"
+                f"id, such as {pc.min(gone).as_py()}. Cooldowns and controls cannot follow a customer to a new id"
             )
 
     def in_the_past(self) -> Iterator[str]:
         if not (self.recorded and self.is_comparable):
             return
-        then, now = self._months(self.recorded), self._months(self.now)
-        then, now = then.align(now, fill_value=0.0)
-        if then.empty or ROWS not in then:
+        profiles, end = (self.recorded, self.now), np.datetime64(min(self.now.cutoff, self.recorded.cutoff))
+        days = np.union1d(*(each.days_with(ROWS) if is_undated(self.source) else each.days for each in profiles))
+        days = days[(days >= np.datetime64(self.kept_from)) & (days < end)]
+        if not len(days):
             return
-        last = len(then) - 1
-        periods = [(f" in {month:%Y-%m}", slice(place, place + 1)) for place, month in enumerate(then.index)]
-        periods = [(f" before {then.index[last]:%Y-%m}", slice(last)), *reversed(periods)]
-        if is_undated(self.source):
-            periods = [("", slice(None))]
-        before, after = (
-            {Counted(*key): np.array([column[span].sum() for _, span in periods]) for key, column in _arrays(frame)}
-            for frame in (then, now)
-        )
-        names = [name for name, _ in periods]
+        months, edges = np.unique(days.astype("datetime64[M]"), return_index=True)
+        names = [f" before {months[-1]}", *(f" in {month}" for month in months[::-1])]
+
+        def by_period(profile: Profile, counted: Counted) -> np.ndarray:
+            monthly = np.add.reduceat(profile.on(days, counted), edges)
+            return np.array([monthly.sum()] if is_undated(self.source) else [monthly[:-1].sum(), *monthly[::-1]])
+
+        keys = sorted({ROWS, SAMPLED, *self.recorded.counts, *self.now.counts})
+        before, after = ({counted: by_period(each, counted) for counted in keys} for each in profiles)
+        names = [""] if is_undated(self.source) else names
         yield from self._lost_or_doubled(names, before, after)
         yield from self._changed_columns(names, before, after)
         if self.source.config.kind in ("events", "contacts"):
@@ -121,43 +125,33 @@ class Comparison:
         return self.recorded is not None and self.recorded.terms == self.now.terms
 
     @cached_property
-    def kept_from(self) -> pd.Timestamp:
+    def kept_from(self) -> date:
         """The first day that is compared: the record's, or a later one if the source keeps only its last months."""
         assert self.recorded
         counted = ENDINGS if self.source.config.kind == "subscriptions" else ROWS
-        then, now = (series[series > 0] for series in (self.recorded.series(counted), self.now.series(counted)))
-        if is_undated(self.source) or then.empty or now.empty or now.index[0] <= then.index[0]:
-            return self.recorded.counts.index.min()
-        first, dropped_until = now.index[0], then.index[then.index < now.index[0]][-1]
-        is_rolling = dropped_until - then.index[0] <= self.now.cutoff - self.recorded.cutoff + 15 * DAY
+        then, now = self.recorded.days_with(counted), self.now.days_with(counted)
+        if is_undated(self.source) or not len(then) or not len(now) or now[0] <= then[0]:
+            return _first_day(self.recorded)
+        first, dropped_from, dropped_until = now[0].item(), then[0].item(), then[then < now[0]][-1].item()
+        is_rolling = dropped_until - dropped_from <= self.now.cutoff - self.recorded.cutoff + 15 * DAY
         is_by_month = dropped_until < first.replace(day=1)
         needed = ENOUGH_MONTHS[counted] if is_by_month else max(ENOUGH_MONTHS.values())
         # An export that was cut short rarely ends on a whole day.
-        is_new_policy = (
-            now.iloc[0] == then.get(first) and first.date() < months_before(self.now.cutoff, needed) + 7 * DAY
-        )
+        is_whole_day = self.now.on(now[:1], counted) == self.recorded.on(now[:1], counted)
+        is_new_policy = is_whole_day[0] and first < months_before(self.now.cutoff, needed) + 7 * DAY
         if is_rolling or is_new_policy:
             return first + DAY  # the first day may be there in part
-        return self.recorded.counts.index.min()
+        return _first_day(self.recorded)
 
     @cached_property
     def _purged(self) -> float:
         """How many subscriptions went with the old endings that were dropped."""
-        endings = self.recorded.series(ENDINGS) if self.recorded else pd.Series()
-        return float(endings[endings.index < self.kept_from].sum())
+        assert self.recorded
+        return float(self.recorded.daily(ENDINGS)[self.recorded.days < np.datetime64(self.kept_from)].sum())
 
     @cached_property
     def _settled(self) -> set[str]:
         return {column.key for column in settled_columns(self.project, self.source)}
-
-    def _months(self, profile: Profile) -> pd.DataFrame:
-        assert self.recorded
-        days = profile.counts.index
-        end = pd.Timestamp(min(self.now.cutoff, self.recorded.cutoff))
-        counts = profile.counts[(days >= self.kept_from) & (days < end)]
-        if is_undated(self.source):
-            counts = counts[profile.series(ROWS)[counts.index] > 0]
-        return counts.groupby(counts.index.to_numpy().astype("datetime64[M]")).sum()
 
     def _lost_or_doubled(
         self, periods: list[str], before: dict[Counted, np.ndarray], after: dict[Counted, np.ndarray]
@@ -183,13 +177,14 @@ class Comparison:
 
     def _lost_days(self) -> Iterator[str]:
         assert self.recorded
-        then = self.recorded.series(ROWS)[self.kept_from : pd.Timestamp(self.now.cutoff - DAY)].loc[
-            lambda rows: rows > 0
-        ]
-        is_lost = self.now.series(ROWS).reindex(then.index, fill_value=0) < HOLE * then
-        lost = then.where(is_lost).rolling(3).sum()
-        for day in lost.index[lost >= 3 * FEW][:1]:
-            yield f"most of the {lost[day]:,.0f} rows that the last run saw on three days up to {day.date()} are gone"
+        days = self.recorded.days_with(ROWS)
+        days = days[(days >= np.datetime64(self.kept_from)) & (days < np.datetime64(self.now.cutoff))]
+        then = self.recorded.on(days, ROWS)
+        lost = np.where(self.now.on(days, ROWS) < HOLE * then, then, np.nan)
+        runs = lost[:-2] + lost[1:-1] + lost[2:]
+        for place in np.flatnonzero(runs >= 3 * FEW)[:1]:
+            rows, day = runs[place], days[place + 2]
+            yield f"most of the {rows:,.0f} rows that the last run saw on three days up to {day} are gone"
 
     def _changed_columns(
         self, periods: list[str], before: dict[Counted, np.ndarray], after: dict[Counted, np.ndarray]
@@ -197,7 +192,7 @@ class Comparison:
         unwatched = {each.key for each in self.source.columns} - {
             each.key for each in watched_columns(self.project, self.source)
         }
-        with_categories = {each.column for each in self.now.counted if each.measure == "category"}
+        with_categories = {each.column for each in self.now.counts if each.measure == "category"}
         for counted in sorted(before, key=lambda each: each.measure != "filled"):
             if counted.column in unwatched or not (counted.column or counted == DISTINCT):
                 continue
@@ -212,8 +207,7 @@ class Comparison:
                         f"where the last run saw {was[place]:,.4g}"
                     )
                 continue
-            rows_then, rows_now = (each.get(SAMPLED if counted == DISTINCT else ROWS) for each in (before, after))
-            assert rows_then is not None and rows_now is not None
+            rows_then, rows_now = (each[SAMPLED if counted == DISTINCT else ROWS] for each in (before, after))
             expected = then * rows_now / np.maximum(rows_then, 1)
             is_settled = counted.column in self._settled or counted == DISTINCT
             kept = KEPT_IN_SETTLED_COLUMN if is_settled else KEPT_IN_OTHER_COLUMN
@@ -244,7 +238,7 @@ class Comparison:
         elif kind == "events":
             yield _Chart(RETURNING, None, 0.6)
         rows, recent = now.totals(ROWS), slice(max(month - 6, 0), month)
-        for counted in sorted(self.now.counted, key=lambda each: each.measure != "filled"):
+        for counted in sorted(self.now.counts, key=lambda each: each.measure != "filled"):
             if counted.column not in self._settled:
                 continue
             is_steady = counted.measure == "category" and (now.totals(counted) >= MAIN_SHARE * rows)[recent].all()
@@ -300,7 +294,7 @@ class Comparison:
                 )
 
     def _new_units(self, now: "_Calendar", month: int) -> Iterator[str]:
-        for counted in (each for each in self.now.counted if each.measure == "logs" and each.column in self._settled):
+        for counted in (each for each in self.now.counts if each.measure == "logs" and each.column in self._settled):
             counts = now.totals(counted._replace(measure="nonzero"))[: month + 1]
             if counts[-2:].min() < 2 * FEW:
                 continue
@@ -334,23 +328,21 @@ class _Calendar:
 
     months: list[tuple[date, date]]  # each one's first day, and the next one's
     edges: np.ndarray
-    days: pd.DatetimeIndex
-    counts: dict[Counted, np.ndarray]
+    days: np.ndarray
+    profile: Profile
 
     @classmethod
     def of(cls, profile: Profile, dated_by: Counted) -> "_Calendar":
-        rows = profile.series(dated_by)
-        first = rows.index[rows > 0].min() if rows.any() else pd.Timestamp(profile.cutoff)
+        first = next(iter(profile.days_with(dated_by)[:1].tolist()), profile.cutoff)
         starts = [months_before(profile.cutoff, back) for back in range(HISTORY_MONTHS, -1, -1)]
-        starts = [day for day in starts if pd.Timestamp(day + 3 * DAY) >= first]
-        days = pd.date_range(starts[0], profile.cutoff - DAY, unit="s")
-        counts = {Counted(*key): column for key, column in _arrays(profile.counts.reindex(days, fill_value=0.0))}
-        return cls(list(pairwise(starts)), np.array([(day - starts[0]).days for day in starts]), days, counts)
+        starts = [day for day in starts if day + 3 * DAY >= first]
+        days = np.arange(np.datetime64(starts[0]), np.datetime64(profile.cutoff))
+        return cls(list(pairwise(starts)), np.array([(day - starts[0]).days for day in starts]), days, profile)
 
     @cached_property
     def shortest_hole(self) -> int:
         """A source that rests at weekends also rests over long ones, and any may have holidays in its first year."""
-        by_weekday = np.bincount(self.days.day_of_week, self._daily(ROWS), 7)
+        by_weekday = np.bincount(self.days.astype(int) % 7, self._daily(ROWS), 7)
         if by_weekday.min() < by_weekday.max() / 2:
             return 5
         return 2 if len(self.months) > 13 else 3
@@ -374,24 +366,23 @@ class _Calendar:
 
     @cached_property
     def _holidays(self) -> np.ndarray:
-        return np.array([is_year_end_holiday(day) for day in self.days.date], bool)
+        return np.array([is_year_end_holiday(day) for day in self.days.tolist()], bool)
 
     def _daily(self, counted: Counted) -> np.ndarray:
-        return self.counts.get(counted, np.zeros(len(self.days)))
+        return self.profile.on(self.days, counted)
 
     def _flows(self, chart: _Chart) -> tuple[np.ndarray, np.ndarray]:
         counts = self._daily(chart.counted)
         if chart.among:
             return counts, self._daily(chart.among)
         # Many businesses close over the year's end, so those days count as no less than the weeks before them.
-        counts = counts.copy()
         for day in np.flatnonzero(self._holidays[21:]) + 21:
             counts[day] = max(counts[day], min(counts[day - 21], counts[day - 14]))
         return counts, np.ones(len(counts))
 
 
-def _arrays(frame: pd.DataFrame) -> Iterator[tuple[tuple[str, str, str], np.ndarray]]:
-    return zip(frame.columns, frame.to_numpy().T, strict=True)
+def _first_day(profile: Profile) -> date:
+    return next(iter(profile.days[:1].tolist()), profile.cutoff)
 
 
 def _levels(rates: np.ndarray, has_trend: bool) -> list[float]:

@@ -6,15 +6,13 @@ from datetime import date
 from itertools import chain, islice
 from pathlib import Path
 
-import pandas as pd
-
 from churn_pipeline import layout
 from churn_pipeline.dates import DAY, month_start
 from churn_pipeline.errors import BrokenFeed, TooLittleHistory
-from churn_pipeline.files import is_whole, remove, replacing
-from churn_pipeline.history import opt_outs
+from churn_pipeline.files import remove, replacing
 from churn_pipeline.history.changes import Comparison
 from churn_pipeline.history.history import History
+from churn_pipeline.history.opt_outs import NO_ROWS, OptOuts
 from churn_pipeline.history.profile import Profile, profile_sources, read_profiles, write_profiles
 from churn_pipeline.parallel import Executor, locally
 from churn_pipeline.project import Project
@@ -41,6 +39,7 @@ class Verdict:
     changes: dict[str, list[str]]  # sentences, for each source that has any
     notes: list[str]
     profiles: dict[str, Profile]
+    opt_outs: OptOuts
     quiet_through: dict[str, date] = field(default_factory=dict)  # the silences that may be accepted
     has_stalled: bool = False  # in a way that only newer data or `complete_through` can settle
 
@@ -82,7 +81,7 @@ def judge(history: History, cutoff: date, last: LastRun | None, executor: Execut
 def judge_past(history: History, cutoff: date, last: LastRun | None, executor: Executor = locally) -> Verdict:
     """For backfills and outcomes, which read up to `cutoff` or as far as the data reach, if that is sooner."""
     if not last:
-        return Verdict({}, [], {})
+        return Verdict({}, [], {}, OptOuts(history, NO_ROWS))
     reach = month_start(history.complete_until()) if history.project.config.churn.is_dated else last.cutoff
     cutoff = max(last.cutoff, min(cutoff, reach))
     return replace(_compare(history, cutoff, last.cutoff, last, history.stalls(cutoff), executor), notes=[])
@@ -93,9 +92,11 @@ def _compare(
 ) -> Verdict:
     project, profiles = history.project, profile_sources(history, cutoff, executor)
     recorded = _by_todays_names(read_profiles(project, _folder(project, last.id)), profiles) if last else {}
-    customers, lately = profiles[history.defining.name].customers, project.config.churn.active_within.before(cutoff)
-    active = customers["_customer"][customers.last_day >= pd.Timestamp(lately)]
-    lifted = list(opt_outs.lifted_in_bulk(history, _recorded_opt_outs(history, last)))
+    lately = project.config.churn.active_within.before(cutoff)
+    active = profiles[history.defining.name].customers_since(lately)["_customer"]
+    opt_outs = OptOuts(history, NO_ROWS)
+    if last:
+        opt_outs = OptOuts.read(history, _folder(project, last.id) / OPT_OUTS, last.excluded)
     changes, notes = {}, []
     if last and not recorded:
         notes.append("The last live run left no profile of the sources, so only their newest rows could be checked.")
@@ -103,36 +104,22 @@ def _compare(
         comparison = Comparison(project, source, profiles[name], recorded.get(name))
         newest = [] if name in stalled else comparison.since(since)
         found = chain(
-            comparison.in_the_past(),
-            comparison.lost_customers(active),
-            newest,
-            (change for own, change in lifted if own == name),
+            comparison.in_the_past(), comparison.lost_customers(active), newest, opt_outs.lifted_in_bulk(source)
         )
         if lines := [f"Source `{name}`: {change}." for change in islice(found, SHOWN)]:
             changes[name] = lines
         if comparison.recorded and not comparison.is_comparable:
             notes.append(f"The keys of source `{name}` have changed, so its past was not held against the last run.")
-    return Verdict(changes, notes, profiles)
+    return Verdict(changes, notes, profiles, opt_outs)
 
 
-def vanished_opt_outs(history: History, last: LastRun | None) -> frozenset[str]:
-    return frozenset(opt_outs.vanished(history, _recorded_opt_outs(history, last))["_customer"])
-
-
-def record(
-    history: History, profiles: dict[str, Profile], run_id: str, last: LastRun | None, scores: pd.DataFrame
-) -> None:
-    """`scores` has the run's `customer_id` and `exclusion_reason`. It counts once the run's list is the current one."""
-    by_rule = scores.customer_id[scores.exclusion_reason.str.startswith(opt_outs.BY_RULE, na=False)]
-    earlier = _recorded_opt_outs(history, last)
-    scored = scores.customer_id[scores.customer_id.isin(earlier["_customer"])]  # `isin` is slow on a long argument
-    unscored = earlier[~earlier["_customer"].isin(scored)]  # they may come back
-    known = pd.concat([opt_outs.rows_behind(history, by_rule), opt_outs.vanished(history, earlier), unscored])
-    layout.make_private(history.project.record / layout.PROFILES)
-    with replacing(_folder(history.project, run_id), is_private=True) as folder:
+def record(project: Project, verdict: Verdict, run_id: str, scores: str) -> None:
+    """`scores` is SQL for the run's `risk_scores`. What is recorded counts once its list is the current one."""
+    layout.make_private(project.record / layout.PROFILES)
+    with replacing(_folder(project, run_id), is_private=True) as folder:
         folder.mkdir()
-        known.drop_duplicates(opt_outs.KEYS).to_parquet(folder / OPT_OUTS, index=False)
-        write_profiles(profiles, folder)
+        verdict.opt_outs.write(folder / OPT_OUTS, scores)
+        write_profiles(verdict.profiles, folder)
 
 
 def keep_profiles(project: Project, run_ids: Collection[str]) -> None:
@@ -143,13 +130,6 @@ def keep_profiles(project: Project, run_ids: Collection[str]) -> None:
 
 def _folder(project: Project, run_id: str) -> Path:
     return project.record / layout.PROFILES / run_id
-
-
-def _recorded_opt_outs(history: History, last: LastRun | None) -> pd.DataFrame:
-    if not last:
-        return opt_outs.NO_ROWS
-    file = _folder(history.project, last.id) / OPT_OUTS
-    return pd.read_parquet(file) if is_whole(file) else opt_outs.presumed_rows(history, last.excluded())
 
 
 def _by_todays_names(recorded: dict[str, Profile], profiles: dict[str, Profile]) -> dict[str, Profile]:

@@ -4,18 +4,22 @@ Each live run stores its profiles in the record, and the gate holds the next run
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date
-from functools import partial
+from functools import cached_property, partial
+from itertools import accumulate
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import pandas as pd
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
-from churn_pipeline.config import TableConfig
-from churn_pipeline.engine import connect, fetch, render
-from churn_pipeline.files import cached, flush_to_disk, is_whole
+from churn_pipeline.config import SourceConfig, TableConfig
+from churn_pipeline.engine import connect, render
+from churn_pipeline.files import cached, flush_to_disk, is_cached, is_whole
 from churn_pipeline.history.history import History
 from churn_pipeline.history.opt_outs import rule_columns
 from churn_pipeline.history.streams import later_times
@@ -48,20 +52,47 @@ class Counted(NamedTuple):
 class Profile:
     cutoff: date
     terms: dict[str, object]  # the keys of its config that decide which rows it has
-    counts: pd.DataFrame  # a row for each day that has any, and a column for each `Counted`
-    customers: pd.DataFrame  # a sample: `_customer`, `last_day` and `slot`
+    totals: pa.Table  # the rows of profile_totals.sql
+    customers: pa.Table  # a sample: `_customer`, `last_day` and `slot`
     one_in: int  # it holds the customers whose slot is a multiple of this
 
-    @property
-    def counted(self) -> list[Counted]:
-        return [Counted(*each) for each in self.counts.columns]
+    @cached_property
+    def days(self) -> np.ndarray:
+        """Those on which anything was counted, in order."""
+        return np.unique(as_days(self.totals["day"]))
+
+    @cached_property
+    def counts(self) -> dict[Counted, np.ndarray]:
+        """An amount for each of `days`."""
+        parts = (self.totals[name].cast(pa.string()) for name in ("measure", "column_key", "category"))
+        keys = pc.binary_join_element_wise(*parts, " ").combine_chunks().dictionary_encode()
+        amounts = np.zeros((len(keys.dictionary), len(self.days)))
+        amounts[keys.indices.to_numpy(), self.days.searchsorted(as_days(self.totals["day"]))] = self.totals["amount"]
+        counted = (Counted(*key.split(" ", 2)) for key in keys.dictionary.to_pylist())
+        return dict(sorted(zip(counted, np.nan_to_num(amounts), strict=True), key=lambda pair: pair[0]))
 
     @property
     def columns(self) -> set[str]:
-        return {each.column for each in self.counted if each.column}
+        return {each.column for each in self.counts if each.column}
 
-    def series(self, counted: Counted) -> pd.Series:
-        return self.counts[counted] if counted in self.counts else pd.Series(0.0, self.counts.index)
+    def daily(self, counted: Counted) -> np.ndarray:
+        return self.counts.get(counted, np.zeros(len(self.days)))
+
+    def on(self, days: np.ndarray, counted: Counted) -> np.ndarray:
+        """The amounts on these days, which are 0 where it has none."""
+        places = self.days.searchsorted(days)
+        is_held = np.append(self.days, np.datetime64("NaT", "D"))[places] == days
+        return np.append(self.daily(counted), 0)[places] * is_held
+
+    def days_with(self, counted: Counted) -> np.ndarray:
+        return self.days[self.daily(counted) > 0]
+
+    def customers_since(self, day: date) -> pa.Table:
+        return self.customers.filter(as_days(self.customers["last_day"]) >= np.datetime64(day))
+
+
+def as_days(column: pa.ChunkedArray) -> np.ndarray:
+    return column.to_numpy().astype("datetime64[D]")
 
 
 def is_undated(source: Source) -> bool:
@@ -98,14 +129,14 @@ def profile_sources(history: History, cutoff: date, executor: Executor = locally
                 rare_share=RARE_SHARE,
             )
             customers = (
-                "select category as _customer, max(last_day)::timestamp as last_day "
+                "select category as _customer, max(last_day) as last_day "
                 f"from {files[name]} where measure = 'customer' and day < $cutoff group by category"
             )
             profiles[name] = Profile(
                 cutoff,
-                source.config.model_dump(mode="json", exclude=NEUTRAL_KEYS, exclude_defaults=True),
-                _by_day(fetch(db, totals, {"cutoff": cutoff})),
-                fetch(db, _with_slots(customers), {"cutoff": cutoff}),
+                _terms(source.config),
+                db.sql(totals, params={"cutoff": cutoff}).to_arrow_table(),
+                db.sql(_with_slots(customers), params={"cutoff": cutoff}).to_arrow_table(),
                 _one_in(source),
             )
     return profiles
@@ -113,9 +144,8 @@ def profile_sources(history: History, cutoff: date, executor: Executor = locally
 
 def write_profiles(profiles: dict[str, Profile], folder: Path) -> None:
     for place, profile in enumerate(profiles.values()):
-        counts = profile.counts.melt(ignore_index=False, value_name="amount").reset_index()
-        counts[counts.amount != 0].to_parquet(folder / f"{place}-counts.parquet", index=False, compression="zstd")
-        profile.customers.drop(columns="slot").to_parquet(folder / f"{place}-customers.parquet", compression="zstd")
+        for kind, rows in (("counts", profile.totals), ("customers", profile.customers.drop_columns("slot"))):
+            pq.write_table(rows, folder / f"{place}-{kind}.parquet", compression="zstd")
     facts = {name: [str(each.cutoff), each.terms, each.one_in] for name, each in profiles.items()}
     (folder / "sources.json").write_text(json.dumps(facts))
     for file in folder.iterdir():
@@ -133,19 +163,20 @@ def read_profiles(project: Project, folder: Path) -> dict[str, Profile]:
             counts, customers = (
                 f"from {parquet([folder / f'{place}-{each}.parquet'])}" for each in ("counts", "customers")
             )
-            frames = _by_day(fetch(db, counts)), fetch(db, _with_slots(customers))
-            profiles[name] = Profile(date.fromisoformat(cutoff), terms, *frames, one_in)
+            tables = db.sql(counts).to_arrow_table(), db.sql(_with_slots(customers)).to_arrow_table()
+            profiles[name] = Profile(date.fromisoformat(cutoff), terms, *tables, one_in)
     return profiles
 
 
 def _with_slots(customers: str) -> str:
     """Slots are not stored, since DuckDB's hash may change between its releases."""
-    return f"select *, (hash(_customer) % {SLOTS})::integer as slot from ({customers}) order by _customer"
+    return f"select *, (hash(_customer) % {SLOTS})::integer as slot from ({customers})"
 
 
-def _by_day(rows: pd.DataFrame) -> pd.DataFrame:
-    rows = rows.assign(day=rows.day.astype("datetime64[s]"))
-    return rows.pivot(index="day", columns=["measure", "column_key", "category"], values="amount").fillna(0.0)
+def _terms(config: SourceConfig) -> dict[str, object]:
+    """Where a lookup's table is decides no rows either, and its URL may hold a password."""
+    neutral: Any = dict.fromkeys(NEUTRAL_KEYS, True) | {"lookups": {"__all__": NEUTRAL_KEYS}}
+    return config.model_dump(mode="json", exclude=neutral, exclude_defaults=True)
 
 
 def _one_in(source: Source) -> int:
@@ -167,7 +198,7 @@ def _counted_files(project: Project, source: Source, executor: Executor) -> str:
         "categories": _category_keys(project, source),
         "one_in": _one_in(source),
     }
-    return parquet(executor(partial(_count, project, values), list(_batches(source.parts))))
+    return parquet(executor(partial(_count, project, values), list(_batches(project, values, source.parts))))
 
 
 def _category_keys(project: Project, source: Source) -> list[str]:
@@ -182,22 +213,24 @@ def _category_keys(project: Project, source: Source) -> list[str]:
     return [key for key, count in zip(keys, counts, strict=True) if count <= min(MAX_CATEGORIES, rows / 5)]
 
 
-def _batches(parts: tuple[Part, ...]) -> Iterator[list[Part]]:
-    """From the first file on, so that a new file changes only the last batch."""
-    batch: list[Part] = []
-    for part in parts:
-        if batch and (len(batch) == BATCH_FILES or sum(each.rows for each in [*batch, part]) > BATCH_ROWS):
-            yield batch
-            batch = []
-        batch.append(part)
-    yield batch
+def _batches(project: Project, values: dict[str, object], parts: Sequence[Part]) -> Iterator[Sequence[Part]]:
+    """A batch that was counted before is kept, so that a new file is counted alone."""
+    while parts:
+        most = max(1, sum(rows <= BATCH_ROWS for rows in accumulate(part.rows for part in parts[:BATCH_FILES])))
+        sizes = (size for size in range(most, 0, -1) if is_cached(*_cache_entry(project, values, parts[:size])))
+        yield parts[: (size := next(sizes, most))]
+        parts = parts[size:]
 
 
-def _count(project: Project, values: dict[str, object], parts: list[Part]) -> Path:
+def _count(project: Project, values: dict[str, object], parts: Sequence[Part]) -> Path:
     def write(target: Path) -> None:
         rows = " union all ".join(f"({part.sql})" for part in parts)
         sql = render("history/profile", rows=rows, is_small=len(parts) > 1, **values)
         with connect(project, keeps_order=False) as db:
             db.execute(f"copy ({sql}) to {literal(target)} (format parquet)")
 
-    return cached(project.cache / "profiles", ([part.fingerprint for part in parts], values), ".parquet", write)
+    return cached(*_cache_entry(project, values, parts), write)
+
+
+def _cache_entry(project: Project, values: dict[str, object], parts: Sequence[Part]) -> tuple[Path, object, str]:
+    return project.cache / "profiles", ([part.fingerprint for part in parts], values), ".parquet"

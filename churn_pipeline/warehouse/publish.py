@@ -10,7 +10,7 @@ import pandas as pd
 
 from churn_pipeline import layout
 from churn_pipeline.campaign.ledger import Ledger
-from churn_pipeline.engine import Connection, connect, fetch
+from churn_pipeline.engine import Connection, connect
 from churn_pipeline.files import flush_to_disk, remove, replacing
 from churn_pipeline.history.history import History
 from churn_pipeline.model.store import save_model
@@ -41,10 +41,6 @@ class Staged:
     def table(self, name: str) -> str | None:
         file = self.folder / f"{name}.parquet"
         return parquet([file]) if file.exists() else None
-
-    def read(self, project: Project, name: str, columns: list[str]) -> pd.DataFrame:
-        with connect(project) as db:
-            return fetch(db, f"select {', '.join(columns)} from {self.table(name)}")
 
 
 def stage(project: Project, month: Month, staged: Staged) -> Staged:

@@ -1,5 +1,6 @@
 -- One row per day and thing counted: rows, endings, each column's filled and non-zero values, the sum of their
--- logarithms, and each category. Then one per day and sampled customer, whose id stands as the category.
+-- logarithms, and each category. Then one per row of a sampled customer, whose id stands as the category.
+-- All amounts add up across files, however those are batched.
 with dated as {{ "" if is_small else "not" }} materialized (
     select *, {{ day }} as _day from ({{ rows }})
 ),
@@ -29,7 +30,7 @@ select
     '' as category,
     _day as day,
     unnest(amounts) as amount,
-    null::bigint as distinct_rows,
+    null::ubigint as row_hash,
     null::date as last_day
 from days
 {% if has_ends %}
@@ -38,13 +39,10 @@ select 'endings', '', '', _end::date, count(*), null, null from dated where _end
 {% endif %}
 {% for key in categories %}
 union all
-(
-    select 'category', {{ key | literal }}, lower({{ key | identifier }}::varchar), _day, count(*), null, null
-    from dated
-    where {{ key | identifier }} is not null
-    group by _day, {{ key | identifier }}
-    qualify row_number() over (partition by _day order by count(*) desc, {{ key | identifier }}) <= 64
-)
+select 'category', {{ key | literal }}, lower({{ key | identifier }}::varchar), _day, count(*), null, null
+from dated
+where {{ key | identifier }} is not null
+group by _day, {{ key | identifier }}
 {% endfor %}
 union all
 select
@@ -52,9 +50,8 @@ select
     '',
     _customer,
     _day,
-    count(*),
-    count(distinct hash({{ minute }}{% for key in columns %}, {{ key | identifier }}{% endfor %})),
-    {{ "max(coalesce(_end::date, date '9999-01-01'))" if has_ends else "_day" }}
+    1,
+    hash(_customer, {{ minute }}{% for key in columns %}, {{ key | identifier }}{% endfor %}),
+    {{ "coalesce(_end::date, date '9999-01-01')" if has_ends else "_day" }}
 from dated
-where hash(_customer) % {{ one_in }} = 0
-group by _customer, _day
+where hash(_customer) & {{ one_in - 1 }} = 0

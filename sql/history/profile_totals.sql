@@ -39,7 +39,7 @@ from (
     select
         day,
         sum(amount) as total,
-        sum(distinct_rows) as distinct_total,
+        count(distinct row_hash) as distinct_total,
         sum(if(joined_on is null, 0, amount)) as known_total,
         sum(if(joined_on < day - 30, amount, 0)) as returning_total
     from sampled

@@ -41,10 +41,8 @@ def export(business, folder):
 
 def record(folder, cutoff, run_id, last, excluded):
     history = load_history(Project.open(folder), cutoff)
-    scores = pd.DataFrame(
-        {"customer_id": excluded, "exclusion_reason": "exclude_when: crm_do_not_contact"}, dtype="str"
-    )
-    gate.record(history, gate.judge(history, cutoff, last).profiles, run_id, last, scores)
+    scores = f"(select unnest({list(excluded)}::text[]) as customer_id, 'exclude_when: x' as exclusion_reason)"
+    gate.record(history.project, gate.judge(history, cutoff, last), run_id, scores)
 
 
 @pytest.fixture(scope="module")
@@ -181,7 +179,7 @@ def test_new_ids_in_a_shop_that_keeps_thirteen_months(tmp_path):
 
 def test_an_opt_out_outlives_its_row_until_a_row_lifts_it(folder):
     def vanished(last):
-        return gate.vanished_opt_outs(load_history(Project.open(folder), JULY), last)
+        return judged(folder, last)[1].opt_outs.vanished_ids()
 
     whole, july = pd.read_parquet(folder / "crm.parquet"), gate.LastRun("2", JULY, list)
     edit(folder, "crm", lambda rows: rows[~rows.customer_id.isin(["C00001", "C00002", "C00006"])])
