@@ -24,6 +24,7 @@ Money = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Share = Annotated[float, Field(ge=0, le=1)]
 
 STORE_URL = re.compile("(s3|gs|az)://?")
+USER_FEATURES = "features/*.sql"
 ONLY_OFFER = "offer"  # the name of a campaign's one offer, where it names none
 
 # The keys that each kind of source needs, then those that it may have.
@@ -288,6 +289,7 @@ class Estimator(Section):
 
 
 class ModelConfig(Section):
+    features: list[str] = [USER_FEATURES]
     select_by: str | None = None
     estimators: dict[str, Estimator | str] = {}
     metrics: dict[str, str] = {}

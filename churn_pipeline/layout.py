@@ -5,7 +5,6 @@ from contextlib import suppress
 from pathlib import Path
 
 CONFIG = "churn.toml"
-USER_FEATURES = Path("features")
 OUTPUT = Path("warehouse")
 
 # The record: these cannot be rebuilt.

@@ -51,7 +51,7 @@ def score(project: Project, runtime: Runtime, cutoff: date | None, options: Opti
         run.cutoff = cutoff = cutoff or history.latest_cutoff()
         is_live = _enter_list(run, history, cutoff, options.force)
         history, verdict = _pass_gate(run, history, cutoff, options.accept_changes, is_live)
-        month = _score_month(run, history, cutoff, is_live, options.accept_weak)
+        month = _score_month(run, history, cutoff, is_live, options)
         if is_live:
             gate.record(project, verdict, run.id, str(month.table("risk_scores")))
         _publish(run, history, [month])
@@ -76,7 +76,7 @@ def backfill(
                 skipped[cutoff] = reason
                 continue
             try:
-                months.append(_score_month(run, history, cutoff, is_live=False))
+                months.append(_score_month(run, history, cutoff, False, Options()))
             except TooLittleHistory as fault:
                 skipped[cutoff] = str(fault)
         scored, lines = [month.cutoff for month in months], [f"Skipped {day}. {why}" for day, why in skipped.items()]
@@ -207,7 +207,7 @@ def _why_it_stands(run: Run, history: History, published: dict | None, replace: 
     return None
 
 
-def _score_month(run: Run, history: History, cutoff: date, is_live: bool, accept_weak: bool = True) -> Staged:
+def _score_month(run: Run, history: History, cutoff: date, is_live: bool, options: Options) -> Staged:
     project, ledger, executor = run.project, run.ledger, run.executor
     staged = Staged.in_cache(project, cutoff, run.id if is_live else inputs_digest(history, ledger, cutoff))
     if is_whole(staged.folder):  # from a backfill that was interrupted
@@ -218,17 +218,26 @@ def _score_month(run: Run, history: History, cutoff: date, is_live: bool, accept
         lambda: build_training(history, ledger, cutoff, executor),
     )
     trained = run.step("train", f"{cutoff}: validating and training models", lambda: train(inputs, ledger))
-    if is_live and not accept_weak and trained.auc_if_weak is not None and ledger.current and ledger.current_auc:
+    if (
+        is_live
+        and not options.accept_weak
+        and ledger.current
+        and ledger.current_auc
+        and trained.auc_if_weak is not None
+    ):
         raise WeakModel(
             f"The new model validates no better than chance (AUC {trained.auc_if_weak:.2f}), so the list of "
             f"{ledger.current.cutoff_date} (AUC {ledger.current_auc:.2f}) stays. Look for broken data with "
             "`churn check`, or publish anyway with `churn score --accept-weak`."
         )
-    return run.step(
-        "score",
-        f"{cutoff}: scoring {inputs.base.size:,} customers",
-        lambda: stage(project, score_month(trained, ledger, run.id, is_live, executor), staged),
-    )
+
+    def score_and_stage() -> Staged:
+        month = score_month(trained, ledger, run.id, is_live, executor)
+        if is_live and month.skew and month.skew.may_be_leak and not options.accept_changes:
+            raise ChurnError(month.skew.refusal())
+        return stage(project, month, staged)
+
+    return run.step("score", f"{cutoff}: scoring {inputs.base.size:,} customers", score_and_stage)
 
 
 def _publish(run: Run, history: History | None, months: list[Staged]) -> None:

@@ -92,12 +92,12 @@ class RawFacts:
         )
         return measure(span) == now and has_moved
 
-    @form(r"(?:no NOUN|NOUN on N days?) from MONTH to MONTH (\d{4}|in any year)")
-    def season(self, none, noun, days, first, last, year):
-        times = self.own(self.events[none or noun]).time
+    @form(r"no NOUN from MONTH to MONTH (\d{4}|in any year)")
+    def season(self, noun, first, last, year):
+        times = self.own(self.events[noun]).time
         months = pd.date_range(f"1 {first} 2000", f"1 {last} 2000", freq="MS").month
         times = times[times.dt.month.isin(months) & ((times.dt.year.astype(str) == year) | (year == "in any year"))]
-        return times.dt.date.nunique() == figure(days or "0")
+        return times.empty
 
     @form("N of N users? had NOUN in MONTH(?:, down from N in MONTH)?")
     def users(self, active, seen, noun, month, before, earlier):

@@ -1,16 +1,17 @@
-"""Users' own features: each `features/*.sql` runs once per cutoff, in a database that holds only the past."""
+"""Users' own features: each SQL file runs once per cutoff, in a database that holds only the past."""
 
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import date
+from glob import glob
 from pathlib import Path
 
 import duckdb
 import pyarrow as pa
 
-from churn_pipeline import layout
+from churn_pipeline.config import USER_FEATURES
 from churn_pipeline.dates import midnight
 from churn_pipeline.engine import Connection, connect, sealed
 from churn_pipeline.errors import ChurnError
@@ -18,6 +19,7 @@ from churn_pipeline.features.feature import Feature, select
 from churn_pipeline.history.asof import public_view
 from churn_pipeline.history.history import History
 from churn_pipeline.history.shards import Shard
+from churn_pipeline.project import Project
 from churn_pipeline.quoting import identifier
 from churn_pipeline.sources.names import snake_case
 
@@ -40,7 +42,7 @@ class CustomFamily:
     @contextmanager
     def results(self, db: Connection, cutoff: object, shard: Shard) -> Iterator[Connection]:
         """A sealed database with the query's answer in `_results`."""
-        name, words = layout.USER_FEATURES / self.file.name, set(re.findall(r"\w+", self.query.lower()))
+        name, words = Path(*self.file.parts[-2:]), set(re.findall(r"\w+", self.query.lower()))
         db.execute("create or replace temp table moment as from cohort where cutoff = $1", [cutoff])
         views = {"cohort": "select customer_id, cutoff from moment"} | {
             source.key: public_view(self.history.project, source, shard)
@@ -61,8 +63,19 @@ class CustomFamily:
             ) from None
 
 
+def feature_files(project: Project) -> list[Path]:
+    """In the order of their names, so that moving one to another folder changes no model."""
+    files: set[Path] = set()
+    for pattern in project.config.model.features:
+        found = {file for name in glob(pattern, root_dir=project.folder) if (file := project.folder / name).is_file()}  # noqa: PTH207
+        if not found and pattern != USER_FEATURES:
+            raise ChurnError(f'model.features has "{pattern}", which matches no file in {project.folder}.')
+        files |= found
+    return sorted(files, key=lambda file: (file.name, file))
+
+
 def custom_families(history: History, cutoff: date) -> Iterator[CustomFamily]:
-    for file in sorted((history.project.folder / layout.USER_FEATURES).glob("*.sql")):
+    for file in feature_files(history.project):
         family = CustomFamily((), history, file, file.read_text("utf-8-sig"))
         with connect(history.project) as db:
             db.execute(

@@ -152,7 +152,12 @@ def event_families(
     features = _event_features(history, stream, words, season)
     if stream.key == history.defining.key and churn.counts_when:
         # A refund is a feature, but a caller must not hear that it was the last order.
-        yield family(facts, counted_events(history.defining, True), Recipe(offset, history.shards, keeps_ids=True))
+        label = f"days without {words.noun.many} that count"
+        idle = Feature(
+            f"{stream.key}_days_since_last_counted", "days_since_last", label, "", stream.source, is_learned=False
+        )
+        counted = counted_events(history.defining, True)
+        yield family([idle, *facts], counted, Recipe(offset, history.shards, keeps_ids=True))
     else:
         features += facts
     features.append(fact(stream.key, "rows", "count_all", stream.source))
@@ -190,12 +195,12 @@ def _words(history: History, stream: Stream, cutoff: date) -> Events:
         is_verb = done.endswith(("ed", "paid", "sent", "due"))
         noun = Noun(f"{noun.one} {done}", f"{noun.many} {done}") if is_verb else Noun.regular(f"{noun.one} {done} date")
     # An invoice of eight lines is not eight orders.
-    return Events(cutoff, noun, not source.config.id and any(LINE_ITEM.search(each.key) for each in source.columns))
+    has_lines = not source.config.id and any(LINE_ITEM.search(each.key) for each in source.columns)
+    return Events(cutoff, noun, has_lines, stream.key == history.defining.key)
 
 
 def _event_features(history: History, stream: Stream, words: Events, season: tuple[int, int]) -> list[Feature]:
-    is_defining = stream.key == history.defining.key
-    is_long = is_defining and history.coverage[stream.source].first_day < LONG_HISTORY.before(words.cutoff)
+    is_long = words.is_defining and history.coverage[stream.source].first_day < LONG_HISTORY.before(words.cutoff)
     features = []
     for name, (theme, label, told) in (OF_EVENTS | OF_YEARS if is_long else OF_EVENTS).items():
         if stream.follows and name not in OF_COMPLETIONS:
@@ -209,14 +214,14 @@ def _event_features(history: History, stream: Stream, words: Events, season: tup
             stream.source,
             clarity=0 if told is None else 0.3 if SMOOTHED.search(name) else 1,
             when_blank=f"no {words.noun.many} on record",
-            telling=_telling(stream, words, name, told, season, is_defining),
+            telling=_telling(stream, words, name, told, season),
         )
-        features.append(_adjusted(feature, words, is_defining))
+        features.append(_adjusted(feature, words))
     return features
 
 
 def _telling(
-    stream: Stream, words: Events, name: str, told: str | int | None, season: tuple[int, int], is_defining: bool
+    stream: Stream, words: Events, name: str, told: str | int | None, season: tuple[int, int]
 ) -> Telling | None:
     match told:
         case None:
@@ -224,19 +229,19 @@ def _telling(
         case int(months):
             sentence = partial(words.volume, months, name.startswith("active"), name.startswith("trend"))
             return Telling.of(stream.key, [*HABIT, *COUNTS[months]], sentence)
-        case "recency" if is_defining:
+        case "recency" if words.is_defining:
             return Telling.of(stream.key, HABIT, words.silence)
         case "season":
             return Telling.of(stream.key, [*HABIT, *SEASON], partial(words.season, *season))
         case "start":
-            label = "customer since" if is_defining else f"first {words.noun.one} on"
+            label = "customer since" if words.is_defining else f"first {words.noun.one} on"
             return Telling.of(stream.key, HABIT, partial(words.start, label))
     return Telling.of(stream.key, HABIT, getattr(words, told))
 
 
-def _adjusted(feature: Feature, words: Events, is_defining: bool) -> Feature:
+def _adjusted(feature: Feature, words: Events) -> Feature:
     match feature.sql:
-        case "days_since_first" if is_defining:
+        case "days_since_first" if words.is_defining:
             return replace(feature, name="tenure_days", label="days as a customer", theme="tenure")
         case "days_since_last":
             return replace(feature, unit="idle_days", clarity=10)

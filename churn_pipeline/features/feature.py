@@ -14,6 +14,7 @@ from churn_pipeline.history.shards import Shard
 from churn_pipeline.quoting import identifier
 from churn_pipeline.sources.source import Column
 
+DEADLINE = 30  # the least clarity of a renewal or a notice, which is told first
 REASON_FACTS = "reason_facts"  # among the names to compute, it stands for the facts that tell the others
 
 
@@ -39,6 +40,7 @@ class Feature:
     unit: Literal["number", "total", "share", "trend", "flag", "category", "idle_days"] = "number"
     column: Column | None = None  # the source's column, where the feature is its value
     is_undated: bool = False  # only the config says that it describes the past
+    shows_future: bool = False  # it is a date after the cutoff, which only the config says was known by then
     clarity: float = 1.0  # how well it reads as a reason; at 0 it is never one, and above 1 it is never pruned
     when_blank: str = ""  # what it means to have no value
     telling: Telling | None = field(default=None, repr=False, compare=False)

@@ -113,6 +113,7 @@ class Events(Calendar):
 
     noun: Noun
     has_lines: bool  # then rows are not events, so days are counted
+    is_defining: bool  # these events keep a customer active
 
     def recency(self, is_high: bool, *habit: float) -> str | None:
         first, last, events, days, _ = habit
@@ -122,6 +123,8 @@ class Events(Calendar):
             return once
         silent, gap = self.days_since(last) - 1, round((last - first) / max(days - 1, 1))
         has_rhythm = days >= RHYTHM_DAYS and gap <= LONG_SILENCE_DAYS
+        if is_high and not self.is_defining and LONG_SILENCE_DAYS < silent < gap:
+            return None  # a yearly invoice is not late after ten months
         if not is_high or silent > LONG_SILENCE_DAYS:
             return f"last {self.noun.one} on {self.date(last)}"
         if silent <= SHORT_SILENCE_DAYS:
@@ -174,8 +177,8 @@ class Events(Calendar):
         if not habit[2] or habit[0] >= begins or lead + months >= 12 or self.cutoff.day != 1:
             return self._once(*habit)
         span = f"in {first}" if months == 1 else f"from {first} to {last}"
-        if is_high or last_year:
-            return f"{self.noun.many} on {DAY.counted(last_year)} {span} {year}" if is_high and last_year else None
+        if is_high or last_year:  # having come in that season only stands in for something else
+            return None
         return f"no {self.noun.many} {span} {year if all_years else 'in any year'}"
 
     def share(self, label: str, is_high: bool, own: float, events: float) -> str | None:

@@ -7,7 +7,7 @@ from functools import partial
 import pyarrow as pa
 
 from churn_pipeline.engine import Connection, render
-from churn_pipeline.features.feature import Feature, Telling, date_facts, fact, select, value_feature
+from churn_pipeline.features.feature import DEADLINE, Feature, Telling, date_facts, fact, select, value_feature
 from churn_pipeline.features.sentences import Noun, Subscriptions, day_sql
 from churn_pipeline.history.asof import dated_columns, subscriptions_as_of, versions_sql
 from churn_pipeline.history.shards import Shard
@@ -29,7 +29,7 @@ OF_SUBSCRIPTIONS = {
 OF_STATES = {"days_since_last": "days since the latest change or payment", "count_all": "changes or periods so far"}
 WHEN_BLANK = {"days_since_notice": "no notice given", "days_until_end": "no end date"}
 # Much else can stand in for a renewal being near, so these dates speak first.
-CLARITIES = {"days_since_notice": 100, "days_until_end": 100, "days_to_anniversary": 30}
+CLARITIES = {"days_since_notice": 100, "days_until_end": 100, "days_to_anniversary": DEADLINE}
 FACTS = {
     "start": day_sql("if(tenure_days is null, null, spell_started_at)"),
     "first": day_sql("first_at"),
@@ -78,6 +78,7 @@ def subscription_family(
                 label,
                 theme,
                 source.name,
+                shows_future=sql == "days_until_end",
                 when_blank=WHEN_BLANK.get(sql, ""),
                 clarity=CLARITIES.get(sql, 1),
                 telling=tellings.get(sql),

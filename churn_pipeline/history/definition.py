@@ -80,8 +80,8 @@ class Dated(Definition):
     def already_decided(self, cutoff: date) -> pd.Series:
         history, window = self.history, self.churn.window_at(cutoff)
         last_day = max(history.coverage[self.churn.source].live_days(history.today + DAY), default=date.min)
-        # The list of a window that is over stays as it would have been then.
-        if history.today >= window.ends or last_day < cutoff:
+        # The list of a window that the data cover stays as it would have been then.
+        if history.complete_until() >= window.ends or last_day < cutoff:
             return super().already_decided(cutoff)
         with connect(history.project) as db:
             return fetch(db, *self._decided(window, last_day)).set_index("customer_id").reason

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from churn_pipeline.features.feature import Feature
+from churn_pipeline.features.feature import DEADLINE, Feature
 from churn_pipeline.features.sentences import number
 from churn_pipeline.model.model import BATCH_ROWS, Model, on_all_cores
 
@@ -31,8 +31,8 @@ def _reasons(model: Model, features: dict[str, Feature], table: pd.DataFrame, bu
         own = themes == theme
         totals[:, own] = effects[:, own].sum(axis=1, keepdims=True)
         salience[:, own] /= salience[:, own].max(axis=1, keepdims=True) + 1e-300
-    # Themes go by what they add. Within one, the most salient feature is asked first.
-    turns = (salience > 0) * (1 + 1e-4 * salience)
+    # Themes go by what they add, after a caller's deadline. Within one, the most salient feature is asked first.
+    turns = (salience > 0) * (1 + 1e-4 * salience) * [1000 if feature.clarity >= DEADLINE else 1 for feature in used]
     typical = np.array([own.typical for own in model.signs])
     story = _Story(used, themes, table, matrix > typical, typical)
     story.tell(np.arange(len(table)), turns * (totals > MIN_EFFECT) * totals * signs, len(REASONS))
@@ -100,7 +100,9 @@ class _Story:
 def _statement(feature: Feature, value: object, typical: float) -> str | None:
     """For a feature whose value is a plain fact itself."""
     if pd.isna(value):
-        return f"{feature.label}: blank" if feature.column else None
+        return (
+            f"{feature.label}: blank" if feature.is_undated else None
+        )  # in a dated table, it may just have no row yet
     if feature.unit == "category":
         return f"{feature.label}: {value}"
     own = float(str(value))

@@ -8,10 +8,10 @@ from typing import Any
 
 import pandas as pd
 
-from churn_pipeline import layout
 from churn_pipeline.campaign.effect import controls_needed
 from churn_pipeline.campaign.ledger import Ledger
 from churn_pipeline.config import Config
+from churn_pipeline.features.custom import feature_files
 from churn_pipeline.files import code_version, digest
 from churn_pipeline.history.history import History
 from churn_pipeline.history.snapshots import snapshots
@@ -23,6 +23,7 @@ from churn_pipeline.parallel import Executor, meanwhile
 from churn_pipeline.scoring import diagnostics
 from churn_pipeline.scoring.fitting import Trained
 from churn_pipeline.scoring.scores import Scores, score_base
+from churn_pipeline.scoring.skew import Skew, find_skew
 
 PATIENCE_LISTS = 6
 NOTABLE_SHARE = 0.2
@@ -33,6 +34,7 @@ class Month:
     tables: dict[str, pd.DataFrame]
     shared: dict[str, object]  # values that go into every table with a column of that name
     model: Model
+    skew: Skew | None
 
 
 def inputs_digest(history: History, ledger: Ledger, cutoff: date) -> str:
@@ -48,7 +50,7 @@ def inputs_digest(history: History, ledger: Ledger, cutoff: date) -> str:
         cutoff,
         project.config.model_dump(include={"timezone", "churn", "sources", "campaign", "revenue", "model"}),
         [[part.fingerprint for part in own] for own in parts],
-        [file.read_bytes() for file in sorted((project.folder / layout.USER_FEATURES).glob("*.sql"))],
+        [file.read_bytes() for file in feature_files(project)],
         user_code_version(project),
         [[each.path.name for each in snapshots(project, source, cutoff)] for source in history.sources.values()],
         [each.run_id for each in ledger.lists if each.counts and each.cutoff_date < cutoff],
@@ -61,9 +63,13 @@ def score_month(trained: Trained, ledger: Ledger, run_id: str, is_live: bool, ex
     window, inputs = churn.window_at(cutoff), inputs_digest(history, ledger, cutoff)
     with one_thread_each(), meanwhile(lambda: diagnostics.tables(trained)) as diagnosed:
         scores = score_base(trained, ledger, is_live, executor)
+        risks = scores.rows.churn_probability.to_numpy()
+        skew = find_skew(trained.model, plan.features, trained.inputs.training, scores.sample, risks)
         tables = {"drift": diagnostics.drift(trained, scores)} | diagnosed()
 
     notes = [*history.notes, *plan.left_out.values(), *trained.notes(), *scores.revenue.notes]
+    if skew:
+        notes.append(str(skew))
     if scores.offers:
         notes += scores.offers.notes(history.project.config.currency)
     totals = _totals(scores)
@@ -80,7 +86,7 @@ def score_month(trained: Trained, ledger: Ledger, run_id: str, is_live: bool, ex
     shared = {"cutoff_date": cutoff, "model_id": f"{cutoff}-{inputs[:8]}", "run_id": run_id, "backfilled": not is_live}
     if scores.offers:
         tables |= scores.offers.tables()
-    return Month(tables, shared, trained.model)
+    return Month(tables, shared, trained.model, skew)
 
 
 def _assignments(scores: Scores, run_id: str, cutoff: date) -> pd.DataFrame:

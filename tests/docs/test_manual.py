@@ -75,7 +75,7 @@ def test_init_from_files_and_from_a_database(tmp_path, postgres_url, monkeypatch
 
 def test_the_example_config_with_own_features_and_models(in_demo):
     (in_demo / "churn.toml").write_text(*blocks("docs/config.md", "toml"))
-    edit_config(in_demo, **tomllib.loads(*blocks("docs/models.md", "toml")))
+    edit_config(in_demo, **tomllib.loads(blocks("docs/models.md", "toml")[-1]))
     (in_demo / "features").mkdir()
     (in_demo / "features/weekends.sql").write_text(*blocks("docs/models.md", "sql"))
     assert training_table("2025-07-01").long_weekend_logins.max() > 1

@@ -55,3 +55,14 @@ def test_the_audit_names_only_the_leaking_features(tmp_path):
     edit_config(tmp_path, sources={"parcels": parcels})
     said = churn("audit", "--cutoff", "2024-03-01", "--project", tmp_path, exits=1)
     assert "parcels_count_all" in said and "orders_" not in said
+
+
+def test_a_feature_on_trial_is_used_only_by_the_config_that_names_it(tmp_path):
+    files = {
+        "orders.csv": "customer,time,amount\nA,2024-02-01,5\nA,2024-02-21,-5\n",
+        "trials/one.sql": "select customer_id, 1 as one from cohort",
+    }
+    assert "one" not in table_of(tmp_path, INACTIVITY, files)
+    assert table_of(tmp_path, INACTIVITY, files, model={"features": ["features/*.sql", "trials/*"]}).one["A"] == 1
+    with pytest.raises(ChurnError, match="matches no file"):
+        table_of(tmp_path, INACTIVITY, files, model={"features": ["trial/one.sql"]})

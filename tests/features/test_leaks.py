@@ -3,8 +3,9 @@ from datetime import date
 import numpy as np
 import pandas as pd
 import pytest
-from projects import SUBSCRIPTION, table_of
+from projects import SUBSCRIPTION, score, table_of, write_project
 
+from churn_pipeline.errors import ChurnError
 from churn_pipeline.features.leaks import names_rows, screen_labels, screen_subscriptions
 
 
@@ -62,3 +63,22 @@ def test_row_numbers_and_unique_text_are_no_features():
     assert names_rows(pd.Series(random.permutation(1000)[:700], dtype=float))
     assert names_rows(pd.Series([f"user{number}@example.com" for number in range(200)]))
     assert not names_rows(pd.Series(random.integers(20_000, 900_000, 700), dtype=float))
+
+
+@pytest.mark.parametrize("is_overwritten", [True, False])
+def test_a_term_end_that_each_renewal_overwrites_stops_the_list(tmp_path, is_overwritten):
+    """Stayers always seemed far from their end, so the model takes everyone who is due today for a leaver."""
+    random, cutoff = np.random.default_rng(0), pd.Timestamp("2024-06-01")
+    rows = []
+    for customer in range(1500):
+        start = cutoff - pd.Timedelta(days=int(random.integers(1, 700)))
+        starts = [each for n in range(random.geometric(0.2)) if (each := start + pd.Timedelta(days=91 * n)) < cutoff]
+        terms = [(customer, each, each + pd.Timedelta(days=91), each) for each in starts]
+        rows += [(customer, start, *terms[-1][2:])] if is_overwritten else terms
+    files = {"subs.csv": pd.DataFrame(rows, columns=["customer", "start", "end", "known"]).to_csv(index=False)}
+    write_project(tmp_path, SUBSCRIPTION, files, sources={"subs": {"end_known_at": "known"}})
+    if is_overwritten:
+        with pytest.raises(ChurnError, match=r"main cause is `subs_days_until_end`.*--accept-changes"):
+            score(tmp_path, "2024-06-01")
+    said = str(score(tmp_path, "2024-06-01", accept_changes=is_overwritten))
+    assert ("The forecast is that" in said) == is_overwritten

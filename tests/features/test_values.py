@@ -143,3 +143,10 @@ def test_training_cutoffs_reach_back_to_the_same_season_of_earlier_years(tmp_pat
     cutoffs = choose_rows(load_history(project, date.max), date(2024, 3, 1)).cutoffs
     assert cutoffs[:12] == list(pd.date_range(end="2024-02-01", periods=12, freq="MS").date[::-1])
     assert cutoffs[12:] == list(pd.date_range("2020-03-01", "2022-09-01", freq="6MS").date[::-1])
+
+
+def test_rules_can_read_the_days_since_the_last_event_that_counts(tmp_path):
+    files = {"orders.csv": "customer,time,amount\nA,2024-02-01,5\nA,2024-02-21,-5\n"}
+    history = load_history(write_project(tmp_path, INACTIVITY, files, churn={"counts_when": "amount > 0"}), date.max)
+    rows, plan = training.base_to_score(history, date(2024, 3, 1)).rows, training.table_at(history, date(2024, 3, 1))[1]
+    assert plan.compute(rows, ["orders_days_since_last", "orders_days_since_last_counted"]).values.tolist() == [[9, 29]]
