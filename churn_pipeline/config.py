@@ -271,10 +271,18 @@ class Campaign(Offer):
         return self
 
 
+class Changes(Section):
+    source: str
+    old: str
+    new: str
+
+
 class Revenue(Section):
     amount: str
     horizon: Length = Span(months=12)
     margin: Annotated[float, Field(gt=0, le=1)] = 1
+    changes: Changes | None = None
+    renews_on: str | None = None
 
     @model_validator(mode="after")
     def horizon_is_in_months(self) -> Self:
@@ -378,6 +386,8 @@ class Config(Section):
         settled = churn.lead.in_months + (1 if churn.definition == "subscription" else 0)
         if self.revenue and self.revenue.horizon.months <= settled:
             raise ValueError("revenue.horizon ends before churn in the window could cost anything; make it longer")
+        if self.revenue and (self.revenue.changes or self.revenue.renews_on) and churn.definition != "subscription":
+            raise ValueError('revenue.changes and revenue.renews_on need the definition "subscription"')
         if self.model.select_by == "profit" and not self.campaign:
             raise ValueError('model.select_by = "profit" needs a [campaign] section')
         return self

@@ -63,6 +63,10 @@ class CallList:
         """Whether it is a campaign, or will be one unless it is replaced first."""
         return self.status in ("new", "sent")
 
+    def has_window_of(self, churn: Churn) -> bool:
+        window, own = churn.window_at(self.cutoff_date), (self.definition, self.window_starts, self.window_ends)
+        return own == (churn.definition, window.starts, window.ends)
+
     def sent(self, at: datetime, by: str) -> "CallList":
         return replace(self, status="sent", went_out_at=at, went_out_by=by) if self.status == "new" else self
 
@@ -139,15 +143,15 @@ class Ledger:
 
     def randomised(self, churn: Churn, closed_by: date) -> pd.DataFrame:
         """The assignments that were drawn at random, on lists that have closed and had today's window."""
-        alike = [
-            each.run_id
-            for each in self.lists
-            for window in [churn.window_at(each.cutoff_date)]
-            if (each.definition, each.window_starts, each.window_ends) == (churn.definition, window.starts, window.ends)
-            and window.closes <= closed_by
-        ]
+        closed = [each for each in self.lists if churn.window_at(each.cutoff_date).closes <= closed_by]
+        alike = [each.run_id for each in closed if each.has_window_of(churn)]
         rows = self.assignments
         return rows[rows.run_id.isin(alike) & (rows.control_share > 0) & ~rows.is_carried_over]
+
+    def before_change(self, churn: Churn, cutoff: date) -> CallList | None:
+        """The last campaign before the cutoff, if its window was not today's."""
+        earlier = [each for each in self.lists if each.counts and each.cutoff_date < cutoff]
+        return earlier[-1] if earlier and churn.is_dated and not earlier[-1].has_window_of(churn) else None
 
     def _with(self, lists: tuple[CallList, ...]) -> "Ledger":
         counted = self.assignments.run_id.isin([each.run_id for each in lists if each.counts])

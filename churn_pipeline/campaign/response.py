@@ -64,6 +64,7 @@ class Response:
     models: list[tuple[float, Uplift | _PerArm]] = field(default_factory=list)  # with their weights
     unlike: dict[str, list[Condition]] = field(default_factory=dict)  # by arm: any marks a customer as untested
     segments: list[Segment] = field(default_factory=list)
+    leaver_count: int = 0  # among the tested
 
     @property
     def features(self) -> list[str]:
@@ -135,7 +136,7 @@ def learn_response(
 
     others = encoder.matrix(_contemporaries(everyone, rows.cutoff))
     unlike = {arm: _unlike(matrix[own != 0], others, encoder) for arm, own in zip(arms, trial.centred.T, strict=True)}
-    response = Response(rates, arms, encoder, unlike=unlike)
+    response = Response(rates, arms, encoder, unlike=unlike, leaver_count=int(trial.churned.sum()))
     if not all(has_both(trial.churned[halves == half]) for half in (0, 1)):
         return response, {"responses": pd.DataFrame(_results(response, contrasts, rows, matrix, 1))}
 

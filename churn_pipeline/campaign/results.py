@@ -25,8 +25,14 @@ def campaign_results(assigned: pd.DataFrame) -> pd.DataFrame:
 
 def offer_results(assigned: pd.DataFrame) -> pd.DataFrame:
     """Each named offer, pooled over its lists. Their intervals hold all at once."""
-    offers = assigned[assigned.stratum.isin(Contrast.of(assigned).rows.stratum)].groupby("offer")
-    rows = pd.DataFrame([{"offer": offer} | measure(own, alpha=0.05 / len(offers)) for offer, own in offers])
+    is_tested = assigned.stratum.isin(Contrast.of(assigned).rows.stratum)
+    offers, results = assigned[is_tested].groupby("offer"), []
+    for offer, own in offers:
+        result = measure(own, alpha=0.05 / len(offers))
+        if untested := (~is_tested & (assigned.arm == offer)).sum():
+            result["verdict"] = f"{result['verdict']} It leaves out {untested:,} contact(s) that had no controls."
+        results.append({"offer": offer} | result)
+    rows = pd.DataFrame(results)
     return rows.filter(regex="^(offer|cost|verdict|is_too_small)$|_count$|^(customers_saved|save_rate|net_earnings)")
 
 
@@ -44,6 +50,9 @@ def measure(rows: pd.DataFrame, is_pooled: bool = True, alpha: float = 0.05) -> 
     z = always_valid_z(contrast.planned_error, alpha) if is_pooled else Z_95
     saved, value_saved = _bounded(rows, contrast, z)
     would_leave = contrast.would_leave()
+    # An interval from "doubles churn" to "saves all" says nothing.
+    is_known = would_leave > 0 and (saved[1] > -would_leave or saved[2] < would_leave)
+    rate = (saved / would_leave).clip(max=1) if is_known else np.full(3, np.nan)
     assumed = listed.save_rate.mean() if listed.save_rate.mean() > 0.01 else DEFAULT_EFFECT
     usual_rate = (contrast.rows.churned[contrast.is_control].sum() + 10 * listed.risk.mean()) / (controls + 10)
     needed = max(controls_needed(usual_rate, assumed, controls / contacts), FEW_CONTROLS)
@@ -59,7 +68,7 @@ def measure(rows: pd.DataFrame, is_pooled: bool = True, alpha: float = 0.05) -> 
         verdict = f"{verdict[:-1]}; the {early:,} who left during the lead count as leavers."
     if missing:
         verdict = (
-            f"{verdict[:-1]}; {missing:,} assigned customers have vanished from the source, "
+            f"{verdict[:-1]}; {missing:,} assigned customers have vanished from the source or were forgotten, "
             "and the intervals allow for any outcome of theirs."
         )
     return {
@@ -69,7 +78,7 @@ def measure(rows: pd.DataFrame, is_pooled: bool = True, alpha: float = 0.05) -> 
         "contact_predicted_rate": contrast.mean("risk", of_controls=False),
         "control_predicted_rate": contrast.mean("risk", of_controls=True),
         **_with_interval("customers_saved", saved),
-        **_with_interval("save_rate", (saved / would_leave).clip(max=1) if would_leave > 0 else np.full(3, np.nan)),
+        **_with_interval("save_rate", rate),
         **_with_interval("net_earnings", value_saved - cost),
         "is_too_small": is_too_small,
         "controls_needed": needed,

@@ -118,6 +118,13 @@ class Rules:
     def _money(self, key: str, amount: float | str | None) -> np.ndarray:
         if not isinstance(amount, str):
             return np.full(len(self.rows), amount, float)
+        for name in mentioned(sorted(self._columns.keys() - self.plan.everything.keys()), amount):
+            source, column = self._columns[name]
+            if column in source.columns and source.config.kind != "events" and not column.is_ignored:
+                raise ChurnError(
+                    f'campaign.{key} uses {name}, but the past values of "{column.name}" are not known. If today\'s '
+                    f'value can stand for them, add "{column.name}" to `static` under [sources.{source.name}].'
+                )
         table = self.features[mentioned(self.features, amount)].assign(customer_id=self.rows.customer_id)
         values = evaluate(f"campaign.{key}", amount, "double", table, self.plan.everything).to_numpy(float)
         return np.where(np.isfinite(values), values, np.nan)

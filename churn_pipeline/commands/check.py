@@ -22,7 +22,7 @@ from churn_pipeline.history.history import History, load_sources, tally_history
 from churn_pipeline.history.shards import Shard
 from churn_pipeline.history.snapshots import undated_columns
 from churn_pipeline.project import Project
-from churn_pipeline.revenue.past import amount_problems
+from churn_pipeline.revenue.accounts import amount_problems
 from churn_pipeline.scoring.yardsticks import own_rule
 from churn_pipeline.sources.source import Source
 from churn_pipeline.training import require_enough, screened_plan

@@ -12,6 +12,7 @@ from churn_pipeline.report.facts import Facts, Row, column
 from churn_pipeline.report.figures import AMBER, GREY, INK, PERCENT, SLATE, Bar, axis
 from churn_pipeline.report.panel import Basis, Cell, Panel, Section, Table
 from churn_pipeline.report.words import counted, day, money, month, number, percent
+from churn_pipeline.revenue.accounts import CAVEAT
 
 BLUE = Basis.FORECAST.colour
 COHORT_COLOURS = (BLUE, AMBER, Basis.MEASURED.colour, Basis.BACKTEST.colour, INK, GREY)
@@ -41,6 +42,7 @@ def forecast(facts: Facts) -> Iterator[Panel]:
         f"{_with_interval(cutoff, 'expected_revenue')} over {counted(len(rows), 'month')}.",
         Basis.FORECAST,
         figures.plot(traces, figures.month_axis(starts), axis("Revenue a month")),
+        findings=[note for note in cutoff["notes"] or [] if note.startswith(CAVEAT)],
         footnote="If nobody steps in, and with no new customers. The interval comes from past misses.",
     )
 
@@ -86,6 +88,9 @@ def at_risk_by_segment(facts: Facts) -> Iterator[Panel]:
 
 def coming_renewals(facts: Facts) -> Iterator[Panel]:
     if not (rows := facts.renewals):
+        if facts.forecast and facts.cutoff["definition"] == "subscription" and not facts.cutoff["backfilled"]:
+            how = "If the export has them, name their column as `renews_on` under `[revenue]` in `churn.toml`."
+            yield Panel("Coming renewals", "No renewal dates are known.", footnote=how, is_wide=True)
         return
     count, amount, lost = (sum(column(rows, name)) for name in ("renewal_count", "amount", "amount_lost"))
     cells = [

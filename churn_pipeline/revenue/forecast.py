@@ -20,9 +20,10 @@ from churn_pipeline.history.shards import Shard
 from churn_pipeline.model.learner import Encoder, slots
 from churn_pipeline.model.model import on_all_cores
 from churn_pipeline.parallel import Executor, locally
+from churn_pipeline.revenue.accounts import CAVEAT, Accounts, require_amounts
 from churn_pipeline.revenue.curves import Curves, Customers, RevenueModel
 from churn_pipeline.revenue.hazard import HazardModel, fit_hazards, step_count
-from churn_pipeline.revenue.past import Accounts, cohort_retention, read_past, require_amounts
+from churn_pipeline.revenue.past import Landmarks, Past, cohort_retention, read_past
 from churn_pipeline.revenue.regression import strongest
 from churn_pipeline.revenue.spend import fit_spend
 from churn_pipeline.training import TrainingSet, blank_before_feeds
@@ -34,6 +35,7 @@ GRAIN = 2.0**-22  # of a usual amount
 TENURE_BANDS = {"under 3 months": 3, "3 to 11 months": 12, "12 to 35 months": 36, "3 years or more": np.inf}
 MAX_FEATURES, SCREENED_ROWS = 12, 20_000
 SEGMENTED_CATEGORIES = 3
+FEW_CHANGES = 0.002  # of customer-months
 CONTRACT_THEMES = ("anniversary", "ending")  # the hazard model knows these for each month, not just for the cutoff
 
 
@@ -107,7 +109,7 @@ class _Dated:
     labels: dict[str, str]  # of the features that make segments
     model: RevenueModel
     cohorts: pd.DataFrame
-    seen_months: int  # the longest that anyone was followed
+    caveats: list[str]
     unit: float  # a power of two near a customer's usual month
 
     @property
@@ -128,8 +130,12 @@ class _Dated:
             "revenue_curves": pd.DataFrame({"customer_id": rows.customer_id.array, **curves}),
             "revenue_segments": pd.concat(self._segments(customers, own["expected_revenue"], own.pop("at_risk"))),
         }
-        if isinstance(self.model, HazardModel) and self.model.knows_ends:
-            tables["renewals"] = self._renewals(self.model, shard, rows, customers)
+        if isinstance(self.model, HazardModel):
+            ends = self.accounts.stated_renewals(rows)
+            if ends is None and self.model.knows_ends:
+                ends = self.accounts.known_ends(rows, shard)
+            if ends is not None:
+                tables["renewals"] = self._renewals(self.model, ends, rows, customers)
         blank_count = int(accounts.amount.isna().sum()) if "amount" in accounts else 0
         totals = pd.DataFrame({name: sum(batch[name] for batch in months) for name in months[0]})
         return Outlook(pd.DataFrame(own, rows.index), blank_count, totals, tables)
@@ -154,11 +160,10 @@ class _Dated:
             tables["renewals"] = tables["renewals"].sort_values(["renewal_date", "customer_id"])
         totals = {"revenue_amount": self.config.amount, "expected_revenue": months.revenue.sum()}
         totals["expected_revenue_low"], totals["expected_revenue_high"] = np.quantile(paths.sum(axis=1), INTERVAL)
-        notes = list(_blanks(outlooks))
-        if self.seen_months < len(months):
+        notes, column = [*_blanks(outlooks), *self.caveats], self.accounts.likely_renewal_column
+        if column and not (self.accounts.rollup or self.config.renews_on or len(tables.get("renewals", []))):
             notes.append(
-                f"The history follows customers for {self.seen_months} month(s), which is less than the horizon. "
-                "Later months of the revenue forecast know nothing of seasons or first renewals."
+                f'`renewals` is empty. If "{column}" says when each renews, set renews_on = "{column}" under [revenue].'
             )
         return Forecast(tables, totals, notes)
 
@@ -207,13 +212,13 @@ class _Dated:
                 "customer_count > 0"
             )
 
-    def _renewals(self, model: HazardModel, shard: Shard, rows: pd.DataFrame, customers: Customers) -> pd.DataFrame:
-        ends = self.accounts.known_ends(rows, shard)
+    def _renewals(
+        self, model: HazardModel, ends: pd.DataFrame, rows: pd.DataFrame, customers: Customers
+    ) -> pd.DataFrame:
         ends = ends[ends.end_step < self.config.horizon.months]
         batches = [ends[start : start + BATCH_ROWS] for start in range(0, len(ends), BATCH_ROWS)]
-        return ends[["renewal_date", "amount"]].assign(
+        return ends[["renewal_date", "amount", "has_notice"]].assign(
             customer_id=rows.customer_id.array[ends.row_id.to_numpy()],
-            has_notice=ends.days_since_notice.notna(),
             ending_probability=np.concatenate([[], *(model.renewal_risks(customers, each) for each in batches)]),
         )
 
@@ -250,9 +255,22 @@ def learn_revenue(plan: FeaturePlan, training: TrainingSet, base_size: int, exec
 
     [model] = on_all_cores(fit, [None])  # on one thread, so that no sum depends on the number of cores
     labels = {name: plan.everything[name].label for name in segmented}
-    seen_months = int(landmarks.is_seen.any(axis=0).sum())
+    caveats = list(_caveats(accounts, past, landmarks))
     unit = 2.0 ** np.round(np.log2(past.revenue[past.revenue > 0].mean()))
-    return _Dated(config, accounts, encoder, labels, model, cohort_retention(past), seen_months, unit)
+    return _Dated(config, accounts, encoder, labels, model, cohort_retention(past), caveats, unit)
+
+
+def _caveats(accounts: Accounts, past: Past, landmarks: Landmarks) -> Iterator[str]:
+    if (seen := int(landmarks.is_seen.any(axis=0).sum())) < accounts.config.horizon.months:
+        yield (
+            f"{CAVEAT} rests on a history that follows customers for {seen} month(s), which is less than the horizon. "
+            "Its later months know nothing of seasons or first renewals."
+        )
+    if not accounts.rollup and past.changing_share < FEW_CHANGES:
+        yield (
+            f"{CAVEAT} and its interval allow for no expansion or contraction, since the rows show none. If the export "
+            "overwrites each amount with today's, name a log of the changes as revenue.changes."
+        )
 
 
 def _choose_features(plan: FeaturePlan, training: TrainingSet) -> tuple[Encoder, list[str]]:

@@ -105,14 +105,14 @@ class HazardModel:
         )
 
     def renewal_risks(self, customers: Customers, ends: pd.DataFrame) -> np.ndarray:
-        """For rows of `Accounts.known_ends`: the chance of an ending in that month, for those who get that far."""
+        """For rows of `Accounts`' renewals: the chance of an ending in that month, for those who get that far."""
         own = customers.take(ends.row_id.to_numpy())
-        terms = {
-            name: ends[name].to_numpy(float) for name in ("end_step", "days_to_end", "term_months", "days_since_notice")
-        }
-        # An item that ends before the others is judged as if it were the only one, and its loss is no churn.
-        risk = np.where(own["days_to_end"] == terms["days_to_end"], own.risk, np.nan)
-        _, churn, others, _ = self._rates(Customers(own.accounts | terms, own.matrix, risk))
+        if "term_months" in ends:
+            # An item that ends before the others is judged as if it were the only one, and its loss is no churn.
+            terms = {name: ends[name].to_numpy(float) for name in own.accounts.keys() & set(ends) - {"amount"}}
+            risk = np.where(own["days_to_end"] == terms["days_to_end"], own.risk, np.nan)
+            own = Customers(own.accounts | terms, own.matrix, risk)
+        _, churn, others, _ = self._rates(own)
         return -np.expm1(-(churn + others)[np.arange(len(ends)), ends.end_step.to_numpy()])
 
     def errors(self, totals: pd.DataFrame, count: int, random: np.random.Generator) -> np.ndarray:

@@ -1,110 +1,28 @@
-"""What customers paid, month by month, and how they stood at any cutoff.
+"""What customers paid, month by month.
 
 Every earlier month's start is a landmark: a cutoff at which each active customer's features are known, and after which
 each month up to today is an outcome. Months are counted from the run's cutoff, so -1 is the month just gone.
 """
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import date
 from functools import partial
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
-from churn_pipeline.config import Revenue
-from churn_pipeline.dates import days_into_month, midnight, month_number, months_before
-from churn_pipeline.engine import Connection, connect, fetch, render
-from churn_pipeline.errors import ChurnError
-from churn_pipeline.features.feature import Feature, select
-from churn_pipeline.features.plan import FeaturePlan
-from churn_pipeline.history.asof import subscriptions_as_of, versions_sql
+from churn_pipeline.dates import month_number, months_before
+from churn_pipeline.engine import connect, fetch
 from churn_pipeline.history.cohort import Cohorts
-from churn_pipeline.history.history import History
 from churn_pipeline.history.shards import Shard, all_shards
-from churn_pipeline.history.streams import Recipe, Rollup, later_times, roll_up, stream
-from churn_pipeline.parallel import Executor, locally
-from churn_pipeline.sources.names import fold
-from churn_pipeline.training import MIN_CUSTOMERS
+from churn_pipeline.parallel import Executor
+from churn_pipeline.revenue.accounts import Accounts
 
 MAX_MONTHS = 120
 MAX_CUSTOMER_MONTHS = 400_000  # beyond this, customers are sampled
 MAX_LANDMARK_ROWS = 30_000
 MAX_COHORTS = 6
-
-STANDING = ("amount", "tenure_months", "cohort_age", "end_step", "days_to_end", "term_months", "days_since_notice")
-SEASONS = [f"season_{step}" for step in range(12)]
-HABITS = (
-    *("tenure_months", "months", "spend", "top_spend"),
-    *(f"{pace}_{what}" for pace in ("fast", "slow") for what in ("months", "days", "spend")),
-    *SEASONS,
-)
-
-
-@dataclass(frozen=True)
-class Accounts:
-    """The defining source's amounts. As a feature family, it gives `STANDING` or `HABITS` at any cutoff."""
-
-    history: History
-    cutoff: date  # the run's
-    rollup: Rollup | None  # of a shop's amounts
-
-    @classmethod
-    def of(cls, history: History, cutoff: date, executor: Executor) -> "Accounts":
-        source, offset = history.defining, days_into_month(cutoff)
-        if source.config.kind != "events":
-            return cls(history, cutoff, None)
-        assert source.amount
-        amounts = replace(stream(source, (), [source.amount]), key="_amounts")
-        recipe = Recipe(offset, history.shards, (source.amount.key,), keeps_ids=True)
-        return cls(history, cutoff, roll_up(history.project, amounts, list(amounts.parts), recipe, executor))
-
-    @property
-    def offset_days(self) -> int:
-        return days_into_month(self.cutoff)
-
-    @property
-    def features(self) -> tuple[Feature, ...]:
-        return tuple(Feature(name, name, name, name, "") for name in (HABITS if self.rollup else STANDING))
-
-    def compute(self, db: Connection, features: list[Feature], shard: Shard) -> pa.Table:
-        if self.rollup:
-            return db.sql(select(features, render("revenue/habits", rollup=self.rollup.sql(shard)))).to_arrow_table()
-        known = subscriptions_as_of(self.history.project, self.history.defining, shard)
-        sql = select(features, render("revenue/standing", known=known))
-        return db.sql(sql, params=self._subscription_values() | {"run_cutoff": self.cutoff}).to_arrow_table()
-
-    def at(self, rows: pd.DataFrame, executor: Executor = locally) -> pd.DataFrame:
-        """For each row's customer at its own cutoff."""
-        names = [each.name for each in self.features]
-        return FeaturePlan(self.history, self.cutoff, (self,)).compute(rows, names, executor)
-
-    def monthly(
-        self, db: Connection, shard: Shard, starts: list[date], known_by: date, share: float = 1.0
-    ) -> tuple[str, dict[str, object]]:
-        """A query for customer_id, month and revenue in the months with these starts, and its parameters."""
-        numbers = [month_number(each, self.offset_days) for each in starts]
-        db.register("given_months", pa.table({"month": numbers, "starts_at": list(map(midnight, starts))}))
-        db.execute("create or replace temp table months as from given_months")
-        if self.rollup:
-            sql = render("revenue/spent", rollup=self.rollup.sql(shard))
-            return sql, {"horizon_month": month_number(known_by, self.offset_days), "share": share}
-        sql = render("revenue/subscribed", versions=versions_sql(self.history.project, self.history.defining, shard))
-        return sql, self._subscription_values() | {"horizon": known_by, "share": share}
-
-    def known_ends(self, rows: pd.DataFrame, shard: Shard) -> pd.DataFrame:
-        """A row for each day on which one of their live subscriptions is known to end. `row_id` is a position."""
-        cohort = rows[["customer_key", "cutoff"]].assign(row_id=np.arange(len(rows)))
-        live = render("revenue/live", known=subscriptions_as_of(self.history.project, self.history.defining, shard))
-        with connect(self.history.project) as db:
-            db.register("cohort", pa.Table.from_pandas(cohort, preserve_index=False))
-            return fetch(db, render("revenue/known_ends", live=live), {"offset_days": self.offset_days})
-
-    def _subscription_values(self) -> dict[str, object]:
-        grace = self.history.project.config.churn.grace
-        return {"offset_days": self.offset_days, "grace_months": grace.months, "grace_days": grace.days}
 
 
 @dataclass(frozen=True)
@@ -120,6 +38,13 @@ class Past:
     @property
     def month_count(self) -> int:
         return self.revenue.shape[1]
+
+    @property
+    def changing_share(self) -> float:
+        """Of the months in which a customer paid, and paid again in the next, those after which the amount moved."""
+        before, after = self.revenue[:, :-1], self.revenue[:, 1:]
+        stayed = (before > 0) & (after > 0)
+        return float((before != after)[stayed].sum() / max(stayed.sum(), 1))
 
     def landmarks(self, step_count: int) -> "Landmarks":
         """Where there are too many, each customer keeps every so-manyth, from a first of their own."""
@@ -143,39 +68,6 @@ class Landmarks:
         """A customer's month that follows several landmarks weighs 1 in all."""
         places = self.rows.customer.to_numpy()[:, None] * self.month_count + self.months
         return counts / np.bincount(places[counts], minlength=places.max() + 1)[places].clip(1)
-
-
-def amount_problems(history: History) -> Iterator[str]:
-    """An amount that is known only later would let the future into past cutoffs."""
-    source, config = history.defining, history.defining.config
-    if not (amount := source.amount):
-        return
-    names = {each.key: each.name for each in source.columns}
-    later = [names[key] for key in later_times(source, amount)] if config.kind == "events" else []
-    if "_end" in amount.uses and fold(config.end_known_at or "") != fold(config.start or ""):
-        later.append(str(config.end))
-    if later:
-        yield f'revenue.amount reads "{later[0]}", which is filled in after the row begins. Leave that column out.'
-    numbers = {fold(each.name) for each in source.columns if each.key in amount.uses and each.kind == "number"}
-    if numbers & (per_order := set(map(fold, config.per_order))) and numbers - per_order:
-        yield (
-            f"revenue.amount mixes columns under sources.{source.name}.per_order with others, so an order's lines "
-            "cannot be added up. Use columns of one kind."
-        )
-
-
-def require_amounts(config: Revenue, amounts: np.ndarray, has_left: np.ndarray | None = None) -> None:
-    if not (is_paying := amounts > 0).any():
-        raise ChurnError(f'revenue.amount = "{config.amount}" is never above zero. Name what customers pay.')
-    if has_left is None or min(has_left.sum(), (~has_left).sum()) < MIN_CUSTOMERS:
-        return
-    # Some systems clear the amount when a customer leaves. Leavers would then seem to have been worth nothing.
-    if is_paying[has_left].mean() < 0.1 * is_paying[~has_left].mean():
-        raise ChurnError(
-            f'revenue.amount = "{config.amount}" is zero or blank for {1 - is_paying[has_left].mean():.0%} of those '
-            "who left, so it seems to be cleared on leaving. Name what they paid while they stayed, leave out free "
-            "plans with `where`, or remove [revenue]."
-        )
 
 
 def read_past(accounts: Accounts, base_size: int, executor: Executor) -> Past:

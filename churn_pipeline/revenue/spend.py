@@ -11,8 +11,9 @@ import pandas as pd
 from scipy.special import expit
 
 from churn_pipeline.model.level import Level, Misses
+from churn_pipeline.revenue.accounts import SEASONS
 from churn_pipeline.revenue.curves import COMING_MONTHS, Curves, Customers, month_factors, odds_level
-from churn_pipeline.revenue.past import SEASONS, Landmarks, Past
+from churn_pipeline.revenue.past import Landmarks, Past
 from churn_pipeline.revenue.regression import Cells, Factor, Regression, fit_regression
 
 FADING_MONTHS = 3.0

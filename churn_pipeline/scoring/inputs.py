@@ -15,8 +15,8 @@ from churn_pipeline.features.plan import FeaturePlan
 from churn_pipeline.history.cohort import Sample, choose_rows
 from churn_pipeline.history.history import History
 from churn_pipeline.parallel import Executor, locally, meanwhile
+from churn_pipeline.revenue.accounts import amount_problems
 from churn_pipeline.revenue.forecast import Forecaster, learn_revenue
-from churn_pipeline.revenue.past import amount_problems
 from churn_pipeline.training import Base, TrainingSet, base_to_score, require_enough, screened_plan, training_set
 
 

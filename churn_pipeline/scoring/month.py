@@ -120,6 +120,12 @@ def _list_notes(scores: Scores, totals: dict[str, Any], ledger: Ledger, cutoff: 
             f"This list follows one that has gone out: {len(listed - sent):,} customers are new and "
             f"{len(sent - listed):,} are gone. Both count in the results, unless you `churn withdraw` one."
         )
+    if scores.offers and (last := ledger.before_change(config.churn, cutoff)):
+        yield (
+            f"The window or lead has changed since the list of {last.cutoff_date}, so forecasts do not compare. "
+            "Earlier lists keep their results, but no longer teach the save rate. Check that the assumed rate is the "
+            "share saved over the whole new window: it is lower if an offer wears off sooner."
+        )
     if not scores.offers or contacts.empty:
         return
     is_cooling = rows.exclusion_reason.str.startswith("cooldown", na=False)

@@ -145,7 +145,7 @@ class ListedOffers:
             yield f"{unowned:,} customers on the list have no owner. They count as one owner's."
         if drawn := (self.allocation.forgone[contacts] > 0).sum():
             yield (
-                f"{drawn:,} contacts get an offer that was drawn at random, to learn how well it works. That "
+                f"{drawn:,} contact(s) get an offer that was drawn at random, to learn how well it works. That "
                 f"gives up a forecast {whole_amount(self.allocation.forgone[contacts].sum(), currency)}. "
                 "With control_share = 0 nothing is drawn."
             )

@@ -20,7 +20,7 @@ from churn_pipeline.history.shards import Shard, all_shards
 from churn_pipeline.model import metrics
 from churn_pipeline.parallel import Executor
 from churn_pipeline.quoting import literal
-from churn_pipeline.revenue.past import Accounts
+from churn_pipeline.revenue.accounts import Accounts
 from churn_pipeline.warehouse.read import records
 from churn_pipeline.warehouse.writer import Writer
 

@@ -59,6 +59,9 @@ replaced as (
 select
     _key as customer_key,
     _customer as customer_id,
+{% if config.id %}
+    hash(_id) as subscription_key,
+{% endif %}
     {% with id = "_customer" %}{% include "history/seed.sql" %}{% endwith %} as seed,
     greatest(_time, _pays_from) as started_at,
     if(_stops_at < _time, _time, _stops_at) as ended_at,

@@ -6,8 +6,9 @@ select
     max(end_step) as end_step,
     max(days_to_end) as days_to_end,
     max(term_months) as term_months,
-    if(bool_and(has_notice), min(days_since_notice), null) as days_since_notice
-from ({{ live }})
+    bool_and(live.has_notice) as has_notice,
+    if(bool_and(live.has_notice), min(days_since_notice), null) as days_since_notice
+from ({{ live }}) as live
 where ended_at is not null
 group by row_id, renewal_date
 order by row_id, renewal_date

@@ -70,3 +70,9 @@ def test_a_withdrawn_list_counts_nowhere_and_only_once():
     for run_id, says in (("1", "already"), ("2", "No list")):
         with pytest.raises(ChurnError, match=says):
             ledger.without(run_id)
+
+
+def test_a_change_of_window_is_noticed_at_the_next_list():
+    ledger = ledger_of(made("1"))
+    assert ledger.before_change(churn("1 month"), JUNE).run_id == "1"
+    assert not ledger.before_change(churn(), JUNE) and not ledger.before_change(churn("1 month"), MAY)

@@ -6,6 +6,7 @@ from datetime import UTC, date, datetime
 
 import pandas as pd
 import pytest
+from businesses import members
 from projects import INACTIVITY, SUBSCRIPTION, edit_config, score, write_business, write_project
 
 from churn_pipeline import query, training_table
@@ -82,6 +83,13 @@ def test_one_opt_out_among_an_accounts_contacts_is_enough(tmp_path):
     scores = query("from latest_risk_scores", tmp_path)
     opted_out = scores.customer_id.isin([*first_contacts.customer_id, *crm.customer_id[crm.do_not_contact]])
     assert ((scores.action == "excluded") == opted_out).all()
+
+
+def test_a_value_from_a_column_with_no_past_names_the_fix(tmp_path):
+    project = write_project(tmp_path, SUBSCRIPTION, {"subs.csv": members().assign(price=9).to_csv(index=False)})
+    edit_config(project.folder, campaign={"customer_value": "12 * subs_price", "save_rate": 0.3})
+    with pytest.raises(ChurnError, match=r'add "price" to `static` under \[sources.subs\]'):
+        score(tmp_path)
 
 
 def test_so_is_one_with_several_currency_signs(tmp_path):

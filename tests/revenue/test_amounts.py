@@ -13,8 +13,11 @@ from projects import INACTIVITY, SUBSCRIPTION, churn, edit_config, score, write_
 from churn_pipeline import query
 from churn_pipeline.campaign.units import mixed_units
 from churn_pipeline.errors import ChurnError
+from churn_pipeline.history.cohort import active_base
 from churn_pipeline.history.history import load_history
-from churn_pipeline.revenue.past import amount_problems
+from churn_pipeline.parallel import locally
+from churn_pipeline.revenue.accounts import Accounts, amount_problems
+from churn_pipeline.revenue.past import read_past
 
 MARCH = date(2024, 3, 1)
 
@@ -70,6 +73,47 @@ def test_a_config_that_gives_no_value_is_refused(tmp_path, changes, words):
         write_project(tmp_path, SUBSCRIPTION, **changes)
 
 
+@pytest.fixture
+def billing(tmp_path):
+    """Today's seats and term end, at 10 a seat. A's first subscription went from 2 seats to 3, and then to 6."""
+    files = {
+        "subs.csv": "id,customer,start,end,seats,Term End\n"
+        "a1,A,2023-05-10,,6,2024-06-10\na2,A,2023-08-01,,1,2024-08-01\nb1,B,2023-01-05,2024-03-05,4,2024-03-05\n",
+        "seats.csv": "id,on,old,new\na1,2024-01-20,2,3\na1,2024-03-01,3,6\nb1,2024-02-10,5,4\n",
+    }
+    seats = {"kind": "attributes", "path": "seats.csv", "via": {"source": "subs", "on": "id"}, "valid_from": "on"}
+    changes = {"source": "seats", "old": "old", "new": "new"}
+    revenue = {"amount": "10 * seats", "changes": changes, "renews_on": "Term End"}
+    sources = {"subs": {"id": "id", "complete_through": "2024-05-03"}, "seats": seats}
+    return load_history(write_project(tmp_path, SUBSCRIPTION, files, sources=sources, revenue=revenue), date.max)
+
+
+def active(history, cutoff):
+    return active_base(history, cutoff, cutoff).all_rows().sort_values("customer_id", ignore_index=True)
+
+
+def test_an_overwritten_amount_is_wound_back_through_its_log(billing):
+    cutoffs = [date(2024, month, 1) for month in (1, 2, 3, 4)]
+    amounts = [Accounts(billing, each, None).at(active(billing, each)).amount.tolist() for each in cutoffs]
+    assert amounts == [[30, 50], [40, 50], [40, 40], [70]]
+    assert read_past(Accounts(billing, cutoffs[-1], None), 2, locally).revenue.sum(axis=0)[-3:].tolist() == [80, 90, 80]
+
+
+def test_an_overwritten_renewal_date_serves_only_the_month_of_the_export(billing):
+    def renewals(cutoff):
+        return Accounts(billing, cutoff, None).stated_renewals(active(billing, cutoff))
+
+    rows = renewals(date(2024, 5, 1)).astype({"renewal_date": "str"})[["renewal_date", "amount", "end_step"]]
+    assert rows.to_numpy().tolist() == [["2024-06-10", 60, 1], ["2024-08-01", 10, 3]]
+    assert renewals(MARCH) is None
+
+
+def test_keys_that_name_no_such_column_are_refused(billing):
+    project = edit_config(billing.project.folder, revenue={"renews_on": "seats", "changes": {"new": "nwe"}})
+    said = " ".join(amount_problems(load_history(project, date.max)))
+    assert "must name a column of dates" in said and 'new = "nwe" must name a column of numbers' in said
+
+
 def test_a_first_list_weighs_value(tmp_path, monkeypatch):
     rows = simulations.subscriptions(1200, simulations.churn_levels(18, 0), seed=1, annual_share=0, is_placebo=True)
     export = {"customer_id": rows.customer, "started_at": rows.start, "ended_at": rows.end, "mrr": rows.price}
@@ -77,7 +121,8 @@ def test_a_first_list_weighs_value(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     churn("init", "subscriptions.csv")
     assert tomllib.loads((tmp_path / "churn.toml").read_text())["revenue"] == {"amount": '"mrr"'}
-    assert "most revenue at risk" in str(score(tmp_path, "2019-06-01"))
+    said = str(score(tmp_path, "2019-06-01"))
+    assert "most revenue at risk" in said and "no expansion or contraction" in said
     assert rows.price[rows.customer.isin(query("from call_list").customer_id)].mean() > 1.5 * rows.price.mean()
 
 
