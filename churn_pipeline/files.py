@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import churn_pipeline.sql
 from churn_pipeline.layout import PARTIAL, make_private
@@ -104,6 +104,12 @@ def cached(folder: Path, inputs: object, suffix: str, write: Callable[[Path], ob
     with replacing(path, is_private=True) as unfinished:
         write(unfinished)
     return path
+
+
+def remembered(folder: Path, inputs: object, compute: Callable[[], object]) -> Any:
+    """What `compute` gives for `inputs`, as it comes back from JSON."""
+    file = cached(folder, inputs, ".json", lambda target: target.write_text(json.dumps(compute())))
+    return json.loads(file.read_bytes())
 
 
 def prune(folder: Path, unused_since: float) -> None:

@@ -1,14 +1,12 @@
 """Exports that repeat each other, as when each month's holds the last 90 days, or every subscription so far."""
 
-import json
 from collections import defaultdict
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate, chain, combinations, pairwise
-from pathlib import Path
 
 from churn_pipeline.engine import connect, render
-from churn_pipeline.files import cached, digest
+from churn_pipeline.files import digest, remembered
 from churn_pipeline.parallel import Executor, locally
 from churn_pipeline.project import Project
 from churn_pipeline.quoting import literal
@@ -117,8 +115,4 @@ def without_days(part: Part, days: list[Days], dropped: dict[int, set[str]]) -> 
 
 
 def answer(project: Project, inputs: object, sql: str) -> list[list]:
-    def write(target: Path) -> None:
-        with connect(project) as db:
-            target.write_text(json.dumps(db.execute(sql).fetchall()))
-
-    return json.loads(cached(project.cache / "overlaps", inputs, ".json", write).read_text())
+    return remembered(project.cache / "overlaps", inputs, lambda: connect(project).execute(sql).fetchall())

@@ -4,23 +4,28 @@ An event's other times (`closed_at`) must stay hidden until they pass. Each is t
 its own, which carries the columns derived from it.
 """
 
+import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import duckdb
 
 from churn_pipeline.engine import connect, render
 from churn_pipeline.errors import ChurnError, first_line
-from churn_pipeline.files import cached
+from churn_pipeline.files import cached, is_cached, remembered
 from churn_pipeline.history.shards import Shard
+from churn_pipeline.layout import PARTIAL
 from churn_pipeline.parallel import Executor
 from churn_pipeline.project import Project
 from churn_pipeline.quoting import identifier, literal, parquet
 from churn_pipeline.sources.source import Column, Part, Source
 
 WAIT = Column("days waited", "_wait_days", "number")
+BY_MONTH_ROWS = 200_000  # a smaller file is as quick to roll up whole
 
 
 @dataclass(frozen=True)
@@ -136,26 +141,53 @@ class Rollup:
         """Reads only that shard's files."""
         pattern = f"shard={shard.index if shard.count > 1 else '*'}/*.parquet"
         files = [file for folder in self.folders for file in sorted(folder.glob(pattern))]
-        return parquet(files or [self.folders[0] / "empty.parquet"])
+        return parquet(files) if files else f"(from {parquet([next(self.folders[0].rglob('*.parquet'))])} limit 0)"
 
 
 def roll_up(project: Project, stream: Stream, parts: list[Part], recipe: Recipe, executor: Executor) -> Rollup:
-    return Rollup(tuple(executor(partial(roll_up_part, project, stream, recipe), parts)))
+    return Rollup(tuple(chain.from_iterable(executor(partial(_roll_up_part, project, stream, recipe), parts))))
 
 
-def roll_up_part(project: Project, stream: Stream, recipe: Recipe, part: Part) -> Path:
-    def write(folder: Path) -> None:
-        sql = render("history/rollup", events=part.sql, arrives_late=stream.arrives_late, **vars(recipe))
-        values = {"offset_days": recipe.offset_days}
-        with connect(project, keeps_order=False) as db:
-            try:
-                db.execute(f"copy ({sql}) to {literal(folder)} (format parquet, partition_by shard)", values)
-            except (duckdb.ConversionException, duckdb.OutOfRangeException) as fault:
-                raise ChurnError(
-                    f"{part.label} holds a number too large to sum exactly, in one of {', '.join(recipe.numbers)}. "
-                    f"Correct it, or list its column under `ignore`. DuckDB said: {first_line(fault)}"
-                ) from None
+def _roll_up_part(project: Project, stream: Stream, recipe: Recipe, part: Part) -> list[Path]:
+    """A folder for the part or, if it is a file that may grow, one for each month, under that month's checksum."""
+    folder, terms = project.cache / "rollups", (stream.key, stream.arrives_late, recipe)
+    write = partial(_write_rollup, project, stream, recipe, part)
+    checksums = []
+    if part.rows >= BY_MONTH_ROWS and len(part.files) == 1:
+        checksums = remembered(folder, (part.fingerprint, terms), partial(_month_checksums, project, recipe, part))
+    if not checksums:
+        return [cached(folder, (part.fingerprint, terms), "", write)]
+    keys = {month: (month, rows, checksum, terms) for month, rows, checksum in checksums}
+    with tempfile.TemporaryDirectory(dir=folder, prefix=PARTIAL) as scratch:
+        if changed := [month for month, key in keys.items() if not is_cached(folder, key, "")]:
+            write(Path(scratch), changed)
+        return [cached(folder, key, "", Path(scratch, f"period={month}").rename) for month, key in keys.items()]
+
+
+def _month_checksums(project: Project, recipe: Recipe, part: Part) -> list[tuple[int, int, int]]:
+    """Empty if the part spans no more than a month or two, and so is one of a series."""
+    with connect(project) as db:
+        [(days,)] = db.execute(f"select max(_time)::date - min(_time)::date from ({part.sql})").fetchall()
+        if (days or 0) <= 62:
+            return []
+        columns = dict.fromkeys([*recipe.numbers, *(category.column_key for category in recipe.categories)])
+        sql = render("history/month_checksums", events=part.sql, columns=columns)
+        return db.execute(sql, {"offset_days": recipe.offset_days}).fetchall()
+
+
+def _write_rollup(
+    project: Project, stream: Stream, recipe: Recipe, part: Part, folder: Path, months: Sequence[int] = ()
+) -> None:
+    sql = render("history/rollup", events=part.sql, arrives_late=stream.arrives_late, months=months, **vars(recipe))
+    values, partitions = {"offset_days": recipe.offset_days}, "period, shard" if months else "shard"
+    with connect(project, keeps_order=False) as db:
+        try:
+            db.execute(f"copy ({sql}) to {literal(folder)} (format parquet, partition_by ({partitions}))", values)
+        except (duckdb.ConversionException, duckdb.OutOfRangeException) as fault:
+            raise ChurnError(
+                f"{part.label} holds a number too large to sum exactly, in one of {', '.join(recipe.numbers)}. "
+                f"Correct it, or list its column under `ignore`. DuckDB said: {first_line(fault)}"
+            ) from None
+        if not any(folder.rglob("*.parquet")):  # readers still need its columns
             folder.mkdir(exist_ok=True)
-            db.execute(f"copy (from ({sql}) limit 0) to {literal(folder / 'empty.parquet')}", values)
-
-    return cached(project.cache / "rollups", (part.fingerprint, stream.key, recipe), "", write)
+            db.execute(f"copy ({sql}) to {literal(folder / 'empty.parquet')}", values)

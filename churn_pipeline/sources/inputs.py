@@ -65,6 +65,10 @@ class Input:
 
 def read_inputs(spec: Spec, executor: Executor) -> list[Input]:
     config = spec.config
+    if (via := config.via) and via.source in spec.project.config.sources and forgotten.Forgotten.read(spec.project):
+        target = Spec(spec.project, via.source)
+        tables = [input.stored for input in read_inputs(target, executor)]
+        spec = replace(spec, forgotten_keys=forgotten.keys_left_behind(Reader(target), tables, via.key or via.on))
     if config.path is None:
         from churn_pipeline.sources.database import stage_database
 
@@ -223,8 +227,7 @@ def _with_partitions(spec: Spec, staged: Staged) -> Staged:
             for name, value in values.items():
                 if fold(name) not in held:
                     table = table.append_column(name, pa.repeat(value, len(table)))
-            has_int96 = any(column.physical_type == "INT96" for column in stored.schema)
-            pq.write_table(table, target, use_deprecated_int96_timestamps=has_int96)
+            pq.write_table(table, target, use_deprecated_int96_timestamps=Metadata(staged.file).has_int96)
 
     copy = cached(spec.project.cache / "staged", (staged.content, values), ".parquet", write)
     return replace(staged, file=copy, content=copy.stem, originals=())

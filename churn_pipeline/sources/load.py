@@ -1,12 +1,10 @@
 """Loading a source: stage and survey its files, decide how to read its columns, and select typed rows."""
 
-import json
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate
-from pathlib import Path
 from typing import NamedTuple
 
 import duckdb
@@ -14,7 +12,7 @@ import duckdb
 from churn_pipeline.config import SourceConfig
 from churn_pipeline.engine import connect, render
 from churn_pipeline.errors import ChurnError, first_line
-from churn_pipeline.files import cached, code_version, digest
+from churn_pipeline.files import code_version, digest, remembered
 from churn_pipeline.parallel import Executor, locally
 from churn_pipeline.project import Project
 from churn_pipeline.quoting import identifier
@@ -180,7 +178,7 @@ def count_rows(
         except (duckdb.DataError, duckdb.ProgrammingError) as fault:
             return fault
 
-    def write(target: Path) -> None:
+    def count_all() -> list[tuple]:
         with unchanged(input.originals):
             counted = count(len(input.labels))
         if isinstance(counted, duckdb.Error):
@@ -188,10 +186,9 @@ def count_rows(
             keys = map(reader.spec.key, [*(["derive"] if schema.derived else []), *schema.conditions])
             said = first_line(fault if isinstance(fault := count(place + 1), duckdb.Error) else counted)
             raise ChurnError(f"{input.labels[place]}: the SQL in {' or '.join(keys)} fails on a row: {said}")
-        target.write_text(json.dumps([row[: len(Tally._fields)] for row in counted]))
+        return [row[: len(Tally._fields)] for row in counted]
 
-    file = cached(reader.spec.project.cache / "tallies", recipe, ".json", write)
-    return [Tally(*row) for row in json.loads(file.read_text())]
+    return [Tally(*row) for row in remembered(reader.spec.project.cache / "tallies", recipe, count_all)]
 
 
 def lacking_roles(spec: Spec, schema: Schema, input: Input, tally: Tally) -> Iterator[str]:

@@ -8,11 +8,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from fnmatch import fnmatch
+from functools import partial
 from pathlib import Path
 from urllib.parse import unquote
 
 from churn_pipeline.errors import ChurnError, TransientError
-from churn_pipeline.files import cached
+from churn_pipeline.files import remembered
 
 # Reading a file this small is as quick as looking up its hash.
 SMALL_FILE_BYTES = 200_000
@@ -133,11 +134,8 @@ class LocalFile:
         if self.stamp[0] < SMALL_FILE_BYTES:
             return hash_file(self.path)
 
-        def write(memo: Path) -> None:
-            with unchanged([self]):
-                memo.write_text(json.dumps(hash_file(self.path)))
-
-        return json.loads(cached(cache / "hashes", self, ".json", write).read_text())
+        with unchanged([self]):
+            return remembered(cache / "hashes", self, partial(hash_file, self.path))
 
 
 def size_of(file: Path) -> int:

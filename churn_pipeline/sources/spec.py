@@ -46,6 +46,7 @@ class Spec:
     project: Project
     name: str
     has_customers: bool = True  # not so in a lookup table of, say, plans
+    forgotten_keys: tuple[str, ...] = ()  # hashes of the values of `via.on` that led only to forgotten customers
 
     @property
     def config(self) -> SourceConfig:
@@ -69,11 +70,14 @@ class Spec:
         return {key: str(written[key]) for key in ROLES if written[key]}
 
     @property
-    def link_columns(self) -> list[str]:
-        """Those by which other sources reach this one, and by which it reaches its lookup tables."""
+    def via_keys(self) -> list[str]:
+        """The columns by which other sources reach this one."""
         vias = [source.via for source in self.project.config.sources.values() if source.via]
-        reached = [via.key or via.on for via in vias if via.source == self.name]
-        return [*reached, *(lookup.on for lookup in self.config.lookups.values())]
+        return [via.key or via.on for via in vias if via.source == self.name]
+
+    @property
+    def link_columns(self) -> list[str]:
+        return [*self.via_keys, *(lookup.on for lookup in self.config.lookups.values())]
 
     @property
     def conditions(self) -> dict[str, str]:

@@ -14,6 +14,7 @@ from churn_pipeline.sources.names import fold
 from churn_pipeline.sources.source import ROW_BITS
 
 ORIGIN = "churn_origin"  # the key, in a staged file's metadata, of what it was made from
+DROPPED_KEYS = "churn_dropped_keys"  # and of what `forgotten.py` notes there
 FILE_NUMBER = "churn_file_number"  # the first column of a file that was staged from several
 
 
@@ -23,7 +24,8 @@ class Metadata:
     def __init__(self, file: Path) -> None:
         self.stated = pq.read_metadata(file)
         self.schema, self.rows = self.stated.schema, self.stated.num_rows
-        self.origin = json.loads((self.stated.metadata or {}).get(ORIGIN.encode(), "{}"))
+        noted = self.stated.metadata or {}
+        self.origin, self.dropped_keys = (json.loads(noted.get(key.encode(), "{}")) for key in (ORIGIN, DROPPED_KEYS))
 
     @cached_property
     def places(self) -> dict[str, int]:
@@ -33,6 +35,10 @@ class Metadata:
     @cached_property
     def names(self) -> set[str]:
         return set(map(fold, self.schema.names))
+
+    @property
+    def has_int96(self) -> bool:
+        return any(map(self.is_int96, self.places))
 
     def is_like(self, other: "Metadata") -> bool:
         """Whether one query can read both. A column of the same name hides each of DuckDB's counters."""
@@ -69,6 +75,9 @@ class Stored:
     def row(self) -> str:
         """SQL for a row's place in its export."""
         return f"(position & {2**ROW_BITS - 1})" if len(self.rows) > 1 else "position"
+
+    def column(self, name: str) -> str | None:
+        return next((f"c{place}" for place, each in enumerate(self.names) if fold(each) == fold(name)), None)
 
     def by_file(self, values: Sequence[int]) -> str:
         """SQL for the value of a row's export."""

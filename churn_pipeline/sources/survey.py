@@ -41,6 +41,12 @@ class Surveyed:
     type: str
     native: Native | None  # set where the stored type will do, so that nothing needs parsing
     forms: dict[str, Form]
+    is_scanned: bool
+
+    @property
+    def is_finite(self) -> bool:
+        """Infinite times count as blank."""
+        return self.is_scanned and "blank" not in self.forms
 
 
 @dataclass(frozen=True)
@@ -96,8 +102,8 @@ def survey_files(reader: Reader, files: Sequence[Path], labels: Sequence[str]) -
         forms = (
             {f"stored_{native}": Form(sum(kept), f"a stored {native}", filled_files)} if native and any(kept) else {}
         )
-        columns.append(Surveyed(name, type, native, forms))
-        if not native or expected in ("id", "time"):
+        columns.append(Surveyed(name, type, native, forms, is_scanned=not native or expected in ("id", "time")))
+        if columns[-1].is_scanned:
             group = place if is_tall or native else expected
             scan = scans.setdefault(group, Scan(expected, bool(native), first.is_repetitive(written), {}))
             scan.columns[place] = f"c{place}" if native else as_written(place, type)

@@ -74,6 +74,8 @@ def stored_value(value: str, column: Surveyed, reading: Reading, timezone: str) 
             return f"case when isfinite({instant}) then {local} end"
         case "time", "time" if column.type == INT96 or (reading.is_utc and column.type != "DATE"):
             return f"case when isfinite({value}) then timezone('UTC', {value}::timestamp)::timestamp end"
+        case "time", "time" if column.is_finite:
+            return f"{value}::timestamp"  # which lets DuckDB use the file's statistics
         case "time", "time":
             return f"case when isfinite({value}) then {value}::timestamp end"
         case "flag", "flag":

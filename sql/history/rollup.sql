@@ -35,6 +35,11 @@ months as (
         min(_time) as first_at,
         max(_time) as last_at
     from events
+{% if months %}
+    where year(_day) * 12 + month(_day) in ({{ months | join(", ") }})
+        -- A plain bound lets DuckDB skip row groups.
+        and _time >= date '0001-01-01' + to_months({{ months | min }} - 13)
+{% endif %}
     group by all
 )
 
@@ -42,6 +47,9 @@ select
     *,
 {% if not arrives_late %}
     month as known_month,
+{% endif %}
+{% if months %}
+    month as period,
 {% endif %}
     (customer_key % {{ shards }})::integer as shard
 from months
