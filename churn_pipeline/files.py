@@ -10,7 +10,6 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -54,7 +53,7 @@ def is_whole(path: Path) -> bool:
     """A power cut or a copy that stopped may leave a file short, or full of zeros."""
     try:
         if path.is_dir():
-            return all(map(is_whole, path.iterdir()))
+            return bool(inside := list(path.iterdir())) and all(map(is_whole, inside))
         with path.open("rb") as file:
             if path.suffix in PARSERS:
                 PARSERS[path.suffix](file)
@@ -78,9 +77,15 @@ def digest(*inputs: object) -> str:
 @cache
 def code_version() -> str:
     """Changes with this package's code and with DuckDB, so that no cache outlives either."""
-    code = sorted(Path(__file__).parent.rglob("*.py"))
-    sql = sorted(Path(churn_pipeline.sql.__file__).parent.rglob("*.sql"))
-    return digest(version("duckdb"), [file.read_bytes() for file in code + sql])
+    import duckdb
+
+    roots = {".py": Path(__file__).parent, ".sql": Path(churn_pipeline.sql.__file__).parent}
+    code = hashlib.sha256(duckdb.__version__.encode())
+    for suffix, root in roots.items():
+        for folder, _, names in sorted(os.walk(root)):
+            for name in sorted(name for name in names if name.endswith(suffix)):
+                code.update(Path(folder, name).read_bytes())
+    return code.hexdigest()[:20]
 
 
 def is_cached(folder: Path, inputs: object, suffix: str) -> bool:

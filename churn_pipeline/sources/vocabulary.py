@@ -10,15 +10,16 @@ from churn_pipeline.sources.names import snake_case
 
 
 @cache
-def _patterns(table: str) -> dict[str, re.Pattern[str]]:
+def _patterns(table: str) -> dict[str, str]:
+    """`re` compiles each when it is first used, as compiling all takes longer than a small source does to load."""
     listed = tomllib.loads(files(__package__).joinpath("vocabulary.toml").read_text("utf-8"))[table]
-    return {name: re.compile(pattern.replace("\n", "")) for name, pattern in listed.items()}
+    return {name: pattern.replace("\n", "") for name, pattern in listed.items()}
 
 
 def meaning(value: object) -> str | None:
     """Such as "ended" for `Cancelled`."""
     words = snake_case(str(value), "")
-    return next((name for name, pattern in _patterns("values").items() if pattern.fullmatch(words)), None)
+    return next((name for name, pattern in _patterns("values").items() if re.fullmatch(pattern, words)), None)
 
 
 def meaning_any(values: Iterable[object], *meanings: str) -> list[str]:
@@ -26,7 +27,7 @@ def meaning_any(values: Iterable[object], *meanings: str) -> list[str]:
 
 
 def suggests(name: str, role: str) -> bool:
-    return bool(_patterns("columns")[role].search(snake_case(name)))
+    return bool(re.search(_patterns("columns")[role], snake_case(name)))
 
 
 def named(names: Iterable[str], *roles: str) -> list[str]:
