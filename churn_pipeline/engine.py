@@ -3,6 +3,7 @@
 import threading
 import uuid
 from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -19,6 +20,14 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Connection = duckdb.DuckDBPyConnection
+
+
+@dataclass(frozen=True)
+class Query:
+    """Rows that DuckDB puts together from frames or Arrow tables, since they may be too many for memory."""
+
+    sql: str
+    tables: Mapping[str, object]
 
 
 # Opening a database takes longer than most queries of a small run, so the latest is kept, by its settings.

@@ -21,6 +21,7 @@ from churn_pipeline.schedule import months_owed
 from churn_pipeline.scoring.fitting import train
 from churn_pipeline.scoring.inputs import build_training
 from churn_pipeline.scoring.month import inputs_digest, score_month
+from churn_pipeline.scoring.predictions import scratch_folder
 from churn_pipeline.warehouse import journal, summary
 from churn_pipeline.warehouse.erase import erase
 from churn_pipeline.warehouse.publish import Staged, publish, refresh_files, stage
@@ -232,10 +233,11 @@ def _score_month(run: Run, history: History, cutoff: date, is_live: bool, option
         )
 
     def score_and_stage() -> Staged:
-        month = score_month(trained, ledger, run.id, is_live, executor)
-        if is_live and month.skew and month.skew.may_be_leak and not options.accept_changes:
-            raise ChurnError(month.skew.refusal())
-        return stage(project, month, staged)
+        with scratch_folder(project) as scratch:
+            month = score_month(trained, ledger, run.id, is_live, scratch, executor)
+            if is_live and month.skew and month.skew.may_be_leak and not options.accept_changes:
+                raise ChurnError(month.skew.refusal())
+            return stage(project, month, staged)
 
     return run.step("score", f"{cutoff}: scoring {inputs.base.size:,} customers", score_and_stage)
 

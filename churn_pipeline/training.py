@@ -1,8 +1,9 @@
 """What a cutoff's models learn from, and the customers whom they score."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from datetime import date
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ from churn_pipeline.features.leaks import screened
 from churn_pipeline.features.plan import FeaturePlan, plan_features
 from churn_pipeline.history.cohort import ALL_DATA, Sample, active_base, choose_rows
 from churn_pipeline.history.history import History
+from churn_pipeline.history.shards import Shard
 from churn_pipeline.parallel import Executor, locally
 
 MIN_CUSTOMERS = 20  # churners, and stayers
@@ -70,31 +72,42 @@ class TrainingSet:
 
 @dataclass(frozen=True)
 class Base:
-    rows: pd.DataFrame  # customer_key, customer_id, cutoff and bucket
+    """The customers to score: customer_key, customer_id, cutoff and bucket."""
+
+    of_shard: Callable[[Shard], pd.DataFrame]
+    size: int
     is_training_data: bool = False  # a labelled table's own stayers
 
-    @property
-    def size(self) -> int:
-        return len(self.rows)
+    @cached_property
+    def rows(self) -> pd.DataFrame:
+        return self.of_shard(Shard())
 
 
 def base_to_score(history: History, cutoff: date, executor: Executor = locally) -> Base:
     churn = history.project.config.churn
     if churn.score:
-        with connect(history.project) as db:
-            sql = (
-                "select distinct hash(_customer) as customer_key, _customer as customer_id, $1::timestamp as cutoff, "
-                f"0.0::double as bucket from ({history.sources[churn.score].sql}) order by customer_key"
-            )
-            base = Base(fetch(db, sql, [cutoff]))
+        of_shard = partial(_table_to_score, history, churn.score, cutoff)
+        base = Base(of_shard, len(of_shard(Shard())))
     else:
-        rows = active_base(history, cutoff, cutoff, executor).all_rows(executor)
-        has_blanks = churn.is_dated or rows.churned.isna().any()
-        rows = rows[rows.churned.isna() if has_blanks else rows.churned == 0].reset_index(drop=True)
-        base = Base(rows[["customer_key", "customer_id", "cutoff", "bucket"]], is_training_data=not has_blanks)
+        cohorts = active_base(history, cutoff, cutoff, executor)
+        counts = cohorts.counts(executor, "true")
+        has_blanks = churn.is_dated or counts.churned.isna().any()
+        size = counts.row_count[counts.churned.isna() if has_blanks else counts.churned == 0].sum()
+        base = Base(
+            partial(cohorts.rows_where, "churned is null" if has_blanks else "churned = 0"), int(size), not has_blanks
+        )
     if not base.size:
         raise TooLittleHistory(f"Source `{churn.score or churn.source}` has no active customers at {cutoff}.")
     return base
+
+
+def _table_to_score(history: History, source: str, cutoff: date, shard: Shard) -> pd.DataFrame:
+    sql = (
+        "select distinct hash(_customer) as customer_key, _customer as customer_id, $1::timestamp as cutoff, "
+        f"0.0::double as bucket from ({history.sources[source].sql}) where {shard.holds()} order by customer_key"
+    )
+    with connect(history.project) as db:
+        return fetch(db, sql, [cutoff])
 
 
 def screened_plan(history: History, cutoff: date, sample: Sample, executor: Executor = locally) -> FeaturePlan:

@@ -168,7 +168,7 @@ class TaskCluster(Cluster):
 
     def submit(self, call: Callable[[], Result]) -> "Future[Result]":
         if (server := named_server()) and (_is_loopback(self.address) or not _is_loopback(server)):
-            return self.flow_context.run(self.client.submit, run_job, call, pure=False)
+            return self.flow_context.copy().run(self.client.submit, run_job, call, pure=False)
         return super().submit(call)
 
 

@@ -28,17 +28,13 @@ class Options:
     offer_cost: np.ndarray
     is_eligible: np.ndarray
 
-    @classmethod
-    def joined(cls, parts: Sequence["Options"], order: np.ndarray) -> "Options":
-        return cls(*(np.vstack([getattr(part, each.name) for part in parts])[order] for each in fields(cls)))
-
     def take(self, rows: np.ndarray) -> "Options":
         return Options(*(getattr(self, each.name)[rows] for each in fields(self)))
 
 
 @dataclass(frozen=True)
 class Predictions:
-    """One entry per active customer, riskiest first."""
+    """One entry per customer, riskiest first."""
 
     customer_id: pd.Series
     risk: np.ndarray
@@ -46,6 +42,7 @@ class Predictions:
     is_excluded: np.ndarray
     options: Options | None = None  # with a campaign
     owner: pd.Series | None = None
+    others: int = 0  # active customers who are left out here, since no list could hold them
 
 
 def expected_cost(
@@ -74,6 +71,9 @@ class Policy:
     def profit(self, risk: np.ndarray, value: np.ndarray, options: Options) -> np.ndarray:
         return options.reduction * value[:, None] - self.cost(risk, options)
 
+    def assumed_reduction(self, risk: np.ndarray) -> np.ndarray:
+        return np.outer(risk, [rate.assumed for rate in self.rates])
+
     def limits(self, cost: np.ndarray) -> list[Limit]:
         terms, limits = [self.campaign, *self.campaign.offers.values()], []
         for each, offers in zip(terms, np.vstack([np.ones(cost.shape[1]), np.eye(cost.shape[1])]), strict=False):
@@ -92,6 +92,11 @@ class Allocation:
     forgone: np.ndarray  # the forecast profit given up by drawing that offer
     control_share: np.ndarray
     test_count: int = 0  # contacts who are listed to learn from, though they are not expected to pay
+
+    @classmethod
+    def of_nobody(cls, count: int) -> "Allocation":
+        nobody = np.zeros(0, int)
+        return cls(nobody, nobody, np.full(count, -1), np.ones(count), *np.zeros((2, count)))
 
 
 def control_draws(ids: pd.Series, cutoff: date) -> np.ndarray:
@@ -113,16 +118,14 @@ def make_list(predictions: Predictions, policy: Policy | None, cutoff: date, hel
     count, options = len(predictions.risk), predictions.options
     if not policy or not options:
         held_back = predictions.customer_id.isin(held.index[held.action == "control"]).to_numpy()
-        tenth = np.flatnonzero(~predictions.is_excluded)[: _tenth(count)]
-        return Allocation(
-            tenth[~held_back[tenth]], tenth[held_back[tenth]], np.full(count, -1), np.ones(count), *np.zeros((2, count))
-        )
+        tenth = np.flatnonzero(~predictions.is_excluded)[: tenth_of(count + predictions.others)]
+        return replace(Allocation.of_nobody(count), contacts=tenth[~held_back[tenth]], controls=tenth[held_back[tenth]])
     shares = np.full(count, policy.campaign.control_share)
     chosen = _drawn(predictions, options, policy, cutoff, held, shares)
     if policy.campaign.save_rate != "measured" or not policy.campaign.control_share:
         return chosen
     # A low estimate must not end the evidence that could correct it.
-    assumed = np.outer(predictions.risk, [rate.assumed for rate in policy.rates])
+    assumed = policy.assumed_reduction(predictions.risk)
     if np.array_equal(assumed, options.reduction):
         return chosen
     hoped = replace(options, reduction=assumed, is_eligible=options.is_eligible & (options.reduction >= 0))
@@ -152,7 +155,7 @@ def in_order(predictions: Predictions, policy: Policy | None, merit: np.ndarray)
     is_wanted, options = ~np.isnan(merit) & ~predictions.is_excluded, predictions.options
     places = pd.Series(merit).rank(method="first").fillna(0).to_numpy()[:, None]
     if not policy or not options:
-        problem = Problem(is_wanted[:, None] * 1.0, [Limit(np.ones_like(places), _tenth(len(merit)))])
+        problem = Problem(is_wanted[:, None] * 1.0, [Limit(np.ones_like(places), tenth_of(len(merit)))])
         return walk(problem, places, np.zeros(len(merit), bool)).offer
     profit = policy.profit(predictions.risk, predictions.value, options)
     is_allowed = is_wanted[:, None] & options.is_eligible & ~np.isnan(profit)
@@ -161,7 +164,18 @@ def in_order(predictions: Predictions, policy: Policy | None, merit: np.ndarray)
     return walk(problem, places + preference, np.zeros(len(merit), bool)).offer
 
 
-def _tenth(count: int) -> int:
+def is_contender(predictions: Predictions, policy: Policy) -> np.ndarray:
+    """All whom `make_list` could choose, and those who explain a short list: the closest, and any with no figure."""
+    risk, options = predictions.risk, predictions.options
+    assert options
+    profit, hoped = (
+        policy.profit(risk, predictions.value, replace(options, reduction=each))
+        for each in (options.reduction, policy.assumed_reduction(risk))
+    )
+    return (np.isnan(profit) | (hoped > 0) | (profit > 0) | (profit == np.fmax.reduce(profit))).any(axis=1)
+
+
+def tenth_of(count: int) -> int:
     return (count + 9) // 10
 
 

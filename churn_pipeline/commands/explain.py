@@ -63,7 +63,7 @@ def fresh_reasons(history: History, score: dict[str, Any], customer_id: str) -> 
     """Only where the stored model gives the published score again."""
     from churn_pipeline.model.reasons import reasons
     from churn_pipeline.model.store import load_model
-    from churn_pipeline.scoring.scores import scoring_plan
+    from churn_pipeline.scoring.predictions import scoring_plan
     from churn_pipeline.training import base_to_score
 
     base = base_to_score(history, cutoff := score["cutoff"])

@@ -5,6 +5,7 @@ Every query here joins a relation `cohort` of (row_id, customer_key, cutoff, cut
 
 from collections.abc import Iterable
 from datetime import date
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -13,8 +14,9 @@ import pyarrow as pa
 from churn_pipeline.config import Config
 from churn_pipeline.engine import connect, fetch, render
 from churn_pipeline.files import cached
-from churn_pipeline.history.shards import Shard
+from churn_pipeline.history.shards import Shard, all_shards, shard_count
 from churn_pipeline.history.streams import later_times
+from churn_pipeline.parallel import Executor
 from churn_pipeline.project import Project
 from churn_pipeline.quoting import identifier, literal, parquet
 from churn_pipeline.sources.names import snake_case
@@ -43,7 +45,18 @@ def dated_columns(config: Config, source: Source) -> list[Column]:
 
 
 def versions_sql(project: Project, source: Source, shard: Shard) -> str:
-    """The rows of sql/history/versions.sql, with `dated_columns` as value_1 onwards. They are built once."""
+    """The rows of sql/history/versions.sql, with `dated_columns` as value_1 onwards."""
+    slices = all_shards(shard_count(project, source))
+    own = [shard] if shard in slices and not source.config.id else slices
+    return f"(from {parquet([_versions_file(project, source, each) for each in own])} where {shard.holds()})"
+
+
+def build_versions(project: Project, source: Source, executor: Executor) -> list[Path]:
+    return executor(partial(_versions_file, project, source), all_shards(shard_count(project, source)))
+
+
+def _versions_file(project: Project, source: Source, part: Shard) -> Path:
+    """A subscription's rows stay together, even if it passes to another customer."""
     churn, keys = project.config.churn, [column.key for column in dated_columns(project.config, source)]
     has_counts = bool(
         (source.name == churn.source and churn.counts_when) or source.has_states or source.config.paused_at
@@ -51,12 +64,13 @@ def versions_sql(project: Project, source: Source, shard: Shard) -> str:
 
     def write(target: Path) -> None:
         values = {"config": source.config, "has_counts": has_counts, "columns": keys, "amount": source.amount}
-        sql = render("history/versions", subscriptions=source.sql, **values)
+        key = "hash(coalesce(_id::varchar, _customer))" if source.config.id else "hash(_customer)"
+        sql = render("history/versions", subscriptions=f"from ({source.sql}) where {part.holds(key)}", **values)
         with connect(project, keeps_order=False) as db:
             db.execute(f"copy ({sql}) to {literal(target)} (format parquet, dictionary_size_limit 1000)")
 
-    inputs = ([part.fingerprint for part in source.parts], source.config, has_counts, keys)
-    return f"(from {parquet([cached(project.cache / 'versions', inputs, '.parquet', write)])} where {shard.holds()})"
+    inputs = ([each.fingerprint for each in source.parts], source.config, has_counts, keys, part)
+    return cached(project.cache / "versions", inputs, ".parquet", write)
 
 
 def subscriptions_as_of(project: Project, source: Source, shard: Shard, moments: str = "cohort") -> str:

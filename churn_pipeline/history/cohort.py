@@ -51,11 +51,16 @@ class Cohorts:
         rows = pa.table(self._gather(sql, [*rates, since], executor))  # Arrow sorts by text only where the rest ties
         return rows.sort_by([(key, "ascending") for key in ("cutoff", "bucket", "customer_id")]).to_pandas()
 
-    def counts(self, executor: Executor = locally) -> pd.DataFrame:
+    def rows_where(self, condition: str, shard: Shard) -> pd.DataFrame:
+        """customer_key, customer_id, cutoff and bucket."""
+        rows = self._ask(f"{_keyed_rows(condition)} order by customer_key", None, shard)
+        return rows.drop(columns=["churned", "sample_key"])
+
+    def counts(self, executor: Executor = locally, condition: str = "churned is not null") -> pd.DataFrame:
         """row_count by cutoff and label."""
         sql = "select cutoff, churned, count(*) as row_count from members join windows using (window_id)"
-        counts = self._gather(f"{sql} where churned is not null group by all", None, executor)
-        return counts.groupby(["cutoff", "churned"], as_index=False).sum()
+        counts = self._gather(f"{sql} where {condition} group by all", None, executor)
+        return counts.groupby(["cutoff", "churned"], as_index=False, dropna=False).sum()
 
     def rows_among(self, pairs: pd.DataFrame) -> pd.DataFrame:
         """As `all_rows`, for these pairs of customer_id and cutoff alone."""

@@ -1,6 +1,5 @@
 """All of a project's sources, loaded, checked and tallied."""
 
-import math
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
@@ -8,20 +7,17 @@ from functools import cached_property
 from churn_pipeline.dates import DAY, month_start, months_before
 from churn_pipeline.engine import connect
 from churn_pipeline.errors import ChurnError, TooLittleHistory, TransientError
-from churn_pipeline.history.asof import versions_sql
+from churn_pipeline.history.asof import build_versions
 from churn_pipeline.history.coverage import Coverage
 from churn_pipeline.history.faults import find_faults
 from churn_pipeline.history.shapes import source_loader
-from churn_pipeline.history.shards import Shard
+from churn_pipeline.history.shards import shard_count
 from churn_pipeline.history.snapshots import with_overwritten_marked
 from churn_pipeline.history.streams import Stream, day_spans, streams_of, with_tallies
 from churn_pipeline.parallel import Executor, locally, meanwhile
 from churn_pipeline.project import Project
 from churn_pipeline.quoting import parquet
 from churn_pipeline.sources.source import Part, Source
-
-ROWS_PER_SHARD = {"subscriptions": 2_000_000, "attributes": 2_000_000, "events": 100_000_000}
-SHARDS_ON_DASK = 8
 
 
 @dataclass(frozen=True)
@@ -47,9 +43,7 @@ class History:
 
     @cached_property
     def shards(self) -> int:
-        run, source = self.project.config.run, self.defining
-        by_size = math.ceil(source.rows / ROWS_PER_SHARD[source.config.kind])
-        return run.shards or max(by_size, SHARDS_ON_DASK if run.dask_scheduler else 1)
+        return shard_count(self.project, self.defining)
 
     def parts_before(self, key: str, day: date) -> list[Part]:
         parts = self.streams[key].parts
@@ -112,7 +106,7 @@ def newer_data(source: Source) -> str:
 def load_history(project: Project, today: date, executor: Executor = locally) -> History:
     sources, problems = load_sources(project, executor)
     subscriptions = [source for source in sources.values() if source.config.kind == "subscriptions"]
-    with meanwhile(lambda: [versions_sql(project, source, Shard()) for source in subscriptions]) as built:
+    with meanwhile(lambda: [build_versions(project, source, executor) for source in subscriptions]) as built:
         faults = find_faults(project, sources)
     if problems := problems + faults.problems:
         raise ChurnError(*problems)

@@ -1,8 +1,15 @@
 """Customers split into shards, each of which can be worked on alone."""
 
+import math
 from dataclasses import dataclass
 
 import pandas as pd
+
+from churn_pipeline.project import Project
+from churn_pipeline.sources.source import Source
+
+ROWS_PER_SHARD = {"subscriptions": 2_000_000, "attributes": 2_000_000, "events": 100_000_000}
+SHARDS_ON_DASK = 8
 
 
 @dataclass(frozen=True)
@@ -12,8 +19,13 @@ class Shard:
     index: int = 0
     count: int = 1
 
-    def holds(self) -> str:
-        return f"customer_key % {self.count} = {self.index}" if self.count > 1 else "true"
+    def holds(self, key: str = "customer_key") -> str:
+        return f"{key} % {self.count} = {self.index}" if self.count > 1 else "true"
+
+
+def shard_count(project: Project, source: Source) -> int:
+    run, by_size = project.config.run, math.ceil(source.rows / ROWS_PER_SHARD[source.config.kind])
+    return run.shards or max(by_size, SHARDS_ON_DASK if run.dask_scheduler else 1)
 
 
 def all_shards(count: int) -> list[Shard]:

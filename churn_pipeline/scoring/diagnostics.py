@@ -60,11 +60,11 @@ def _model_facts(trained: Trained) -> dict[str, object]:
 
 
 def drift(trained: Trained, scores: Scores) -> pd.DataFrame:
-    features, current, risk = trained.inputs.plan.features, scores.sample, scores.rows.churn_probability
+    features, current, risk = trained.inputs.plan.features, scores.predicted.sample, scores.risks
     model, table = trained.model, trained.inputs.training
     before, buckets = table.recent()
     then, now = model.encoder.matrix(before), model.encoder.matrix(current)
-    columns = {"churn_probability": (model.risk(before, buckets), risk.to_numpy())}
+    columns = {"churn_probability": (model.risk(before, buckets), risk)}
     columns |= dict(zip(model.encoder.names, zip(then.T, now.T, strict=True), strict=True))
     # Idle days move with the weekday on which a month begins, so they are compared in whole weeks.
     idle = [name for name, feature in features.items() if feature.unit == "idle_days"]

@@ -4,13 +4,16 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import pyarrow as pa
 
 from churn_pipeline.campaign.effect import controls_needed
 from churn_pipeline.campaign.ledger import Ledger
 from churn_pipeline.config import Config
+from churn_pipeline.engine import Query
 from churn_pipeline.features.custom import feature_files
 from churn_pipeline.files import code_version, digest
 from churn_pipeline.history.history import History
@@ -31,7 +34,7 @@ NOTABLE_SHARE = 0.2
 
 @dataclass(frozen=True)
 class Month:
-    tables: dict[str, pd.DataFrame]
+    tables: dict[str, pd.DataFrame | pa.Table | Query]
     shared: dict[str, object]  # values that go into every table with a column of that name
     model: Model
     skew: Skew | None
@@ -57,15 +60,17 @@ def inputs_digest(history: History, ledger: Ledger, cutoff: date) -> str:
     )
 
 
-def score_month(trained: Trained, ledger: Ledger, run_id: str, is_live: bool, executor: Executor) -> Month:
+def score_month(
+    trained: Trained, ledger: Ledger, run_id: str, is_live: bool, scratch: Path, executor: Executor
+) -> Month:
+    """Its largest tables lie in `scratch`."""
     plan = trained.inputs.plan
     history, cutoff, churn = plan.history, plan.cutoff, plan.history.project.config.churn
     window, inputs = churn.window_at(cutoff), inputs_digest(history, ledger, cutoff)
     with one_thread_each(), meanwhile(lambda: diagnostics.tables(trained)) as diagnosed:
-        scores = score_base(trained, ledger, is_live, executor)
-        risks = scores.rows.churn_probability.to_numpy()
-        skew = find_skew(trained.model, plan.features, trained.inputs.training, scores.sample, risks)
-        tables = {"drift": diagnostics.drift(trained, scores)} | diagnosed()
+        scores = score_base(trained, ledger, is_live, scratch, executor)
+        skew = find_skew(trained.model, plan.features, trained.inputs.training, scores.predicted.sample, scores.risks)
+        tables: dict[str, Any] = {"drift": diagnostics.drift(trained, scores)} | diagnosed()
 
     notes = [*history.notes, *plan.left_out.values(), *trained.notes(), *scores.revenue.notes]
     if skew:
@@ -79,8 +84,8 @@ def score_month(trained: Trained, ledger: Ledger, run_id: str, is_live: bool, ex
     if churn.is_dated:
         facts |= {"window_starts": window.starts, "window_ends": window.ends, "window_closes": window.closes}
 
-    tables |= trained.evidence | scores.revenue.tables
-    tables |= {"risk_scores": scores.rows, "cutoffs": pd.DataFrame([facts | scores.revenue.totals])}
+    tables |= trained.evidence | scores.revenue.tables | scores.predicted.tables
+    tables |= {"risk_scores": scores.of_everyone(), "cutoffs": pd.DataFrame([facts | scores.revenue.totals])}
     if is_live:
         tables["lists"] = _assignments(scores, run_id, cutoff).assign(held_until=window.ends)
     shared = {"cutoff_date": cutoff, "model_id": f"{cutoff}-{inputs[:8]}", "run_id": run_id, "backfilled": not is_live}
@@ -105,9 +110,14 @@ def _assignments(scores: Scores, run_id: str, cutoff: date) -> pd.DataFrame:
 
 
 def _totals(scores: Scores) -> dict[str, object]:
-    rows, counts = scores.rows, scores.rows.action.value_counts()
-    totals: dict[str, object] = {"active_count": len(rows), "expected_churners": rows.churn_probability.sum()}
-    totals |= {f"{action}_count": counts[action] for action in ("contact", "control", "excluded")}
+    count, why = len(scores.risks), scores.predicted.customers["exclusion_reason"]
+    totals: dict[str, object] = {
+        "active_count": count,
+        "expected_churners": scores.risks.sum(),
+        "contact_count": len(scores.allocation.contacts),
+        "control_count": len(scores.allocation.controls),
+        "excluded_count": count - why.null_count,
+    }
     return totals | (scores.offers.totals() if scores.offers else {})
 
 

@@ -117,9 +117,12 @@ class ListedOffers:
             | {"save_rate_error": self.policy.rates[offer].error}
             for offer, name in enumerate(self.policy.campaign.offers)
         ]
-        tables = {"offers": pd.DataFrame(named)} if named else {}
-        terms = self.policy.campaign.all_offers.values()
-        if len(named) > 1 or any(
+        return {"offers": pd.DataFrame(named)} if named else {}
+
+    def by_customer(self) -> dict[str, pd.DataFrame]:
+        """`offer_scores`, unless `risk_scores` and the list's terms say it all."""
+        tables, terms = {}, self.policy.campaign.all_offers.values()
+        if len(terms) > 1 or any(
             isinstance(cost, str) for each in terms for cost in (each.contact_cost, each.offer_cost)
         ):
             rows, offers = pairs = np.nonzero(self.options.is_eligible)

@@ -19,12 +19,13 @@ from churn_pipeline.config import Campaign
 from churn_pipeline.files import cached
 from churn_pipeline.history.cohort import ALL_DATA, active_base
 from churn_pipeline.history.history import History
+from churn_pipeline.history.shards import Shard
 from churn_pipeline.model.validation import Evaluator, slice_of
 from churn_pipeline.parallel import locally
 from churn_pipeline.scoring.fitting import train
 from churn_pipeline.scoring.inputs import Inputs, build_training
 from churn_pipeline.scoring.month import inputs_digest
-from churn_pipeline.scoring.scores import score_base
+from churn_pipeline.scoring.predictions import Predictor, scratch_folder
 from churn_pipeline.scoring.yardsticks import BEST_COLUMN, clustered_error, plain_rules, table_for
 from churn_pipeline.training import Base
 
@@ -56,12 +57,18 @@ def _by_fold(inputs: Inputs) -> list[Inputs]:
     def fold_of(rows: pd.DataFrame) -> np.ndarray:
         return slice_of(rows.bucket.to_numpy() * 7 % 1, FOLDS)  # apart from the slices that validation uses
 
-    everyone = inputs.sample.cohorts.all_rows().dropna(subset="churned")[list(inputs.base.rows)]
+    everyone = inputs.sample.cohorts.rows_where("churned is not null", Shard())
+
+    def base(rows: pd.DataFrame) -> Base:
+        return Base(
+            lambda shard: rows[rows.customer_key % shard.count == shard.index].reset_index(drop=True), len(rows)
+        )
+
     return [
         replace(
             inputs,
             training=inputs.training.take(np.flatnonzero(fold_of(inputs.training.rows) != fold)),
-            base=Base(everyone[fold_of(everyone) == fold].reset_index(drop=True)),
+            base=base(everyone[fold_of(everyone) == fold]),
         )
         for fold in range(FOLDS)
     ]
@@ -69,17 +76,15 @@ def _by_fold(inputs: Inputs) -> list[Inputs]:
 
 def _scored(inputs: Inputs, ledger: Ledger) -> pd.DataFrame:
     trained = train(inputs, ledger)
-    scores = score_base(trained, ledger, False, locally)
-    why = scores.rows.exclusion_reason
-    rows = scores.rows[["customer_id"]].assign(
-        risk=scores.rows.churn_probability,
-        value=scores.rows.customer_value,
-        owner=scores.rows.get("owner"),
+    with scratch_folder(inputs.plan.history.project) as scratch:
+        scores = Predictor.of(trained, Ledger(), False, scratch).predict(locally).customers.to_pandas()
+    why, scores = scores.exclusion_reason, scores.sort_values("customer_id")
+    rows = scores.filter(regex=f"^customer_id$|^({'|'.join(OPTIONS)})_").assign(
+        risk=scores.churn_probability,
+        value=scores.customer_value,
+        owner=scores.get("owner"),
         is_excluded=why.notna() & ~why.str.startswith("cooldown", na=False),
     )
-    for name in OPTIONS if scores.offers else ():
-        for place, values in enumerate(getattr(scores.offers and scores.offers.options, name).T):
-            rows[f"{name}_{place}"] = values
     rows = rows.set_index("customer_id")
 
     training, base, backtest = inputs.training, inputs.base.rows, trained.backtest

@@ -10,7 +10,7 @@ import pandas as pd
 
 from churn_pipeline import layout
 from churn_pipeline.campaign.ledger import Ledger
-from churn_pipeline.engine import Connection, connect
+from churn_pipeline.engine import Connection, Query, connect
 from churn_pipeline.files import flush_to_disk, remove, replacing
 from churn_pipeline.history.history import History
 from churn_pipeline.model.store import save_model
@@ -48,17 +48,19 @@ def stage(project: Project, month: Month, staged: Staged) -> Staged:
     remove(staged.folder)
     with connect(project) as db, replacing(staged.folder) as folder:
         folder.mkdir()
-        for name, frame in month.tables.items():
-            columns = tables()[name].columns
-            if unknown := set(frame) - set(columns):
+        for name, rows in month.tables.items():
+            query = rows if isinstance(rows, Query) else Query("from frame", {"frame": rows})
+            for view, table in query.tables.items():
+                db.register(view, table)
+            columns, given = tables()[name].columns, db.sql(query.sql).columns
+            if unknown := set(given) - set(columns):
                 raise TypeError(f"{name} has no columns {sorted(unknown)}")
-            values = {key: value for key, value in month.shared.items() if key in columns and key not in frame}
+            values = {key: value for key, value in month.shared.items() if key in columns and key not in given}
             selected = ", ".join(
                 f"{'$' if column in values else ''}{column}::{columns[column][0]} as {column}"
-                for column in [*frame, *values]
+                for column in [*given, *values]
             )
-            db.register("frame", frame.reset_index(drop=True))
-            db.execute(f"copy (select {selected} from frame) to {literal(folder / f'{name}.parquet')}", values)
+            db.execute(f"copy (select {selected} from ({query.sql})) to {literal(folder / f'{name}.parquet')}", values)
     return staged
 
 

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.optimize import LinearConstraint, milp
 
-from churn_pipeline.campaign.allocation import Options, Policy, Predictions, control_draws, make_list
+from churn_pipeline.campaign.allocation import Options, Policy, Predictions, control_draws, is_contender, make_list
 from churn_pipeline.campaign.effect import SaveRate
 from churn_pipeline.config import Campaign
 from churn_pipeline.scoring.offers import ListedOffers
@@ -203,3 +203,23 @@ def test_offers_that_tie_leave_the_scarce_one_to_those_who_can_have_no_other():
     otherwise = (gains - 25).clip(0) * predictions.options.is_eligible[:, 1]
     best = otherwise.sum() + np.sort((gains - 5).clip(0) - otherwise)[-600:].sum()
     assert 0.998 * best < rows.expected_profit.sum() <= best + 1e-6
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("is_hopeless", [False, True])
+def test_the_contenders_alone_give_the_same_list_and_totals(seed, is_hopeless):
+    offers = {"call": {"contact_cost": 30}, "gift": {"offer_cost": 60, "offer_paid": "if_stays"}}
+    rows, policy = case(seed, 600, 0.1, 0.3, True, offers=offers, control_share=0.2 * (seed % 2), budget=3000)
+    if is_hopeless:
+        rows = replace(rows, options=replace(rows.options, reduction=rows.options.reduction / 100))
+    kept = np.flatnonzero(is_contender(rows, policy))
+    some = Predictions(
+        rows.customer_id[kept].reset_index(drop=True),
+        *(each[kept] for each in (rows.risk, rows.value, rows.is_excluded)),
+        rows.options.take(kept),
+        rows.owner[kept].reset_index(drop=True),
+    )
+    assert len(kept) < 450
+    pd.testing.assert_frame_equal(*(listed(each, policy).reset_index(drop=True) for each in (rows, some)))
+    full, short = (ListedOffers.of(each, policy, make_list(each, policy, CUTOFF, NOBODY)) for each in (rows, some))
+    assert (full.totals(), list(full.notes(None))) == (short.totals(), list(short.notes(None)))

@@ -92,7 +92,9 @@ def published(folder, offers):
     totals = offers.totals() | {"contact_count": len(made.contacts), "control_count": len(made.controls)}
     with duckdb.connect(folder / layout.WAREHOUSE) as db:
         db.execute("delete from risk_scores; delete from lists")
-        for name, rows in ({"risk_scores": pd.DataFrame(scores | offers.columns())} | offers.tables()).items():
+        for name, rows in (
+            {"risk_scores": pd.DataFrame(scores | offers.columns())} | offers.tables() | offers.by_customer()
+        ).items():
             db.from_df(rows.assign(cutoff_date=CUTOFF)).query("given", f"insert into {name} by name from given")
         db.execute(f"update cutoffs set {', '.join(f'{key} = ${key}' for key in totals)}", totals)
         campaign = offers.policy.campaign.model_dump_json(exclude_none=True)
