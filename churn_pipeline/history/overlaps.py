@@ -14,7 +14,7 @@ from churn_pipeline.sources.load import load_source
 from churn_pipeline.sources.source import ROW_BITS, Part, Source
 
 Days = dict[str, tuple[int, int]]  # each day's number of rows, and their checksum
-REEXPORTED_SHARE = 0.1  # of rows that are the same in two files; different items of a subscription never are
+REEXPORTED_SHARE = 0.1  # with fewer repeated rows, files hold different items of the same subscriptions
 
 
 def load_without_overlaps(project: Project, name: str, executor: Executor = locally) -> Source:
@@ -33,14 +33,14 @@ def load_without_overlaps(project: Project, name: str, executor: Executor = loca
 
 
 def newest_exports(project: Project, source: Source) -> tuple[Part, ...]:
-    """An old export still shows as live the subscriptions that have ended since."""
+    """If files repeat each other, the newest wins: an old export shows as live what has ended since."""
     fingerprint, files = digest([part.fingerprint for part in source.parts]), _by_file(source.sql)
     evidence = render("history/reexported", rows=files, columns=compared_columns(source))
-    [(share,)] = answer(project, (fingerprint, compared_columns(source)), evidence)
+    [(share,)] = cached_rows(project, (fingerprint, compared_columns(source)), evidence)
     if share < REEXPORTED_SHARE:
         return source.parts
     sql = render("history/newest_exports", rows=files, has_ids=source.config.id)
-    [(rows,)] = answer(project, fingerprint, f"select count(*) from ({sql})")
+    [(rows,)] = cached_rows(project, fingerprint, f"select count(*) from ({sql})")
     return (Part(str(source.config.path), fingerprint, sql, rows),)
 
 
@@ -48,11 +48,11 @@ def each_day_once(project: Project, source: Source, executor: Executor) -> tuple
     """Of files that repeat each other, each day comes from the one that has most of it."""
     arrives_late = bool(source.config.known_at)
     spans = sorted(chain.from_iterable(executor(partial(_spans_of, project), source.parts)))
-    if not arrives_late and all(earlier[1] < later[0] for earlier, later in pairwise(spans)):
+    if all(earlier[1] < later[0] for earlier, later in pairwise(spans)):
         return source.parts
     days = list(chain.from_iterable(executor(partial(days_of, project, source), source.parts)))
     dropped: dict[int, set[str]] = defaultdict(set)
-    for pair in files_with_a_day_alike(days):
+    for pair in files_with_an_equal_day(days):
         # A tie goes to the later file, which has any corrections, unless that would make rows known later.
         first_to_go = pair[::-1] if arrives_late else pair
         for day in repeated_days(*(days[place] for place in pair)):
@@ -61,12 +61,16 @@ def each_day_once(project: Project, source: Source, executor: Executor) -> tuple
 
 
 def repeated_days(one: Days, other: Days) -> list[str]:
-    """Equal rows may be real repeats, but whole days of them are not. Later days have no say about a day, except
-    the second about the first, which an export may hold only part of."""
+    """The days on which two files hold the same events, even if one has only some of them or has corrections.
+
+    Equal rows may be real repeats, but equal days are not. So a shared day counts as repeated if a third of the
+    shared days up to it are equal. Later days are left out, so that newer data change no past feature. The one
+    exception is the first day, which an export often holds only part of, and which the second vouches for.
+    """
     shared = sorted(one.keys() & other.keys())
-    alike_so_far = list(accumulate(one[day] == other[day] for day in shared))
-    alike_so_far[0] = max(alike_so_far[:2])
-    return [day for count, (day, alike) in enumerate(zip(shared, alike_so_far, strict=True), 1) if alike >= count / 3]
+    equal_so_far = list(accumulate(one[day] == other[day] for day in shared))
+    equal_so_far[0] = max(equal_so_far[:2])
+    return [day for count, (day, equal) in enumerate(zip(shared, equal_so_far, strict=True), 1) if equal >= count / 3]
 
 
 def compared_columns(source: Source) -> list[str]:
@@ -82,7 +86,7 @@ def _spans_of(project: Project, part: Part) -> list[list[str]]:
     """The first and last day of each of its files that has rows."""
     days = "min(_time)::date::varchar, max(_time)::date::varchar"
     files = f"group by _row >> {ROW_BITS}" if len(part.files) > 1 else "having count(*) > 0"
-    return answer(project, ("spans", part.fingerprint), f"select {days} from ({part.sql}) {files}")
+    return cached_rows(project, ("spans", part.fingerprint), f"select {days} from ({part.sql}) {files}")
 
 
 def days_of(project: Project, source: Source, part: Part) -> list[Days]:
@@ -90,12 +94,12 @@ def days_of(project: Project, source: Source, part: Part) -> list[Days]:
     settled = compared_columns(source)
     sql = render("history/day_checksums", events=_by_file(part.sql, part.files.start), columns=settled)
     days: list[Days] = [{} for _ in part.files]
-    for file, day, rows, checksum in answer(project, (part.fingerprint, settled), sql):
+    for file, day, rows, checksum in cached_rows(project, (part.fingerprint, settled), sql):
         days[file][day] = (rows, checksum)
     return days
 
 
-def files_with_a_day_alike(days: list[Days]) -> set[tuple[int, int]]:
+def files_with_an_equal_day(days: list[Days]) -> set[tuple[int, int]]:
     """Pairs of their places."""
     holders = defaultdict(list)
     for place, own in enumerate(days):
@@ -114,5 +118,5 @@ def without_days(part: Part, days: list[Days], dropped: dict[int, set[str]]) -> 
     return replace(part, fingerprint=digest(part.fingerprint, own), sql=sql, rows=rows)
 
 
-def answer(project: Project, inputs: object, sql: str) -> list[list]:
+def cached_rows(project: Project, inputs: object, sql: str) -> list[list]:
     return remembered(project.cache / "overlaps", inputs, lambda: connect(project).execute(sql).fetchall())

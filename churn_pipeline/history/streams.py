@@ -179,10 +179,11 @@ def _write_rollup(
     project: Project, stream: Stream, recipe: Recipe, part: Part, folder: Path, months: Sequence[int] = ()
 ) -> None:
     sql = render("history/rollup", events=part.sql, arrives_late=stream.arrives_late, months=months, **vars(recipe))
-    values, partitions = {"offset_days": recipe.offset_days}, "period, shard" if months else "shard"
+    values = {"offset_days": recipe.offset_days}
+    options = f"format parquet, dictionary_size_limit 1000, partition_by ({'period, shard' if months else 'shard'})"
     with connect(project, keeps_order=False) as db:
         try:
-            db.execute(f"copy ({sql}) to {literal(folder)} (format parquet, partition_by ({partitions}))", values)
+            db.execute(f"copy ({sql}) to {literal(folder)} ({options})", values)
         except (duckdb.ConversionException, duckdb.OutOfRangeException) as fault:
             raise ChurnError(
                 f"{part.label} holds a number too large to sum exactly, in one of {', '.join(recipe.numbers)}. "

@@ -164,15 +164,13 @@ class _PostgresTable:
 
     def checksums(self, time: str) -> dict[int, tuple[int, int]]:
         """Each month's rows, and the sum of their hashes."""
-        values = ", ".join(
-            f"c{place}{'' if code in POSTGRES_TYPES else '::text'}" for place, code in enumerate(self.codes)
-        )
-        # A record's hash is linear in its fields, so it is hashed again: else two rows could swap values unseen.
-        hashed = f"hashint8extended(hash_record_extended(row({values}), 0), 0)"
-        if self.cursor.connection.info.server_version < 140000:
-            hashed = f"hashtextextended(row({values})::text, 0)"
-        day = f"{self._column(time)}::date"
-        days = f"select {day} as day, count(*) as rows, sum({hashed}) as hash from {self.rows} group by 1"
+        fields = " # ".join(f"coalesce({_hash_of(place, code)}, {place})" for place, code in enumerate(self.codes))
+        # The fields' hashes are hashed again, or two rows could swap values unseen.
+        values = f"{self._column(time)}::date as day, hashint8extended({fields}, 0) as hash"
+        # The offset hides that `day` comes from a column of distinct times, for which PostgreSQL would sort every
+        # row. Only as a typed constant does it still allow a parallel scan.
+        hashed = f"select {values} from {self.rows} offset bigint '0'"
+        days = f"select day, count(*) as rows, sum(hash) as hash from ({hashed}) as hashed group by day"
         self.cursor.execute(
             f"select {_month_of('day')}, sum(rows), sum(hash) from ({days}) as days group by 1 order by 1"
         )
@@ -196,6 +194,18 @@ class _PostgresTable:
 
     def _column(self, name: str) -> str:
         return f"c{list(self.types).index(name)}"
+
+
+def _hash_of(place: int, code: int) -> str:
+    """PostgreSQL's SQL for a column's hash, seeded with its place."""
+    column, type = f"c{place}", POSTGRES_TYPES.get(code)
+    if type in TIMES or code == INTERVAL:
+        column, type = f"date_part('epoch', {column})", "double"
+    if type == "double":
+        return f"hashfloat8extended({column}, {place})"
+    if type == "bigint":
+        return f"hashint8extended({column}, {place})"
+    return f'hashtextextended({column}::text collate "C", {place})'
 
 
 def _month_of(time: str) -> str:

@@ -12,6 +12,8 @@ from functools import partial
 from pathlib import Path
 from urllib.parse import unquote
 
+import pyarrow.parquet as pq
+
 from churn_pipeline.errors import ChurnError, TransientError
 from churn_pipeline.files import remembered
 
@@ -21,9 +23,13 @@ DELTA_LOG = "_delta_log"
 NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
+def _as_path(pattern: str) -> Path:
+    return Path(pattern.replace("\\", "/")).expanduser()
+
+
 def find_files(folder: Path, pattern: str) -> list[Path]:
     """In natural order (`part2` before `part10`), less hidden files and Excel's lock files."""
-    written = Path(pattern.replace("\\", "/")).expanduser()
+    written = _as_path(pattern)
     if (folder / written).is_file():
         return [folder / written]
     matches = glob.glob(str(written), root_dir=folder, recursive=True)  # noqa: PTH207 - may be absolute
@@ -33,7 +39,7 @@ def find_files(folder: Path, pattern: str) -> list[Path]:
 
 def table_files(folder: Path, pattern: str) -> list[Path]:
     """Those of `find_files`, or all in a folder. Of a Delta table, only those that its log still counts."""
-    root = folder / Path(pattern.replace("\\", "/")).expanduser()
+    root = folder / _as_path(pattern)
     files = find_files(root, "**/*") if root.is_dir() else find_files(folder, pattern)
     while not root.is_dir() and root != root.parent:
         root = root.parent
@@ -48,7 +54,7 @@ def table_files(folder: Path, pattern: str) -> list[Path]:
 
 def would_read(folder: Path, pattern: str, file: Path) -> bool:
     """Whether the pattern reaches the file, by any links, or would once the file is written."""
-    written = folder / Path(pattern.replace("\\", "/")).expanduser()
+    written = folder / _as_path(pattern)
     if file.exists() and any(file.samefile(each) for each in find_files(folder, pattern)):
         return True
     places = {file.resolve(), file.parent.resolve() / file.name}
@@ -70,8 +76,6 @@ def is_bookkeeping(file: Path, root: Path) -> bool:
 
 def _delta_files(table: Path) -> set[Path]:
     """Replays the log from its latest whole checkpoint. https://github.com/delta-io/delta/blob/master/PROTOCOL.md"""
-    import pyarrow.parquet as pq
-
     def refusal(cause: str) -> ChurnError:
         return ChurnError(f"{table} is a Delta table {cause}. Export its rows as plain Parquet.")
 

@@ -36,6 +36,9 @@ class Evidence:
     def example(self, forms: Collection[str]) -> str:
         return repr(self._found(forms)[0][1].example)
 
+    def date_fields(self, forms: Collection[str]) -> list[list[str]]:
+        return [re.split(r"\D", written) for _, form in self._found(forms) for written in form.dates]
+
     def describe(self, forms: Collection[str], fault: str) -> str:
         """Names the files, the column, the number of rows and an example."""
         labels = [input.labels[place] for input, form in self._found(forms) for place in form.files]
@@ -63,7 +66,7 @@ EITHER_MARK = {"point_or_thousands", "comma_or_thousands"}
 NUMBERS = WHOLE | EITHER_MARK | {"point", "comma", "stored_number"}
 ORDERS = ("day_first", "month_first")
 EITHER_ORDER = {"either_order", "first_if_day_first", "first_if_month_first"}
-TIMES = {"time", "time_with_offset", "year_in_doubt", "stored_time", *ORDERS, *EITHER_ORDER}
+TIMES = {"time", "time_with_offset", "stored_time", *ORDERS, *EITHER_ORDER}
 # Whole numbers in a column that is named like a time. Zero is how programs write "never".
 COUNTED = {"counted_time", "zero"}
 FLAGS = {"flag", "stored_flag"}
@@ -178,9 +181,9 @@ class ColumnReader:
         if column.rows({"not_found"}) and column.rows({"blank"}):
             # Alone, #N/A is a lookup that found no end. Beside blanks, it means something else.
             raise ChurnError(f"{column.describe({'not_found'}, 'are neither dates nor blank')} {self.ways_out(column)}")
-        if "year_in_doubt" in column.forms:
-            doubt = column.describe({"year_in_doubt"}, "could start or end with the year")
-            raise self.undecided_format(column, doubt, {"year_in_doubt"}, "ymd", "dmy")
+        if may_start_with_year(column):
+            doubt = column.describe({"day_first"}, "could start or end with the year")
+            raise self.undecided_format(column, doubt, {"day_first"}, "ymd", "dmy")
         order = self.date_order(column)
         if clashing := column.forms & ({"day_first", "month_first"} - {order}):
             raise ChurnError(
@@ -201,7 +204,7 @@ class ColumnReader:
             return max(ORDERS, key=lambda order: column.rows({order}))
         # 02-01-2019, 03-01-2019, ... are months' 1sts, or else days of January, which do not recur year by year.
         monthly = next((order for order in ORDERS if doubtful == {f"first_if_{order}"}), None)
-        if monthly and len({year for _, _, form in column.sightings for year in form.years}) > 1:
+        if monthly and len({year for *_, year in column.date_fields(doubtful)}) > 1:
             return monthly
         dated = [other for other in self.columns.values() if other.forms <= TIMES]
         shown = [order for order in ORDERS if any(order in other.forms for other in dated)]
@@ -236,6 +239,13 @@ class ColumnReader:
 def is_nearly_all(column: Evidence, readable: set[str]) -> bool:
     good, bad = column.rows(readable), column.rows(column.forms - readable)
     return bad <= MISTAKE_SHARE * (good + bad) or bad == 1 <= good
+
+
+def may_start_with_year(column: Evidence) -> bool:
+    """24/02/14 is taken to end with its year, unless that field varies as days do."""
+    short = [fields for fields in column.date_fields({"day_first"}) if all(len(each) == 2 for each in fields)]
+    firsts, lasts = ([int(fields[place]) for fields in short] for place in (0, 2))
+    return bool(short) and max(lasts) <= 31 and max(lasts) - min(lasts) > max(firsts) - min(firsts)
 
 
 def are_codes(column: Evidence) -> bool:

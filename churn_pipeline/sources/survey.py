@@ -32,7 +32,7 @@ class Form:
     is_tidy: bool = True  # none needs trimming or blanking to serve as text
     is_plain: bool = True  # all are spelt as DuckDB's casts expect
     currency_signs: tuple[str, ...] = ()
-    years: tuple[str, ...] = ()  # of dates that may be the 1st of a month
+    dates: tuple[str, ...] = ()  # as written, where only all of them together settle how to read each
 
 
 @dataclass(frozen=True)
@@ -124,8 +124,8 @@ def _find_forms(reader: Reader, stored: Stored, kept: list[int], scans: list[Sca
             break
     forms = reader.db.execute(render("sources/forms")).fetchall()
     for place, name, count, example, files, is_tidy, is_plain, *sets in forms:
-        signs, years = (tuple(sorted(filter(None, each))) for each in sets)
-        yield place, name, Form(count, example, tuple(sorted(files)), is_tidy, is_plain, signs, years)
+        signs, dates = (tuple(sorted(filter(None, each))) for each in sets)
+        yield place, name, Form(count, example, tuple(sorted(files)), is_tidy, is_plain, signs, dates)
 
 
 def _read_footers(db: Connection, stored: Stored) -> dict[int, list[str]]:

@@ -8,7 +8,9 @@ select
     bool_and(is_tidy) as is_tidy,
     bool_and(value is null) as is_plain,
     list(distinct regexp_extract(value, '\p{Sc}')) as currency_signs,
-    list(distinct regexp_extract(if(form like 'first_if%', value, null), '^\d+\D\d+\D(\d+)', 1)) as years
+    list(distinct regexp_extract(
+        if(form = 'day_first' or form like 'first_if%', value, null), '^\D*(\d+\D\d+\D\d+)', 1
+    )) as dates
 from samples
 group by place, form
 order by place, form

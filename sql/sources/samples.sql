@@ -21,12 +21,20 @@ cells_{{ loop.index }} as (
     from stored
     {% elif scan.expected == "id" %}
     -- Ids that need no cleaning are passed over, but for a few that show what they look like.
-    select file, {{ place }} as place, {{ value }} as cell, 1 as repeats from stored
-    where case
-        when position < 20 or cell is null or strlen(cell) < 5 or strlen(cell) <> length(cell) then true
-        when cell >= 'A' then cell[-1] < '!'
-        else not regexp_full_match(cell, '[\w-]+')
-    end
+    {% for test in ("needs_a_look", "not needs_a_look limit 20") %}
+    (
+        select file, {{ place }} as place, cell, 1 as repeats
+        from (
+            select file, {{ value }} as cell, case
+                when cell is null or strlen(cell) < 5 or strlen(cell) <> length(cell) then true
+                when cell >= 'A' then cell[-1] < '!'
+                else not regexp_full_match(cell, '[\w-]+')
+            end as needs_a_look
+            from stored
+        )
+        where {{ test }}
+    ) {{ "" if loop.last else "union all" }}
+    {% endfor %}
     {% elif scan.is_repetitive %}
     select file, {{ place }} as place, {{ value }} as cell, count(*) as repeats from stored group by file, cell
     {% else %}

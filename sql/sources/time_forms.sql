@@ -9,40 +9,18 @@ with readings as (
         read_time(candidate, true, format) as day_first,
         read_time(if(regexp_matches(candidate, '^\d{4}'), null, candidate), false, format) as month_first
     from samples
-),
-
-forms as (
-    select * replace (case
-        when candidate is null then form
-        when expected = 'any' and format is null and regexp_full_match(candidate, '(\d+|\pL+)[-/ M]\d+') then 'text'
-        when is_count and day_first is not null then 'counted_time'
-        when is_count then if(contains(candidate, '.'), 'point', 'integer')
-        when day_first is null then if(month_first is null, 'text', 'month_first')
-        when day_first = month_first or regexp_matches(candidate, '^\d{4}') then 'time'
-        when month_first is null then 'day_first'
-        when day(day_first) = 1 then 'first_if_day_first'
-        when day(month_first) = 1 then 'first_if_month_first'
-        else 'either_order'
-    end as form)
-    from readings
-),
-
--- 24/02/14 is taken to end with its year, unless that field varies as days do.
-doubtful_years as (
-    select place
-    from (
-        select place, try_cast(candidate[1:2] as int) as first, try_cast(candidate[7:8] as int) as last
-        from forms
-        where form = 'day_first' and regexp_matches(candidate, '^\d\d\D\d\d\D\d\d\b')
-            and formatted_time(candidate, format) is null
-    )
-    group by place
-    having max(last) <= 31 and max(last) - min(last) > max(first) - min(first)
 )
 
-select
-    file,
-    place,
-    if(form = 'day_first' and place in (select place from doubtful_years), 'year_in_doubt', form) as form,
-    value, row_count, example, is_tidy
-from forms
+select file, place, value, row_count, example, is_tidy, case
+    when candidate is null then form
+    when expected = 'any' and format is null and regexp_full_match(candidate, '(\d+|\pL+)[-/ M]\d+') then 'text'
+    when is_count and day_first is not null then 'counted_time'
+    when is_count then if(contains(candidate, '.'), 'point', 'integer')
+    when day_first is null then if(month_first is null, 'text', 'month_first')
+    when day_first = month_first or regexp_matches(candidate, '^\d{4}') then 'time'
+    when month_first is null then 'day_first'
+    when day(day_first) = 1 then 'first_if_day_first'
+    when day(month_first) = 1 then 'first_if_month_first'
+    else 'either_order'
+end as form
+from readings

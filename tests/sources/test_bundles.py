@@ -74,6 +74,12 @@ def test_a_damaged_parquet_file_is_named(tmp_path):
         assert refusal(events, tmp_path, {"b.parquet": damaged}, path="*.parquet").startswith("b.parquet cannot be")
 
 
-def test_daily_files_may_start_with_the_year(tmp_path):
+def test_daily_files_may_start_with_the_year(tmp_path, monkeypatch):
+    monkeypatch.setattr(inputs, "BUNDLE_FILES", 1)
     files = {f"day{day}.csv": f"customer,time\nA,24/02/{day}\n" for day in (13, 14, 15)}
     assert "could start or end with the year" in refusal(events, tmp_path, files, path="day*.csv")
+
+
+def test_ids_are_found_after_an_empty_file_and_many_blanks(tmp_path):
+    files = {"day1.csv": HEADER, "day2.csv": HEADER + ",2024-02-14,1\n" * 30 + "customer7,2024-02-14,1\n"}
+    assert events(tmp_path, files, path="day*.csv")["_customer"] == ["customer7"]
