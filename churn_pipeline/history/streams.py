@@ -94,7 +94,7 @@ def counted_events(source: Source, has_counts: bool) -> Stream:
 
 
 def with_tallies(project: Project, stream: Stream, executor: Executor) -> Stream:
-    return replace(stream, tallies=tuple(executor(partial(tally, project, stream), stream.parts)))
+    return replace(stream, tallies=tuple(executor(partial(_tally, project, stream), stream.parts)))
 
 
 def day_spans(project: Project, stream: Stream) -> list[tuple[date, date]]:
@@ -105,7 +105,7 @@ def day_spans(project: Project, stream: Stream) -> list[tuple[date, date]]:
     return [spans.get(str(file), (date.max, date.max)) for file in stream.tallies]
 
 
-def tally(project: Project, stream: Stream, part: Part) -> Path:
+def _tally(project: Project, stream: Stream, part: Part) -> Path:
     numbers = [column.key for column in stream.numbers]
     categories = [column.key for column in stream.categories]
 

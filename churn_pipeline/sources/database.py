@@ -57,7 +57,7 @@ def open_url(written: str, folder: Path, key: str) -> sqlalchemy.URL:
     return url.update_query_dict({"access_mode": "read_only"}) if url.get_backend_name() == "duckdb" else url
 
 
-def without_ending(query: str) -> str:
+def _without_ending(query: str) -> str:
     """Less the semicolon, also where comments follow it, so that the query can stand inside another."""
     tokens = [start for start, kind in duckdb.tokenize(query) if kind != duckdb.token_type.comment]
     encoded = query.encode()
@@ -73,7 +73,7 @@ def stage_database(spec: Spec) -> list[Path]:
     folder.mkdir(project.cache.stat().st_mode, exist_ok=True)
     with scratch_beside(folder / f"{PARTIAL}{uuid.uuid4().hex}") as dump:
         with urls.transaction(url, key) as connection:
-            query = without_ending(config.query or "") or select_all(connection, config.table or "")
+            query = _without_ending(config.query or "") or _select_all(connection, config.table or "")
             if connection.dialect.driver == "psycopg":
                 with connection.connection.cursor() as cursor:  # type: ignore[attr-defined]
                     table = _PostgresTable.of(cursor, query, config.decimal)
@@ -83,7 +83,7 @@ def stage_database(spec: Spec) -> list[Path]:
                     table.copy(dump)
                 types = table.types
             else:
-                types = stream_rows(connection, query, dump, config.decimal)
+                types = _stream_rows(connection, query, dump, config.decimal)
                 check_width(f"sources.{spec.name}", len(types))
 
         def write(target: Path) -> None:
@@ -130,7 +130,7 @@ def _stage_dump(spec: Spec, dump: Path, types: dict[str, str], target: Path) -> 
             ) from None
 
 
-def select_all(connection: sqlalchemy.Connection, table: str) -> str:
+def _select_all(connection: sqlalchemy.Connection, table: str) -> str:
     quote = connection.dialect.identifier_preparer.quote
     return f"select * from {'.'.join(quote(part).replace('%%', '%') for part in table.split('.'))}"
 
@@ -214,7 +214,7 @@ def _month_of(time: str) -> str:
     return f"(case when isfinite({time}) then {month} else 0 end)::int"
 
 
-def stream_rows(connection: sqlalchemy.Connection, query: str, dump: Path, decimal: str | None) -> dict[str, str]:
+def _stream_rows(connection: sqlalchemy.Connection, query: str, dump: Path, decimal: str | None) -> dict[str, str]:
     streaming = connection.execution_options(yield_per=BATCH_ROWS, no_parameters=True)
     rows = streaming.exec_driver_sql(query)
     names = header_names(rows.keys())

@@ -51,16 +51,16 @@ def stage_delimited(
         return
     if declared := DECLARED_DELIMITER.match(head[0]):
         head[0] = "\n"
-    delimiter = config.delimiter or (declared[1] if declared else find_delimiter(head, expected))
-    rows = list(split(head, delimiter))
+    delimiter = config.delimiter or (declared[1] if declared else _find_delimiter(head, expected))
+    rows = list(_split(head, delimiter))
     position = find_header(rows, expected)
-    header = without_trailing_blanks(rows[position])
+    header = _without_trailing_blanks(rows[position])
     if len(header) == 1 and len(header[0].split()) > 1 and not (config.delimiter or names_found(header, expected)):
-        header, *aligned = aligned_rows([*head, *lines], label, expected)
+        header, *aligned = _aligned_rows([*head, *lines], label, expected)
         stage_rows(db, label, header, aligned, target, delimiter=" ", has_footer=True)
         return
-    lines_above = lines_taken(head, delimiter, rows=position + 1)
-    body = read_rows(chain(head[lines_above:], lines), label, delimiter, len(header), lines_above)
+    lines_above = _lines_taken(head, delimiter, rows=position + 1)
+    body = _read_rows(chain(head[lines_above:], lines), label, delimiter, len(header), lines_above)
     stage_rows(db, label, header, body, target, delimiter=delimiter, has_footer=True)
 
 
@@ -75,9 +75,9 @@ def stage_regular(
         heads = [] if config.encoding else list(map(_read_head, files))
         if not heads or not (head := heads[0]) or DECLARED_DELIMITER.match(head[0]):
             return False
-        delimiter = config.delimiter or find_delimiter(head, expected)
-        rows = list(split(head, delimiter))
-        header, text = without_trailing_blanks(rows[0]), "".join(chain.from_iterable(heads))
+        delimiter = config.delimiter or _find_delimiter(head, expected)
+        rows = list(_split(head, delimiter))
+        header, text = _without_trailing_blanks(rows[0]), "".join(chain.from_iterable(heads))
         is_padded = f'{delimiter} "' in text or '  "' in text
         if find_header(rows, expected) or is_padded or "\0" in text or len(header) < 2:
             return False
@@ -104,7 +104,7 @@ def _read_head(file: Path) -> list[str]:
         return list(islice(iter(lambda: text.readline(MAX_LINE_LENGTH), ""), HEAD_ROWS))
 
 
-def aligned_rows(lines: list[str], label: str, expected: Collection[str]) -> list[Row]:
+def _aligned_rows(lines: list[str], label: str, expected: Collection[str]) -> list[Row]:
     """The header and rows of a table whose columns are set apart by spaces."""
     lines = [line.rstrip() for line in lines if line.strip(" -=+\r\n")]
     lines = lines[find_header([line.split() for line in lines[:HEAD_ROWS]], expected) :]
@@ -127,38 +127,38 @@ def aligned_rows(lines: list[str], label: str, expected: Collection[str]) -> lis
     return list(rows)
 
 
-def split(lines: Iterable[str], delimiter: str, *, strict: bool = False) -> "Reader":
+def _split(lines: Iterable[str], delimiter: str, *, strict: bool = False) -> "Reader":
     csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_LINE_LENGTH))
     after_quote = re.compile(rf'(?<=") +(?={re.escape(delimiter)}|\r?$)')
     closed = (after_quote.sub("", line) if '" ' in line else line for line in lines)
     return csv.reader(closed, delimiter=delimiter, skipinitialspace=delimiter != " ", strict=strict)
 
 
-def lines_taken(head: list[str], delimiter: str, rows: int) -> int:
-    reader = split(head, delimiter)
+def _lines_taken(head: list[str], delimiter: str, rows: int) -> int:
+    reader = _split(head, delimiter)
     list(islice(reader, rows))
     return reader.line_num
 
 
-def find_delimiter(head: list[str], expected: Collection[str]) -> str:
+def _find_delimiter(head: list[str], expected: Collection[str]) -> str:
     """The one that finds the expected names, and then makes the most rows as wide as their header."""
 
     def merit(delimiter: str) -> tuple[int, int, int]:
-        rows = list(split(head, delimiter))
+        rows = list(_split(head, delimiter))
         header = rows[find_header(rows, expected)]
-        width = len(without_trailing_blanks(header))
-        fitting = sum(len(without_trailing_blanks(row)) <= width <= len(row) for row in rows)
+        width = len(_without_trailing_blanks(header))
+        fitting = sum(len(_without_trailing_blanks(row)) <= width <= len(row) for row in rows)
         return names_found(header, expected), fitting if width > 1 else 0, width
 
     return max(DELIMITERS, key=merit)
 
 
-def without_trailing_blanks(row: Row) -> Row:
+def _without_trailing_blanks(row: Row) -> Row:
     return row[: max((place + 1 for place, cell in enumerate(row) if cell.strip()), default=0)]
 
 
-def read_rows(lines: Iterable[str], label: str, delimiter: str, width: int, above: int) -> Iterator[Row]:
-    reader = split(lines, delimiter, strict=True)
+def _read_rows(lines: Iterable[str], label: str, delimiter: str, width: int, above: int) -> Iterator[Row]:
+    reader = _split(lines, delimiter, strict=True)
     last_good_line = 0
     overlong, example = 0, ""
     try:

@@ -164,7 +164,7 @@ def _stage_run(reader: Reader, files: list[LocalFile]) -> list[Staged]:
         forgotten.drop_from(reader, target)
 
     with suppress(_Irregular, OSError):
-        if len(files) > 1 and _text_layout(files[0]) and not is_parquet(files[0].path):
+        if len(files) > 1 and _text_layout(files[0]) and not _is_parquet(files[0].path):
             contents = [file.content(spec.project.cache) for file in files]
             return [_with_partitions(spec, _staged(spec, [file.label for file in files], contents, write))]
     return for_each(spec, _stage_file, files, _in_turn if suffix_of(files[0].path) in PARQUET else locally)
@@ -180,7 +180,7 @@ def _stage_file(reader: Reader, file: LocalFile) -> Staged:
 
     with _reading(file.label):
         content = file.content(spec.project.cache)
-        if not is_parquet(file.path):
+        if not _is_parquet(file.path):
             staged = _staged(spec, [file.label], content, write)
         elif copy := forgotten.copy_without(reader, file, content):
             staged = Staged((file.label,), copy, copy.stem)
@@ -199,7 +199,7 @@ def _stage_object(reader: Reader, stored: objects.StoredObject) -> Staged:
     def write(target: Path) -> None:
         with tempfile.TemporaryDirectory(dir=target.parent, prefix=PARTIAL) as scratch:
             objects.download(stored, file := Path(scratch, Path(stored.url).name))
-            if is_parquet(file):
+            if _is_parquet(file):
                 file.rename(target)
             else:
                 stage(reader, file, stored.url, target)
@@ -233,7 +233,7 @@ def _with_partitions(spec: Spec, staged: Staged) -> Staged:
     return replace(staged, file=copy, content=copy.stem, originals=())
 
 
-def is_parquet(file: Path) -> bool:
+def _is_parquet(file: Path) -> bool:
     """Hive and Athena write Parquet files with no suffix."""
     if file.suffix:
         return suffix_of(file) in PARQUET

@@ -24,17 +24,17 @@ def stage_json_lines(
     if not config.encoding:
         # DuckDB reads a regular file many times faster than Python, and fails on the others.
         with suppress(duckdb.Error, UnicodeError):
-            return stage_objects(db, file, label, config.decimal, target)
+            return _stage_objects(db, file, label, config.decimal, target)
     with scratch_beside(target) as regular:
         with regular.open("w", encoding="utf-8", errors="replace") as text:
-            text.writelines(checked_lines(file, label, config.encoding))
+            text.writelines(_checked_lines(file, label, config.encoding))
         try:
-            return stage_objects(db, regular, label, config.decimal, target)
+            return _stage_objects(db, regular, label, config.decimal, target)
         except duckdb.InvalidInputException as fault:
             raise ChurnError(f"{label} is not JSON Lines: {str(fault).partition(', at ')[2]}") from None
 
 
-def checked_lines(file: Path, label: str, encoding: str | None) -> Iterator[str]:
+def _checked_lines(file: Path, label: str, encoding: str | None) -> Iterator[str]:
     for number, line in enumerate(read_lines(file, label, encoding), start=1):
         if not line.strip():
             continue
@@ -47,12 +47,12 @@ def checked_lines(file: Path, label: str, encoding: str | None) -> Iterator[str]
         )
 
 
-def stage_objects(db: Connection, file: Path, label: str, decimal: str | None, target: Path) -> None:
+def _stage_objects(db: Connection, file: Path, label: str, decimal: str | None, target: Path) -> None:
     objects = (
         f"read_ndjson_objects({file_literal(file)}, maximum_object_size = {MAX_LINE_LENGTH}, "
         f"compression = '{'gzip' if is_gzipped(file) else 'uncompressed'}', hive_partitioning = false)"
     )
-    paths = sorted(set(key_paths(db, objects, (), label)))
+    paths = sorted(set(_key_paths(db, objects, (), label)))
     # A key whose letter case drifts from line to line is still one column.
     spellings: dict[str, list[KeyPath]] = {}
     for path in paths:
@@ -62,23 +62,23 @@ def stage_objects(db: Connection, file: Path, label: str, decimal: str | None, t
     select = render(
         "sources/json_values",
         objects=objects,
-        pointers=[pointer(path) for path in paths] or ["/none"],
+        pointers=[_pointer(path) for path in paths] or ["/none"],
         columns=dict(zip(names, places, strict=True)),
         decimal=decimal,
     )
     write_staged(db, select, target)
 
 
-def pointer(path: KeyPath) -> str:
+def _pointer(path: KeyPath) -> str:
     return "".join("/" + key.replace("~", "~0").replace("/", "~1") for key in path)
 
 
-def key_paths(db: Connection, objects: str, parent: KeyPath, label: str) -> Iterator[KeyPath]:
+def _key_paths(db: Connection, objects: str, parent: KeyPath, label: str) -> Iterator[KeyPath]:
     """The keys that any line has below `parent`, however deep in the file."""
-    keys = db.execute(render("sources/json_keys", objects=objects, parent=pointer(parent))).fetchall()
+    keys = db.execute(render("sources/json_keys", objects=objects, parent=_pointer(parent))).fetchall()
     check_width(label, len(keys))
     for key, holds_objects, holds_values in keys:
         if holds_objects and len(parent) < 2:
-            yield from key_paths(db, objects, (*parent, key), label)
+            yield from _key_paths(db, objects, (*parent, key), label)
         if holds_values or not holds_objects or len(parent) == 2:
             yield (*parent, key)

@@ -32,14 +32,14 @@ def load_source(project: Project, name: str, executor: Executor = locally, has_c
     inputs = read_inputs(spec, executor)
     schema = find_schema(spec, inputs, load_lookups(spec, inputs))
     places = accumulate(inputs, Place.after, initial=Place())
-    built = for_each(spec, partial(build_part, schema), list(zip(inputs, places, strict=False)), executor)
+    built = for_each(spec, partial(_build_part, schema), list(zip(inputs, places, strict=False)), executor)
     return Source(
         name=name,
         key=unique_keys(project.config.sources)[name],
         config=spec.config,
         columns=schema.columns,
         parts=tuple(part for part, _ in built),
-        notes=tuple(notes(name, inputs, schema, without_customer=sum(skipped for _, skipped in built))),
+        notes=tuple(_notes(name, inputs, schema, without_customer=sum(skipped for _, skipped in built))),
     )
 
 
@@ -71,7 +71,7 @@ def load_lookups(spec: Spec, inputs: Sequence[Input]) -> list[LookupTable]:
     return tables
 
 
-def notes(name: str, inputs: Sequence[Input], schema: Schema, without_customer: int) -> Iterator[str]:
+def _notes(name: str, inputs: Sequence[Input], schema: Schema, without_customer: int) -> Iterator[str]:
     if without_customer:
         yield f"{name}: skipped {without_customer:,} row(s) with no customer."
     if footers := [row for input in inputs for row in input.survey.footer]:
@@ -101,17 +101,17 @@ class Tally(NamedTuple):
     customer_without_time: str | None
 
 
-def build_part(schema: Schema, reader: Reader, placed: tuple[Input, Place]) -> tuple[Part, int]:
+def _build_part(schema: Schema, reader: Reader, placed: tuple[Input, Place]) -> tuple[Part, int]:
     """The part for an input, and how many of its rows had no customer."""
     spec, (input, place) = reader.spec, placed
     typed = typed_rows(reader, schema, input)
     derived = {name: expression.sql for name, expression in schema.derived.items()}
     conditions = [schema.conditions["where"].sql] if "where" in schema.conditions else []
     lookups = [each.fingerprint for each in schema.lookups]
-    recipe = (typed.fingerprint, lookups, derived, conditions, outputs(schema, input, Place()))
+    recipe = (typed.fingerprint, lookups, derived, conditions, _outputs(schema, input, Place()))
 
     def select(rows: str, place: Place, *more: str) -> str:
-        values = {"outputs": outputs(schema, input, place), "conditions": [*conditions, *more]}
+        values = {"outputs": _outputs(schema, input, place), "conditions": [*conditions, *more]}
         return render("sources/part", rows=computed_rows(schema, rows), **values)
 
     def first_files(count: int) -> str:
@@ -120,9 +120,9 @@ def build_part(schema: Schema, reader: Reader, placed: tuple[Input, Place]) -> t
         return select(some if count < len(input.labels) else typed.sql, Place())
 
     rows, without_customer = input.survey.rows, 0
-    if derived or schema.lookups or schema.conditions or may_lack_roles(schema, input):
-        tallies = count_rows(reader, schema, input, first_files, recipe)
-        if problems := [each for tally in tallies for each in lacking_roles(spec, schema, input, tally)]:
+    if derived or schema.lookups or schema.conditions or _may_lack_roles(schema, input):
+        tallies = _count_rows(reader, schema, input, first_files, recipe)
+        if problems := [each for tally in tallies for each in _lacking_roles(spec, schema, input, tally)]:
             raise ChurnError(*problems)
         rows, without_customer = sum(each.rows for each in tallies), sum(each.without_customer for each in tallies)
     has_customer = [f"{identifier(schema.roles['_customer'])} is not null"] if without_customer else []
@@ -140,14 +140,14 @@ def computed_rows(schema: Schema, typed: str) -> str:
     return render("sources/computed_rows", named=typed, lookups=schema.lookups, derived=schema.derived)
 
 
-def outputs(schema: Schema, input: Input, place: Place) -> dict[str, str]:
+def _outputs(schema: Schema, input: Input, place: Place) -> dict[str, str]:
     roles = {"_customer": "", "_row": f"({POSITION} + {(place.files << ROW_BITS) + 1})"}
     if "_customer" not in schema.roles:
         firsts = list(accumulate(input.survey.table_rows[:-1], initial=place.rows + 1))
         roles["_customer"] = f"({firsts}[({POSITION} >> {ROW_BITS}) + 1] + {POSITION} % {2**ROW_BITS})::varchar"
     for role, name in reversed(schema.roles.items()):
         is_computed_text = name not in schema.readings and role in ("_customer", "_id", "_user", "_label")
-        roles[role] = as_id(identifier(name)) if is_computed_text else identifier(name)
+        roles[role] = _as_id(identifier(name)) if is_computed_text else identifier(name)
     roles |= {role: schema.conditions[key].sql for key, role in CONDITION_ROLES.items() if key in schema.conditions}
     return roles | {
         column.key: identifier(column.name) + ("::varchar" if column.name in schema.empty else "")
@@ -155,16 +155,16 @@ def outputs(schema: Schema, input: Input, place: Place) -> dict[str, str]:
     }
 
 
-def as_id(value: str) -> str:
+def _as_id(value: str) -> str:
     return rf"regexp_replace({value}::varchar, '\.0$', '')"
 
 
-def may_lack_roles(schema: Schema, input: Input) -> bool:
+def _may_lack_roles(schema: Schema, input: Input) -> bool:
     needed = {fold(schema.roles[role]) for role in ("_customer", "_time") if role in schema.roles}
     return any(column.forms.keys() & NO_VALUE for column in input.survey.columns if fold(column.name) in needed)
 
 
-def count_rows(
+def _count_rows(
     reader: Reader, schema: Schema, input: Input, first_files: Callable[[int], str], recipe: object
 ) -> list[Tally]:
     """`first_files` gives SQL for the rows of so many of the input's files."""
@@ -191,7 +191,7 @@ def count_rows(
     return [Tally(*row) for row in remembered(reader.spec.project.cache / "tallies", recipe, count_all)]
 
 
-def lacking_roles(spec: Spec, schema: Schema, input: Input, tally: Tally) -> Iterator[str]:
+def _lacking_roles(spec: Spec, schema: Schema, input: Input, tally: Tally) -> Iterator[str]:
     def problem(role: str, rows: int, example: str) -> str:
         key = next(key for key in spec.role_columns if ROLES[key][0] == role)
         return (

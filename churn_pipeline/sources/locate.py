@@ -76,6 +76,7 @@ def is_bookkeeping(file: Path, root: Path) -> bool:
 
 def _delta_files(table: Path) -> set[Path]:
     """Replays the log from its latest whole checkpoint. https://github.com/delta-io/delta/blob/master/PROTOCOL.md"""
+
     def refusal(cause: str) -> ChurnError:
         return ChurnError(f"{table} is a Delta table {cause}. Export its rows as plain Parquet.")
 

@@ -21,14 +21,14 @@ TIME = re.compile(
 UNNAMED = re.compile(r"Unnamed: \d+")
 
 
-def tidy(name: str) -> str:
+def _tidy(name: str) -> str:
     return " ".join(unicodedata.normalize("NFC", re.sub("[\ufeff\u200b\0]", "", name)).split())
 
 
 @lru_cache(maxsize=10_000)
 def fold(name: str) -> str:
     """Equal for names that differ only in letter case or spacing."""
-    return tidy(name).casefold()
+    return _tidy(name).casefold()
 
 
 def snake_case(name: str, otherwise: str = "column") -> str:
@@ -46,7 +46,7 @@ def unique_keys(names: Iterable[str]) -> dict[str, str]:
 
 def header_names(cells: Iterable[str]) -> list[str]:
     """Distinct names for a header's cells, of which some may be blank or repeated."""
-    return numbered([tidy(cell) or f"Unnamed: {place}" for place, cell in enumerate(cells)], "{} ({})")
+    return numbered([_tidy(cell) or f"Unnamed: {place}" for place, cell in enumerate(cells)], "{} ({})")
 
 
 def numbered(names: list[str], pattern: str) -> list[str]:

@@ -31,9 +31,9 @@ def write_past(project: Project, name: str, cutoff: date, folder: Path) -> Sourc
     # The future is cut by the roles, so those that are looked up or derived are stored as they come out.
     computed_roles = set(schema.roles.values()) - set(schema.readings)
     values = {
-        "casts": {column: cast_of(schema, column) for column in [*schema.readings, *computed_roles]},
+        "casts": {column: _cast_of(schema, column) for column in [*schema.readings, *computed_roles]},
         "roles": {role: identifier(column) for role, column in schema.roles.items()},
-        "hidden_until": hidden_until(spec, schema),
+        "hidden_until": _hidden_until(spec, schema),
         "row_bits": ROW_BITS,
     }
     copies = folder.resolve() / name
@@ -58,14 +58,14 @@ def write_past(project: Project, name: str, cutoff: date, folder: Path) -> Sourc
     return SourceConfig.model_validate(kept | {"path": pattern, "types": spec.config.types | types})
 
 
-def cast_of(schema: Schema, column: str) -> str:
+def _cast_of(schema: Schema, column: str) -> str:
     if column in schema.empty:
         return "::varchar"
     # These are local by now, and must not be converted twice.
     return "::timestamptz" if column in schema.readings and schema.readings[column].is_utc else ""
 
 
-def hidden_until(spec: Spec, schema: Schema) -> dict[str, str]:
+def _hidden_until(spec: Spec, schema: Schema) -> dict[str, str]:
     """The columns that are filled in after their row is written, and SQL for when that is."""
     roles = schema.roles
     hidden = {}

@@ -122,14 +122,14 @@ class ColumnReader:
             return Reading("flag", "case lower({}) when 'true' then true when 'false' then false end")
         if forms <= TIMES | COUNTED and forms != {"zero"}:
             return self.as_time(column)
-        if names.is_identifier(column.name) or are_codes(column):
+        if names.is_identifier(column.name) or _are_codes(column):
             return Reading("text", "read_id({})")
-        if is_nearly_all(column, TIMES):
+        if _is_nearly_all(column, TIMES):
             return self.as_time(column)
-        if is_nearly_all(column, NUMBERS) and not is_scale(column):
+        if _is_nearly_all(column, NUMBERS) and not _is_scale(column):
             return self.as_number(column)
         for kind, readable in (("numbers", NUMBERS), ("dates", TIMES)):
-            if column.rows(readable) > column.rows(forms - readable) and not is_scale(column):
+            if column.rows(readable) > column.rows(forms - readable) and not _is_scale(column):
                 doubt = column.describe(forms - readable, f"are not {kind} as the others are")
                 return Reading("text", note=f"{doubt} The column is read as text.")
         return Reading("text")
@@ -181,7 +181,7 @@ class ColumnReader:
         if column.rows({"not_found"}) and column.rows({"blank"}):
             # Alone, #N/A is a lookup that found no end. Beside blanks, it means something else.
             raise ChurnError(f"{column.describe({'not_found'}, 'are neither dates nor blank')} {self.ways_out(column)}")
-        if may_start_with_year(column):
+        if _may_start_with_year(column):
             doubt = column.describe({"day_first"}, "could start or end with the year")
             raise self.undecided_format(column, doubt, {"day_first"}, "ymd", "dmy")
         order = self.date_order(column)
@@ -214,7 +214,7 @@ class ColumnReader:
         raise self.undecided_format(column, doubt, doubtful, "dmY", "mdY")
 
     def undecided_format(self, column: Evidence, doubt: str, forms: set[str], *orders: str) -> Undecided:
-        formats = formats_like(column.example(forms), *orders)
+        formats = _formats_like(column.example(forms), *orders)
         has_own_order = any(other.forms & set(ORDERS) for other in self.columns.values())
         if has_own_order or isinstance(self.spec.config.date_format, dict):
             return self.undecided(doubt, "date_format", *({column.name: format} for format in formats))
@@ -236,26 +236,26 @@ class ColumnReader:
         return ", or ".join(ways) + "."
 
 
-def is_nearly_all(column: Evidence, readable: set[str]) -> bool:
+def _is_nearly_all(column: Evidence, readable: set[str]) -> bool:
     good, bad = column.rows(readable), column.rows(column.forms - readable)
     return bad <= MISTAKE_SHARE * (good + bad) or bad == 1 <= good
 
 
-def may_start_with_year(column: Evidence) -> bool:
+def _may_start_with_year(column: Evidence) -> bool:
     """24/02/14 is taken to end with its year, unless that field varies as days do."""
     short = [fields for fields in column.date_fields({"day_first"}) if all(len(each) == 2 for each in fields)]
     firsts, lasts = ([int(fields[place]) for fields in short] for place in (0, 2))
     return bool(short) and max(lasts) <= 31 and max(lasts) - min(lasts) > max(firsts) - min(firsts)
 
 
-def are_codes(column: Evidence) -> bool:
+def _are_codes(column: Evidence) -> bool:
     """Such as 007. A stray 05 among thousands of counts is just a five."""
     forms = column.forms
     is_usual = column.rows({"code"}) >= column.rows(forms) / 100
     return "code" in forms and forms <= WHOLE | {"text"} and (is_usual or "text" in forms)
 
 
-def is_scale(column: Evidence) -> bool:
+def _is_scale(column: Evidence) -> bool:
     """Categories of which some are numbers, such as 1, 2 and 3+, or 1, 2 and "many"."""
     forms = column.forms
     if "band" in forms:
@@ -264,7 +264,7 @@ def is_scale(column: Evidence) -> bool:
     return forms - {"zero"} == {"small_integer", "text"} and words >= max(3, column.rows(forms) / 100)
 
 
-def formats_like(example: str, *orders: str) -> list[str]:
+def _formats_like(example: str, *orders: str) -> list[str]:
     """A strptime format for each order of fields, with the example's separator."""
     separator = next((letter for letter in example if letter in "-./"), "/")
     return [separator.join(f"%{field}" for field in order) for order in orders]

@@ -32,10 +32,10 @@ class Expression:
     reads: tuple[str, ...]  # folded names
 
 
-def compile_expression(db: Connection, key: str, written: str, columns: dict[str, Kind | None]) -> Expression:
+def _compile_expression(db: Connection, key: str, written: str, columns: dict[str, Kind | None]) -> Expression:
     """`columns` go by their written names. One with no values has no kind, and fits any use."""
     fault = f"{key} = {json.dumps(written, ensure_ascii=False)}"
-    nodes = list(walk(parse(db, written, fault)))
+    nodes = list(_walk(_parse(db, written, fault)))
     if any(node.get("class") in ("SUBQUERY", "WINDOW", "STAR", "PARAMETER") for node in nodes):
         raise ChurnError(f"{fault} may read only the columns of its own row.")
     known = {fold(name) for name in columns}
@@ -70,7 +70,7 @@ def finite(value: str) -> str:
     return f"case when isfinite({value}) then {value} end"
 
 
-def parse(db: Connection, written: str, fault: str) -> object:
+def _parse(db: Connection, written: str, fault: str) -> object:
     try:
         duckdb.SQLExpression(written)
     except duckdb.Error as said:
@@ -82,13 +82,13 @@ def parse(db: Connection, written: str, fault: str) -> object:
     return tree["statements"]
 
 
-def walk(tree: object) -> Iterator[dict[str, Any]]:
+def _walk(tree: object) -> Iterator[dict[str, Any]]:
     if isinstance(tree, dict):
         yield tree
         tree = list(tree.values())
     if isinstance(tree, list):
         for branch in tree:
-            yield from walk(branch)
+            yield from _walk(branch)
 
 
 @dataclass(frozen=True)
@@ -134,7 +134,7 @@ def find_schema(spec: Spec, inputs: Sequence[Input], lookups: Sequence[LookupTab
         if column.forms or not names.is_unnamed(column.name)
     }
     added = [*(name for lookup in lookups for name in lookup.columns), *spec.config.derive]
-    problems = [*missing_roles(spec, inputs, added), *unknown_names(spec, evidence, added)]
+    problems = [*_missing_roles(spec, inputs, added), *_unknown_names(spec, evidence, added)]
     schema = Schema(lookups=lookups)
     columns_reader = ColumnReader(spec, evidence, {input.survey.delimiter for input in inputs})
     for folded, column in evidence.items():
@@ -143,7 +143,7 @@ def find_schema(spec: Spec, inputs: Sequence[Input], lookups: Sequence[LookupTab
         if not column.forms and folded not in spec.expectations:
             schema.empty.add(column.name)
     unread = {column.name for column in evidence.values()} - set(schema.readings)
-    add_user_sql(spec, schema, unread, problems)
+    _add_user_sql(spec, schema, unread, problems)
     if problems:
         raise ChurnError(*problems)
     written = {fold(name): name for name in schema.kinds}
@@ -151,18 +151,18 @@ def find_schema(spec: Spec, inputs: Sequence[Input], lookups: Sequence[LookupTab
         if ROLES[key][1] in ("time", "end") and schema.kinds[written[fold(name)]] != "time":
             raise ChurnError(f'{spec.key(key)} names "{name}", which holds no dates.')
         schema.roles[ROLES[key][0]] = written[fold(name)]
-    schema.columns = describe_columns(spec, schema)
+    schema.columns = _describe_columns(spec, schema)
     return schema
 
 
-def missing_roles(spec: Spec, inputs: Sequence[Input], added: list[str]) -> Iterator[str]:
-    if all(is_blank_file(input) for input in inputs):
+def _missing_roles(spec: Spec, inputs: Sequence[Input], added: list[str]) -> Iterator[str]:
+    if all(_is_blank_file(input) for input in inputs):
         yield f"{inputs[0].labels[0]} is empty. Export it again."
         return
     headers = {
         label: header
         for input in inputs
-        if not is_blank_file(input)
+        if not _is_blank_file(input)
         for header in [{fold(column.name): column.name for column in input.survey.columns}]
         for label in input.labels
     }
@@ -184,11 +184,11 @@ def missing_roles(spec: Spec, inputs: Sequence[Input], added: list[str]) -> Iter
             yield f'{doubled[0]} has two columns called "{name}", which {spec.key(key)} names. Rename one.'
 
 
-def is_blank_file(input: Input) -> bool:
+def _is_blank_file(input: Input) -> bool:
     return not input.survey.rows and all(names.is_unnamed(column.name) for column in input.survey.columns)
 
 
-def unknown_names(spec: Spec, evidence: dict[str, Evidence], added: list[str]) -> Iterator[str]:
+def _unknown_names(spec: Spec, evidence: dict[str, Evidence], added: list[str]) -> Iterator[str]:
     config = spec.config
     stored = [column.name for column in evidence.values()]
     by_column = ["types", "date_format"] if isinstance(config.date_format, dict) else ["types"]
@@ -204,29 +204,29 @@ def unknown_names(spec: Spec, evidence: dict[str, Evidence], added: list[str]) -
         taken.add(fold(name))
 
 
-def add_user_sql(spec: Spec, schema: Schema, unread: set[str], problems: list[str]) -> None:
+def _add_user_sql(spec: Spec, schema: Schema, unread: set[str], problems: list[str]) -> None:
     reader = Reader(spec)
     kinds: dict[str, Kind | None] = {**schema.kinds, **dict.fromkeys(sorted(schema.empty | unread))}
     if not kinds:
         return
     for name, written in spec.config.derive.items():
         with collecting(problems):
-            schema.derived[name] = compile_expression(reader.db, spec.key(f"derive.{name}"), written, kinds)
+            schema.derived[name] = _compile_expression(reader.db, spec.key(f"derive.{name}"), written, kinds)
     kinds |= dict.fromkeys(spec.config.derive) | {name: value.kind for name, value in schema.derived.items()}
     config = spec.project.config
     if config.revenue and spec.name in (config.churn.source, config.churn.score):
         with collecting(problems):
-            schema.derived[AMOUNT] = compile_expression(reader.db, AMOUNT, config.revenue.amount, kinds)
+            schema.derived[AMOUNT] = _compile_expression(reader.db, AMOUNT, config.revenue.amount, kinds)
             if schema.derived[AMOUNT].kind != "number":
                 raise ChurnError(f'{AMOUNT} must be a number for each row, as "quantity * price" is.')
     for key, condition in spec.conditions.items():
         with collecting(problems):
-            schema.conditions[key] = compile_expression(reader.db, spec.key(key), condition, kinds)
+            schema.conditions[key] = _compile_expression(reader.db, spec.key(key), condition, kinds)
             if schema.conditions[key].kind != "flag":
                 raise ChurnError(f'{spec.key(key)} must be true or false for each row, as "amount > 0" is.')
 
 
-def describe_columns(spec: Spec, schema: Schema) -> tuple[Column, ...]:
+def _describe_columns(spec: Spec, schema: Schema) -> tuple[Column, ...]:
     config, churn = spec.config, spec.project.config.churn
     kinds = schema.kinds
     hidden = {fold(name) for name in schema.roles.values()}

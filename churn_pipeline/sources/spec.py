@@ -95,7 +95,7 @@ class Spec:
 
     @property
     def no_end_dates(self) -> list[date]:
-        return [day for day in map(date_or_none, self.config.no_end) if day]
+        return [day for day in map(_date_or_none, self.config.no_end) if day]
 
     @property
     def layout_keys(self) -> tuple[object, ...]:
@@ -109,7 +109,7 @@ class Spec:
         return {
             "timezone": self.project.config.timezone,
             "date_formats": self.date_formats,
-            "no_end_words": [fold(str(word)) for word in self.config.no_end if not date_or_none(word)],
+            "no_end_words": [fold(str(word)) for word in self.config.no_end if not _date_or_none(word)],
         }
 
     @property
@@ -126,7 +126,7 @@ class Spec:
         return f"churn.{key}" if key in ("label", "counts_when") else f"sources.{self.name}.{key}"
 
 
-def date_or_none(written: date | str) -> date | None:
+def _date_or_none(written: date | str) -> date | None:
     try:
         return date.fromisoformat(str(written))
     except ValueError:

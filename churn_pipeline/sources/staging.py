@@ -71,10 +71,10 @@ def find_header(head: Sequence[Row], expected: Collection[str]) -> int:
 
 def count_footer_rows(tail: Sequence[Row]) -> int:
     """How many of a table's last rows are totals or remarks."""
-    return next((count for count, row in enumerate(reversed(tail)) if not is_footer(row)), len(tail))
+    return next((count for count, row in enumerate(reversed(tail)) if not _is_footer(row)), len(tail))
 
 
-def is_footer(row: Row) -> bool:
+def _is_footer(row: Row) -> bool:
     first, *others = filled(row) or [""]
     if TOTAL.fullmatch(first):
         return not any(DATE.search(cell) or re.search(r"[^\W\d_]{4}|^(?i:yes|no)$", cell) for cell in others)
@@ -131,10 +131,10 @@ def stage_rows(db: Connection, label: str, header: Row, rows: Iterable[Row], tar
 
 
 def as_text(cells: Sequence[object], decimal: str | None) -> list[str]:
-    return [cell if type(cell) is str else cell_text(cell, decimal) for cell in cells]
+    return [cell if type(cell) is str else _cell_text(cell, decimal) for cell in cells]
 
 
-def cell_text(value: object, decimal: str | None) -> str:
+def _cell_text(value: object, decimal: str | None) -> str:
     """A typed value, spelt so that reading it as text gives it back."""
     match value:
         case None:
@@ -149,7 +149,7 @@ def cell_text(value: object, decimal: str | None) -> str:
         case datetime() | time():
             return value.isoformat()
         case timedelta():
-            return cell_text(value.total_seconds(), decimal)
+            return _cell_text(value.total_seconds(), decimal)
         case bytes() | memoryview():
             return value.hex()
     return str(value)

@@ -35,10 +35,10 @@ def typed_rows(reader: Reader, schema: Schema, input: Input) -> TypedRows:
     texts: list[str] = []
     for place, column in enumerate(input.survey.columns):
         if (reading := readings.get(fold(column.name))) and column.forms.keys() - {"blank"}:
-            value = stored_value(f"c{place}", column, reading, spec.project.config.timezone)
+            value = _stored_value(f"c{place}", column, reading, spec.project.config.timezone)
             if value is None:
                 texts.append(f"tidy({as_written(place, column.type)}) as text{place}")
-            values[fold(column.name)] = value or parsed_value(spec, place, column, reading)
+            values[fold(column.name)] = value or _parsed_value(spec, place, column, reading)
     recipe = (input.content, input.survey.rows, values, spec.macro_values)
     stored = input.stored.select(input.survey.table_rows)
     if texts or (values and len(input.labels) > MANY_FILES):
@@ -48,14 +48,14 @@ def typed_rows(reader: Reader, schema: Schema, input: Input) -> TypedRows:
         if is_bundle:
             selected.append("position")
         select = f"select {', '.join(selected)} from (select *, {', '.join(texts)} from ({stored}))"
-        copy = cached(spec.project.cache / "typed", recipe, ".parquet", partial(write_copy, reader, input, select))
+        copy = cached(spec.project.cache / "typed", recipe, ".parquet", partial(_write_copy, reader, input, select))
         values = dict(zip(values, columns, strict=True))
         stored = f"from {parquet([copy])}" if is_bundle else Stored([copy], columns, [input.survey.rows]).select()
-    named = {name: named_value(spec, schema, name, values.get(fold(name))) for name in schema.readings}
+    named = {name: _named_value(spec, schema, name, values.get(fold(name))) for name in schema.readings}
     return TypedRows(render("sources/named_rows", values=named, stored=stored), digest(recipe, named))
 
 
-def stored_value(value: str, column: Surveyed, reading: Reading, timezone: str) -> str | None:
+def _stored_value(value: str, column: Surveyed, reading: Reading, timezone: str) -> str | None:
     """Plain SQL for a column that is stored as it is to be read."""
     is_tidy = all(form.is_tidy for form in column.forms.values()) and "point" not in column.forms
     match reading.kind, column.native:
@@ -83,7 +83,7 @@ def stored_value(value: str, column: Surveyed, reading: Reading, timezone: str) 
     return None
 
 
-def parsed_value(spec: Spec, place: int, column: Surveyed, reading: Reading) -> str:
+def _parsed_value(spec: Spec, place: int, column: Surveyed, reading: Reading) -> str:
     """SQL that reads a column's text, by a cast if the survey found that enough."""
     text = as_written(place, column.type)
     forms = {name: form for name, form in column.forms.items() if name not in NO_VALUE}
@@ -95,12 +95,12 @@ def parsed_value(spec: Spec, place: int, column: Surveyed, reading: Reading) -> 
     return reading.parse.format(f"text{place}")
 
 
-def write_copy(reader: Reader, input: Input, select: str, target: Path) -> None:
+def _write_copy(reader: Reader, input: Input, select: str, target: Path) -> None:
     with unchanged(input.originals):
         reader.run(f"copy ({select}) to {literal(target)} (format parquet)")
 
 
-def named_value(spec: Spec, schema: Schema, name: str, value: str | None) -> str:
+def _named_value(spec: Spec, schema: Schema, name: str, value: str | None) -> str:
     if name in schema.empty:
         return "null"  # with no type, it fits whatever users' SQL compares it with
     if value is None:

@@ -43,7 +43,7 @@ def stage_workbook(
         for name, sheet in sheets.items()
         if sheet.height
     }
-    name = choose_sheet(heads, label, expected)
+    name = _choose_sheet(heads, label, expected)
     position = find_header(heads[name], expected)
     cells: Iterator[Any] = islice(sheets[name].iter_rows(preserve_errors=True), position + 1, None)
     rows = (as_text([cell.value if type(cell) is CellError else cell for cell in row], config.decimal) for row in cells)
@@ -53,14 +53,14 @@ def stage_workbook(
 @contextmanager
 def open_workbook(file: Path, label: str) -> Iterator[CalamineWorkbook]:
     try:
-        check_size(file, label)
+        _check_size(file, label)
         with CalamineWorkbook.from_path(file) as book:
             yield book
     except (CalamineError, zipfile.BadZipFile, zlib.error) as fault:
         raise ChurnError(f"{label} is not a readable workbook ({fault}). Save it again as xlsx.") from None
 
 
-def check_size(file: Path, label: str) -> None:
+def _check_size(file: Path, label: str) -> None:
     fix = "Save the table as CSV or Parquet."
     with zipfile.ZipFile(file) as archive:
         if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_WORKBOOK_BYTES:
@@ -82,7 +82,7 @@ def sheet_names(book: CalamineWorkbook, label: str, chosen: str | None) -> list[
     raise ChurnError(f'{label} has no sheet "{chosen}". Set `sheet` to one of: {", ".join(book.sheet_names)}.')
 
 
-def choose_sheet(heads: dict[str, list[list[str]]], label: str, expected: Collection[str]) -> str:
+def _choose_sheet(heads: dict[str, list[list[str]]], label: str, expected: Collection[str]) -> str:
     """The only sheet that holds the table. Cover sheets and notes do not count."""
 
     def merit(head: list[list[str]]) -> tuple[int, bool]:
