@@ -67,14 +67,19 @@ def new_database(project: Project) -> Connection:
 
 
 def sealed(tables: Mapping[str, object]) -> Connection:
-    """A database for users' SQL that holds these Arrow tables or frames and can reach nothing else.
-
-    One thread keeps their sums of doubles the same from run to run.
-    """
-    db = duckdb.connect(config={"autoinstall_known_extensions": False, "threads": 1})
+    """A connection for users' SQL that holds these Arrow tables or frames and can reach nothing else."""
+    db = _sealed_database().cursor()
     for name, table in tables.items():
         db.register(name, table)
-    db.execute("set TimeZone = 'UTC'; set enable_external_access = false; set lock_configuration = true")
+    db.execute("begin transaction read only")  # or one query could leave rows for the next
+    return db
+
+
+@cache
+def _sealed_database() -> Connection:
+    """One thread keeps sums of doubles the same from run to run."""
+    db = duckdb.connect(config={"autoinstall_known_extensions": False, "threads": 1})
+    db.execute("set global TimeZone = 'UTC'; set enable_external_access = false; set lock_configuration = true")
     return db
 
 

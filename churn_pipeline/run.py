@@ -1,6 +1,7 @@
 """The runs, step by step. They need no Prefect: `flows/` calls them with a runtime that makes each step a task."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from datetime import date, datetime
 from importlib import import_module
@@ -9,7 +10,7 @@ from churn_pipeline.campaign.ledger import CallList
 from churn_pipeline.dates import local_date, monthly_cutoffs
 from churn_pipeline.engine import close_kept_database
 from churn_pipeline.errors import ChurnError, TooLittleHistory, WeakModel
-from churn_pipeline.files import is_whole, prune
+from churn_pipeline.files import code_version, is_whole, prune
 from churn_pipeline.history import gate
 from churn_pipeline.history.history import History, load_history
 from churn_pipeline.history.snapshots import record_snapshots
@@ -47,7 +48,7 @@ def score(project: Project, runtime: Runtime, cutoff: date | None, options: Opti
         with scratch_record(project) as trial:
             scored = score(trial, runtime, cutoff, replace(options, dry_run=False))
             return summary.of_dry_run(project.record, trial.record, scored.cutoff)
-    with meanwhile(_import_models), begin(project, "score", runtime) as run:
+    with _importing_models(), begin(project, "score", runtime) as run:
         history = _load(run)
         run.cutoff = cutoff = cutoff or history.latest_cutoff()
         is_live = _enter_list(run, history, cutoff, options.force)
@@ -67,7 +68,7 @@ def backfill(
         raise ChurnError("A labelled table has no past cutoffs to backfill. Run `churn score`.")
     if not (cutoffs := monthly_cutoffs(start, end)):
         raise ChurnError(f"No 1st of a month lies from {start} to {end}. Give --from on or before --to.")
-    with meanwhile(_import_models), begin(project, "backfill", runtime) as run:
+    with _importing_models(), begin(project, "backfill", runtime) as run:
         history, run.cutoff = _load(run), cutoffs[-1]
         history, _ = _pass_gate(run, history, cutoffs[-1], accept_changes)
         published = {row["cutoff_date"]: row for row in stored(project.record, "from cutoffs")}
@@ -142,10 +143,10 @@ def catch_up(project: Project, runtime: Runtime, due: datetime, options: Options
     return score(project, runtime, cutoff, options)
 
 
-def _import_models() -> None:
+def _importing_models() -> AbstractContextManager[object]:
     """These take a second, which a run can spend while DuckDB reads the sources."""
-    for name in ("sklearn.ensemble", "skops.io"):
-        import_module(name)
+    code_version()  # first, or each of the files that it reads would wait for the other thread
+    return meanwhile(lambda: [import_module(name) for name in ("sklearn.ensemble", "skops.io")])
 
 
 def _load(run: Run) -> History:

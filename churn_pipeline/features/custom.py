@@ -51,7 +51,7 @@ class CustomFamily:
         }
         try:
             with sealed({view: db.sql(sql).to_arrow_table() for view, sql in views.items()}) as past:
-                past.sql(self.query).create("_results")
+                past.register("_results", past.sql(self.query).to_arrow_table())
                 past.register("_rows", db.sql("select row_id, customer_id from moment").to_arrow_table())
                 if past.execute("select 1 from _results group by customer_id having count(*) > 1").fetchall():
                     raise ChurnError(f"{name} gives some customers several rows. Group it by customer_id.")

@@ -131,7 +131,7 @@ def select_model(project: Project, table: TrainingSet, evaluator: Evaluator, hid
         model,
         "rolling" if rolling else "by customer",
         criterion,
-        {name: evaluator.merit(criterion, choosers, risk) for name, risk in their_risks.items()},
+        evaluator.merits(criterion, choosers, their_risks),
         held_out[~chosen_by],
         {name: risk[~chosen_by] for name, risk in risks.items()},
     )
@@ -139,7 +139,7 @@ def select_model(project: Project, table: TrainingSet, evaluator: Evaluator, hid
 
 def _choose_features(table: TrainingSet, churned: np.ndarray, folds: list[Fold]) -> Encoder:
     validated = np.concatenate([fold.validation for fold in folds])
-    unseen = thinned(np.setdiff1d(np.arange(len(churned)), validated))
+    unseen = thinned(np.delete(np.arange(len(churned)), validated))
     weak = _weak_features(table.features.iloc[unseen], churned[unseen], table.generated)
     return Encoder.fit(table.features.drop(columns=weak))
 

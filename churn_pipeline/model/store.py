@@ -62,8 +62,10 @@ def load_model(project: Project, model_id: str) -> Model | None:
         model = skops.io.loads(data, trusted=types)
     except (ImportError, AttributeError):  # it names a class that is gone
         return None
-    if "teams" in vars(model):  # as release 0.2.0 called them
+    if "teams" in vars(model):  # release 0.2.0 called them so, and kept scikit-learn's own object for trees
         model.ensembles = vars(model).pop("teams")
+        for learner in (each for ensemble in model.ensembles for each in ensemble if "boosted" in vars(each)):
+            learner.adopt(vars(learner).pop("boosted"))
     return model
 
 

@@ -1,6 +1,5 @@
 """Boosted trees, and what each feature contributes along their paths."""
 
-import copy
 import math
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -21,7 +20,8 @@ class Trees:
     min_leaf_rows: int = 30
     category_risks: dict[int, np.ndarray] = field(default_factory=dict)
     columns: list[int] = field(default_factory=list)
-    boosted: Any = None
+    baseline: float = 0.0
+    nodes: np.ndarray = field(default_factory=lambda: np.zeros(0))  # of all the trees, in scikit-learn's layout
 
     def fit(self, matrix: np.ndarray, churned: np.ndarray, held_out: HeldOut | None = None) -> "Trees":
         from sklearn.ensemble import HistGradientBoostingClassifier  # slow to import
@@ -34,7 +34,7 @@ class Trees:
         }
         self.columns = np.flatnonzero(~np.isnan(matrix).all(axis=0)).tolist() or [0]
         rate = float(np.clip(len(matrix) ** 0.5 / 1500, 0.07, 0.22))  # more rows bear longer steps
-        self.boosted = HistGradientBoostingClassifier(
+        boosted = HistGradientBoostingClassifier(
             learning_rate=rate,
             max_iter=math.ceil(self.path_length / rate),
             max_leaf_nodes=self.leaves,
@@ -47,10 +47,15 @@ class Trees:
             random_state=0,
         )
         if not held_out:
-            self.boosted.fit(self.numbers(matrix), churned)
-            return self
-        self.boosted.fit(self.numbers(matrix), churned, X_val=self.numbers(held_out.matrix), y_val=held_out.churned)
-        self.path_length = self.boosted.n_iter_ * rate
+            return self.adopt(boosted.fit(self.numbers(matrix), churned))
+        boosted.fit(self.numbers(matrix), churned, X_val=self.numbers(held_out.matrix), y_val=held_out.churned)
+        self.path_length = boosted.n_iter_ * rate
+        return self.adopt(boosted)
+
+    def adopt(self, boosted: Any) -> "Trees":
+        """scikit-learn has no public way to reach the trees, so a test holds these to its own predictions."""
+        self.baseline = boosted._baseline_prediction.item()
+        self.nodes = np.concatenate([tree.nodes for (tree,) in boosted._predictors])
         return self
 
     def tuned(self, fits: "list[Trees]", growth: float) -> "Trees":
@@ -61,35 +66,38 @@ class Trees:
         numbers = matrix.astype("float64", order="C")
         for position, risks in self.category_risks.items():
             numbers[:, position] = risks[slots(matrix[:, position], len(risks) - 1)]
-        return numbers if len(self.columns) == matrix.shape[1] else numbers[:, self.columns]
+        return numbers if len(self.columns) == matrix.shape[1] else numbers.take(self.columns, axis=1)
 
     def logits(self, matrix: np.ndarray) -> np.ndarray:
-        return self.boosted.decision_function(self.numbers(matrix))
+        numbers = self.numbers(matrix)
+        return sum((leaf_values(tree, numbers) for tree in each_tree(self.nodes)), np.full(len(matrix), self.baseline))
 
     def gains(self) -> np.ndarray:
-        nodes = np.concatenate([tree.nodes for (tree,) in self.boosted._predictors])
-        splits = nodes[~nodes["is_leaf"].astype(bool)]
+        splits = self.nodes[~self.nodes["is_leaf"].astype(bool)]
         return np.bincount(np.array(self.columns)[splits["feature_idx"]], splits["gain"], len(self.category_counts))
 
     def contributions(self, matrix: np.ndarray) -> np.ndarray:
-        """Each split credits its feature with the change it makes. scikit-learn has no public way to
-        reach the trees, so a test holds the sum of these to the prediction."""
-        numbers = self.numbers(matrix)
-        no_categories = self.boosted._bin_mapper.make_known_categories_bitsets()
-        paths, leaves = [], np.empty((len(self.boosted._predictors), len(matrix)), "int32")
-        first_node = 0
-        for number, (tree,) in enumerate(self.boosted._predictors):
-            paths.append(path_effects(tree.nodes, self.columns, matrix.shape[1]))
-            finder = copy.copy(tree)
-            finder.nodes = tree.nodes.copy()
-            finder.nodes["value"] = first_node + np.arange(len(tree.nodes))
-            leaves[number] = finder.predict(numbers, *no_categories, n_threads=1)
-            first_node += len(tree.nodes)
+        """Each split credits its feature with the change it makes (Saabas's path attribution)."""
+        numbers, numbered = self.numbers(matrix), self.nodes.copy()
+        numbered["value"] = np.arange(len(numbered))
+        leaves = np.array([leaf_values(tree, numbers) for tree in each_tree(numbered)], "int32")
+        paths = [path_effects(tree, self.columns, matrix.shape[1]) for tree in each_tree(self.nodes)]
         starts = np.arange(0, leaves.size + 1, len(paths))
         reached = sparse.csr_array(
-            (np.ones(leaves.size, "float32"), leaves.T.ravel(), starts), (len(matrix), first_node)
+            (np.ones(leaves.size, "float32"), leaves.T.ravel(), starts), (len(matrix), len(numbered))
         )
         return reached @ np.vstack(paths)
+
+
+def each_tree(nodes: np.ndarray) -> list[np.ndarray]:
+    return np.split(nodes, np.flatnonzero(nodes["depth"] == 0)[1:])
+
+
+def leaf_values(tree: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+    from sklearn.ensemble._hist_gradient_boosting.predictor import TreePredictor
+
+    no_categories, no_places = np.zeros((0, 8), "uint32"), np.zeros(numbers.shape[1], "uint32")
+    return TreePredictor(tree, no_categories, no_categories).predict(numbers, no_categories, no_places, n_threads=1)
 
 
 def smoothed_risks(codes: np.ndarray, churned: np.ndarray, count: int) -> np.ndarray:

@@ -99,9 +99,8 @@ class Evaluator:
 
     def at_full_size(self, rows: pd.DataFrame) -> pd.DataFrame:
         """Limits on contacts and budget bite as they will on the real list."""
-        return rows.assign(
-            weight=rows.weight * self.customers_per_month / rows.groupby("cutoff").weight.transform("sum")
-        )
+        weights, months = rows.weight.to_numpy(), pd.factorize(rows.cutoff.to_numpy())[0]
+        return rows.assign(weight=weights * self.customers_per_month / np.bincount(months, weights)[months])
 
     def contacts(self, rows: pd.DataFrame, risk: np.ndarray) -> np.ndarray:
         if self.policy:
@@ -111,7 +110,7 @@ class Evaluator:
     def profit(self, rows: pd.DataFrame, contacted: np.ndarray) -> float:
         if not self.policy:
             return np.nan
-        return float((rows.weight * self.policy.earnings(rows))[contacted].sum() / rows.cutoff.nunique())
+        return float(np.sum((rows.weight.to_numpy() * self.policy.earnings(rows))[contacted]) / rows.cutoff.nunique())
 
     def own_metric(self, name: str, rows: pd.DataFrame, risk: np.ndarray) -> float:
         plain = ((rows.sample_key < self.uniform_rate) & (rows.relative_risk == 1)).to_numpy()
@@ -121,15 +120,18 @@ class Evaluator:
         except Exception as fault:
             raise ChurnError(f"model.metrics.{name} must take labels and probabilities, but said: {fault!r}") from None
 
-    def merit(self, criterion: str, rows: pd.DataFrame, risk: np.ndarray) -> float:
+    def merits(self, criterion: str, rows: pd.DataFrame, risks: dict[str, np.ndarray]) -> dict[str, float]:
         """Higher is better."""
+        rows = self.at_full_size(rows) if criterion == "profit" else rows
+        return {name: self._merit(criterion, rows, risk) for name, risk in risks.items()}
+
+    def _merit(self, criterion: str, rows: pd.DataFrame, risk: np.ndarray) -> float:
         if criterion in self.own_metrics:
             # No name says for certain whether a metric is a loss, but its value for a perfect model does.
             perfect = 0.01 + 0.98 * rows.churned.to_numpy(float)
             is_loss = self.own_metric(criterion, rows, perfect) < self.own_metric(criterion, rows, 1 - perfect)
             return self.own_metric(criterion, rows, risk) * (-1 if is_loss else 1)
         if criterion == "profit":
-            rows = self.at_full_size(rows)
             return self.profit(rows, self.contacts(rows, risk))
         if criterion == "log_loss":
             return -metrics.log_loss(rows, risk)
@@ -138,22 +140,19 @@ class Evaluator:
     def choose(self, criterion: str, rows: pd.DataFrame, risks: dict[str, np.ndarray]) -> str:
         """Of those that the leader does not clearly beat, the one with the truest probabilities wins. The first
         of `risks` is the default, which stays unless that one is better by a standard error (the one-SE rule)."""
+        rows = rows.select_dtypes(exclude=["str", "object"])  # ids and arms would only be copied again and again
         groups = list(rows.groupby(slice_of(rows.bucket.to_numpy(), 2 * NOISE_GROUPS)).indices.values())
         pieces = [rows.iloc[group] for group in groups]
 
         def contenders(measure: str, names: list[str], errors: float, tie: float = 0) -> dict[str, float]:
-            merits = {name: np.nan_to_num(self.merit(measure, rows, risks[name]), nan=-np.inf) for name in names}
-            leader = max(merits, key=merits.__getitem__)
+            merits = pd.Series(self.merits(measure, rows, {name: risks[name] for name in names})).fillna(-np.inf)
+            leader = merits.idxmax()
             by_group = pd.DataFrame(
-                {
-                    name: [
-                        self.merit(measure, own, risks[name][group]) for own, group in zip(pieces, groups, strict=True)
-                    ]
-                    for name in names
-                }
+                self.merits(measure, own, {name: risks[name][group] for name in names})
+                for own, group in zip(pieces, groups, strict=True)
             )
             noise = errors * by_group.sub(by_group[leader], axis=0).sem().clip(tie / errors * abs(merits[leader]))
-            return {name: merit for name, merit in merits.items() if not merit + noise[name] < merits[leader]}
+            return {str(name): merit for name, merit in merits.items() if not merit + noise[name] < merits[leader]}
 
         default, names = next(iter(risks)), list(risks)
         if criterion != "log_loss":

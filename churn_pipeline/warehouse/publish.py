@@ -14,7 +14,7 @@ from churn_pipeline.engine import Connection, Query, connect
 from churn_pipeline.files import flush_to_disk, remove, replacing
 from churn_pipeline.history.history import History
 from churn_pipeline.model.store import save_model
-from churn_pipeline.parallel import Executor, locally
+from churn_pipeline.parallel import Executor, locally, meanwhile
 from churn_pipeline.project import Project
 from churn_pipeline.quoting import literal, parquet
 from churn_pipeline.scoring.month import Month
@@ -44,9 +44,9 @@ class Staged:
 
 
 def stage(project: Project, month: Month, staged: Staged) -> Staged:
-    save_model(project, str(month.shared["model_id"]), month.model)
     remove(staged.folder)
-    with connect(project) as db, replacing(staged.folder) as folder:
+    saving = meanwhile(lambda: save_model(project, str(month.shared["model_id"]), month.model))
+    with connect(project) as db, replacing(staged.folder) as folder, saving as saved:
         folder.mkdir()
         for name, rows in month.tables.items():
             query = rows if isinstance(rows, Query) else Query("from frame", {"frame": rows})
@@ -61,6 +61,7 @@ def stage(project: Project, month: Month, staged: Staged) -> Staged:
                 for column in [*given, *values]
             )
             db.execute(f"copy (select {selected} from ({query.sql})) to {literal(folder / f'{name}.parquet')}", values)
+        saved()
     return staged
 
 

@@ -66,3 +66,9 @@ def test_a_feature_on_trial_is_used_only_by_the_config_that_names_it(tmp_path):
     assert table_of(tmp_path, INACTIVITY, files, model={"features": ["features/*.sql", "trials/*"]}).one["A"] == 1
     with pytest.raises(ChurnError, match="matches no file"):
         table_of(tmp_path, INACTIVITY, files, model={"features": ["trial/one.sql"]})
+
+
+def test_a_feature_cannot_keep_rows_for_another_cutoff(tmp_path):
+    keeps = "create table if not exists kept as from orders; select customer_id, count(*) as n from kept group by all"
+    with pytest.raises(ChurnError, match="must be one select"):
+        table_of(tmp_path, INACTIVITY, {"orders.csv": ORDERS, "features/keeps.sql": keeps})

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit
+from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from tables import contest, project_with, training_table
@@ -171,6 +172,14 @@ def test_contributions_add_up_to_the_prediction(learner):
     assert np.abs(effects).mean(axis=0).argmax() == 0
 
 
+def test_trees_predict_as_scikit_learn_does():
+    features, random = numbers(1000)
+    matrix, churned = features.where(features < 1).to_numpy("float32"), random.random(1000) < expit(2 * features.a)
+    theirs = HistGradientBoostingClassifier(max_iter=20).fit(matrix, churned)
+    own = Trees([0, 0, 0], 8, 3, columns=[0, 1, 2]).adopt(theirs)
+    np.testing.assert_allclose(own.logits(matrix), theirs.decision_function(matrix), atol=1e-12)
+
+
 @pytest.mark.parametrize("hessian_columns", [1000, 2])
 def test_the_additive_fit_is_that_of_scikit_learn(monkeypatch, hessian_columns):
     monkeypatch.setattr(additive, "HESSIAN_COLUMNS", hessian_columns)
@@ -187,10 +196,15 @@ def test_the_additive_fit_is_that_of_scikit_learn(monkeypatch, hessian_columns):
 def test_a_model_file_of_the_first_release_is_read(tmp_path, monkeypatch):
     features, random = numbers(300)
     project = project_with(tmp_path)
-    model = contest(project, training_table(features, random.random(300) < expit(features.a))).model
+    churned = random.random(300) < expit(features.a)
+    model = contest(project, training_table(features, churned)).model
+    boosted = HistGradientBoostingClassifier(max_iter=20).fit(features.to_numpy("float32"), churned)
+    model.ensembles = [[Trees([0, 0, 0], 8, 3, columns=[0, 1, 2]).adopt(boosted)]]
     del model.mean_risk, model.alike
-    old = copy.copy(model)
-    old.teams = vars(old).pop("ensembles")
+    old = copy.deepcopy(model)
+    [[trees]] = old.teams = vars(old).pop("ensembles")
+    trees.boosted = boosted
+    del trees.nodes, trees.baseline
     versions = {key: value for key, value in json.loads(store.written_with()).items() if key != "format"}
     with monkeypatch.context() as patched:
         patched.setattr(store, "written_with", json.dumps(versions | {"code": "0.2.0"}).encode)
