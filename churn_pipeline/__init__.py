@@ -49,7 +49,11 @@ def compare(
     end: str | date | None = None,
     project: str | Path = ".",
 ) -> Comparison:
-    """Replays past months against another config and against plain rules. Its `table` has the figures."""
+    """Replays past months against another config and against plain rules.
+
+    `other` is a changed copy of churn.toml. The result's `table` has a row for each contender: its contacts, the
+    leavers reached, any money, its AUC, and how it differs from churn.toml. docs/compare.md lists the columns.
+    """
     from churn_pipeline.commands.compare import compare
     from churn_pipeline.dates import as_date
     from churn_pipeline.project import Project

@@ -141,7 +141,8 @@ def learn_response(
         return response, {"responses": pd.DataFrame(_results(response, contrasts, rows, matrix, 1))}
 
     trials = [trial, trial.take(halves != 0), trial.take(halves != 1)]
-    uplift, *of_halves = on_all_cores(fit_uplift, trials)
+    is_attribute = [bool(features[name].column) for name in encoder.names]
+    uplift, *of_halves = on_all_cores(lambda each: fit_uplift(each, is_attribute), trials)
     for _, offers in uplift.findings:
         rates |= {arm: SaveRate.of(contrasts[arm], rates[arm].assumed, varies=True) for arm in compress(arms, offers)}
     levels = trial.risk[:, None] * [rates[arm].evident for arm in arms]

@@ -6,7 +6,7 @@ rules are a sum of single effects (SuSiE: Wang, Sarkar, Carbonetto and Stephens,
 so a pattern counts only as far as the evidence carries it. The average effect is left to `effect.py`.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -174,7 +174,8 @@ def conditions_of(matrix: np.ndarray, category_counts: list[int], quantiles: tup
             yield from (Condition(column, "above", float(cut)) for cut in cuts)
 
 
-def fit_uplift(trial: Trial) -> Uplift:
+def fit_uplift(trial: Trial, is_attribute: Sequence[bool]) -> Uplift:
+    """`is_attribute` says of each feature whether it is a column of a source, as a plan is."""
     matrix, risk, offers = trial.matrix, trial.risk, trial.centred.shape[1]
     scale, root = _scale(risk), np.sqrt(trial.precision)
     typical = matrix[:: len(matrix) // 5000 + 1]
@@ -205,7 +206,9 @@ def fit_uplift(trial: Trial) -> Uplift:
 
     starts, positions = np.arange(len(groups))[:, None] * len(terms), np.arange(len(terms))
     blocks = [*(starts + positions[: len(curve)]), *(starts + positions[len(curve) : len(curve) + len(linear)])]
-    prior = np.tile([prior for _, prior in priors], len(groups)) / len(groups)
+    favour = _favour(conditions, np.array(is_attribute, bool))
+    chances = [chance * (favour[term.columns[0]] if len(term.columns) == 1 else 1) for term, chance in priors]
+    prior = np.tile(chances, len(groups)) / len(groups)
     coefficients, inclusion = _posterior(gram, score, [each for each in blocks if len(each)], prior)
 
     weights = coefficients.reshape(len(groups), -1).T @ groups
@@ -222,6 +225,15 @@ def fit_uplift(trial: Trial) -> Uplift:
     uplift = Uplift([terms[each] for each in kept], weights[kept], np.zeros(offers), findings, looked_at)
     uplift = replace(uplift, offsets=-trial.mean_save_rates(uplift.deviation(matrix)))
     return replace(uplift, spread=float(np.sqrt(np.mean((uplift.deviation(typical).T / _scale(typical[:, -1])) ** 2))))
+
+
+def _favour(conditions: list[Condition], is_attribute: np.ndarray) -> np.ndarray:
+    """By column, a factor on the prior. Events give dozens of summaries that say much the same, and would crowd out
+    the few attributes, so these keep at least half."""
+    own = [is_attribute[each.column] for each in conditions if each.column < len(is_attribute)]
+    share = np.mean(own) if any(own) else 0.5
+    factors = np.where(is_attribute, 0.5 / share, 0.5 / (1 - share)) if share < 0.5 else np.ones(len(is_attribute))
+    return np.append(factors, 1)
 
 
 def _as_rule(term: Term) -> Subgroup:

@@ -17,7 +17,8 @@ from churn_pipeline.errors import ChurnError, TooLittleHistory, print_line
 from churn_pipeline.history.history import History, load_history
 from churn_pipeline.money import whole_amount
 from churn_pipeline.project import Project
-from churn_pipeline.scoring.replay import RULE, Contender, difference, scored_month
+from churn_pipeline.scoring.month import inputs_digest
+from churn_pipeline.scoring.replay import RULE, Contender, auc_difference, difference, scored_month
 from churn_pipeline.scoring.yardsticks import BEST_COLUMN
 from churn_pipeline.warehouse.record import read_ledger
 
@@ -84,8 +85,15 @@ def _name_of(other: Path) -> str:
 
 def _open_other(project: Project, file: Path) -> Project:
     """Its paths start from the project's folder, whose cache it shares."""
+    if (project.folder / file).is_dir():
+        raise ChurnError(f"{file} is a folder. Name a changed copy of churn.toml, such as other.toml.")
     if not (found := next((each for each in (file, project.folder / file) if each.is_file()), None)):
         raise ChurnError(f"There is no {file}. Copy churn.toml to it, and change what you want to try.")
+    if (theirs := _feature_texts(found.parent)) and theirs != _feature_texts(project.folder):
+        raise ChurnError(
+            f"{file} would use this project's features/, and not the one beside it. Copy it here, and name its "
+            "feature files in `features` under its [model]."
+        )
     other, own = Project.open(project.folder, found), project.config
     if other.config.churn != own.churn:
         raise ChurnError(
@@ -96,6 +104,10 @@ def _open_other(project: Project, file: Path) -> Project:
     ):
         raise ChurnError(f"Only one of churn.toml and {file} counts money. Give both a [campaign].")
     return other
+
+
+def _feature_texts(folder: Path) -> dict[str, bytes]:
+    return {file.name: file.read_bytes() for file in folder.glob("features/*.sql")}
 
 
 def _on_labels(project: Project) -> Project:
@@ -110,9 +122,8 @@ def _cutoffs(history: History, start: date | None, end: date | None) -> tuple[li
     """The months whose outcomes are known, and a note on any others."""
     churn = history.project.config.churn
     if not churn.is_dated:
-        return [history.latest_cutoff()], [
-            "A labelled table has no dates, so --from and --to play no part."
-        ] if start or end else []
+        note = "A labelled table has no dates, so --from and --to play no part."
+        return [history.latest_cutoff()], [note] if start or end else []
     newest = history.latest_cutoff()
     while churn.window_at(newest).closes > history.complete_until():
         newest = months_before(newest, 1)
@@ -123,9 +134,9 @@ def _cutoffs(history: History, start: date | None, end: date | None) -> tuple[li
     note = f"The newest month whose outcome the data hold is {newest}"
     if asked[0] > newest:
         raise ChurnError(f"{note}. Give an earlier --from.")
-    return [each for each in asked if each <= newest], [f"{note}, so later ones are left out."] if asked[
-        -1
-    ] > newest else []
+    if asked[-1] <= newest:
+        return asked, []
+    return [each for each in asked if each <= newest], [f"{note}, so later ones are left out."]
 
 
 def _replayed(sides: list[_Side], ledger: Ledger) -> dict[str, Contender]:
@@ -138,7 +149,9 @@ def _replayed(sides: list[_Side], ledger: Ledger) -> dict[str, Contender]:
             earlier = last_contacts(PastContacts.before(side.history, ledger, first), ledger, first)
         model, rules = Contender(side.config.campaign, earlier), {}
         for rule in _rules_of(side, sides[0]):
-            rules[rule if rule not in contenders else f"{rule} ({side.name})"] = replace(model, rule=rule, contacts=[])
+            rules[rule if rule not in contenders else f"{rule} ({side.name})"] = replace(
+                model, rule=rule, contacts=[], aucs=[]
+            )
         for cutoff, rows in side.months.items():
             truth = _truth(sides, side, cutoff)
             size = model.play(cutoff, rows, truth)
@@ -193,6 +206,7 @@ def _table(sides: list[_Side], contenders: dict[str, Contender]) -> pd.DataFrame
     results, rows = {name: each.by_customer(everyone) for name, each in contenders.items()}, []
     for name, own in results.items():
         gap, error = difference(own, results[layout.CONFIG])
+        auc_gap, auc_error = auc_difference(contenders[name], contenders[layout.CONFIG])
         rows.append(
             {
                 "contender": name,
@@ -204,9 +218,16 @@ def _table(sides: list[_Side], contenders: dict[str, Contender]) -> pd.DataFrame
                 "difference": gap,
                 "difference_low": gap - Z_95 * error,
                 "difference_high": gap + Z_95 * error,
+                "auc": contenders[name].auc()[0],
+                "auc_difference_low": auc_gap - Z_95 * auc_error,
+                "auc_difference_high": auc_gap + Z_95 * auc_error,
             }
         )
-    return pd.DataFrame(rows)
+    table, config = pd.DataFrame(rows), sides[0].config
+    if config.campaign:
+        return table
+    table = table.drop(columns="cost")
+    return table.rename(columns={"profit": "value_reached"}) if config.revenue else table.drop(columns="profit")
 
 
 def _heading(side: _Side) -> str:
@@ -215,7 +236,8 @@ def _heading(side: _Side) -> str:
     if not side.config.churn.is_dated:
         return f"One list from the labelled table, in which {leavers}. Each was scored by a model that never saw them."
     months = f"{len(cutoffs)} months, from {cutoffs[0]} to {cutoffs[-1]}" if cutoffs[1:] else str(cutoffs[0])
-    return f"Replayed {months}, in which {leavers}. Each leaver counts once, however often they are listed."
+    counts = "once, however often they are listed" if side.config.campaign else "on each list that holds them"
+    return f"Replayed {months}, in which {leavers}. Each leaver counts {counts}."
 
 
 def _findings(config: Config, table: pd.DataFrame) -> Iterator[str]:
@@ -231,10 +253,11 @@ def _findings(config: Config, table: pd.DataFrame) -> Iterator[str]:
     if config.campaign:
         shown = shown.assign(cost=table.cost.map(amount), profit=table.profit.map(amount))
     elif config.revenue:
-        shown["their value"] = table.profit.map(amount)
+        shown["their value"] = table.value_reached.map(amount)
     rivals = table[1:]
     shown["difference"] = rivals.difference.map(lambda gap: ("+" if round(gap) > 0 else "") + amount(gap))
     shown["95% interval"] = rivals.difference_low.map(amount) + " to " + rivals.difference_high.map(amount)
+    shown["AUC"] = table.auc.map("{:.3f}".format, na_action="ignore")
     spaced = shown.astype(object).fillna("").set_axis(table.contender.to_list()).rename(columns=" {}".format)
     yield from (line.rstrip() for line in spaced.to_string().splitlines())
     yield ""
@@ -248,11 +271,19 @@ def _findings(config: Config, table: pd.DataFrame) -> Iterator[str]:
             yield f"{name} does exactly as well as {layout.CONFIG}."
         else:
             yield f"{name} does not clearly differ from {layout.CONFIG}."
+        if not row.contender.startswith(RULE) and row.auc_difference_low < row.auc_difference_high:
+            interval = f"95% interval {row.auc_difference_low:+z.3f} to {row.auc_difference_high:+z.3f}"
+            yield f"Its AUC differs by {row.auc - table.auc[0]:+z.3f} ({interval})."
 
 
 def _caveats(sides: list[_Side], ledger: Ledger) -> Iterator[str]:
     own, config = sides[0], sides[0].config
     newest = own.months[max(own.months)]
+    if len(sides) > 1 and len({inputs_digest(each.history, ledger, max(own.months)) for each in sides}) == 1:
+        yield (
+            f"{sides[1].name} has the same settings and features as {layout.CONFIG}, so they cannot differ. To try a "
+            "feature on one side, keep its file outside features/ and add it to `features` under that side's [model]."
+        )
     if best := newest.attrs["best_column"]:
         part = "month" if config.churn.is_dated else "part"
         yield f"The {BEST_COLUMN} is chosen on each {part}'s training rows. For the last: {best.split(': ', 1)[1]}."

@@ -266,6 +266,11 @@ def _caveats(accounts: Accounts, past: Past, landmarks: Landmarks) -> Iterator[s
             f"{CAVEAT} rests on a history that follows customers for {seen} month(s), which is less than the horizon. "
             "Its later months know nothing of seasons or first renewals."
         )
+    if accounts.rollup and past.month_count < 24:
+        yield (
+            f"{CAVEAT} has under two years of history, which cannot tell a season from growth. It carries much of the "
+            "last months' level on, so after a peak such as Christmas it is too high, perhaps beyond its interval."
+        )
     if not accounts.rollup and past.changing_share < FEW_CHANGES:
         yield (
             f"{CAVEAT} and its interval allow for no expansion or contraction, since the rows show none. If the export "

@@ -110,7 +110,7 @@ def _evidence_notes(campaign: Campaign, response: Response) -> Iterator[str]:
     if campaign.save_rate == "measured" and response.tested and not response.segments:
         yield (
             f"The tests so far, in which {response.leaver_count:,} customers left, name no group that responds "
-            "differently, so the list leans on each offer's average. Finding such groups takes about 1,000 leavers."
+            "differently, so the list leans on each offer's average. Finding such groups takes 1,000 leavers or more."
         )
     if campaign.save_rate != "measured" and response.segments:
         yield 'Past tests show that contact works better for some. Set save_rate = "measured" to rank by that.'

@@ -1,7 +1,7 @@
 """Replaying the past: the lists that a config or a rule would have made, and what they would have earned.
 
-Each contender keeps its own cooldowns, and holds nobody back as a control. A leaver earns once, at their first
-contact, while every contact costs.
+Each contender keeps its own cooldowns, and holds nobody back as a control. In a campaign a leaver earns once, at
+their first contact, while every contact costs. With no campaign there is no cooldown, so each list counts by itself.
 """
 
 from collections.abc import Callable
@@ -110,6 +110,7 @@ class Contender:
     last_contacts: pd.Series  # by customer id
     rule: str | None = None  # its column in a scored month
     contacts: list[pd.DataFrame] = field(default_factory=list)
+    aucs: list[tuple[float, pd.Series]] = field(default_factory=list)  # by month
 
     def play(self, cutoff: date, rows: pd.DataFrame, truth: pd.DataFrame, model_size: int | None = None) -> int:
         """Makes the month's list, and returns its size. `truth` has the outcome, value and save rates to judge by."""
@@ -129,6 +130,8 @@ class Contender:
             made = make_list(predictions, policy, cutoff, Ledger().assignments.set_index("customer_id"))
             listed, offers = made.contacts, made.offer
         self.contacts.append(self._earnings(predictions, policy, truth, listed, offers[listed]))
+        if truth.churned.nunique() == 2:
+            self.aucs.append(_auc(rows[self.rule or "risk"], truth.churned))
         called = pd.Series(pd.Timestamp(cutoff), rows.index[listed])
         self.last_contacts = pd.concat([self.last_contacts.drop(called.index, errors="ignore"), called])
         return len(listed)
@@ -151,7 +154,8 @@ class Contender:
     ) -> pd.DataFrame:
         """A row for each contact. `stake` is what it brings if the customer is a leaver."""
         ids, left = truth.index[listed], truth.churned.eq(1).to_numpy()
-        is_new = left & ~truth.index.isin([each for month in self.contacts for each in month.index[month.is_leaver]])
+        counted = [each for month in self.contacts for each in month.index[month.is_leaver]] if policy else []
+        is_new = left & ~truth.index.isin(counted)
         stake, cost = truth.value.fillna(0 if truth.value.notna().any() else 1).to_numpy()[listed], 0 * listed
         if policy and predictions.options:
             rates = truth.filter(regex=r"^save_rate_\d+$").to_numpy()
@@ -165,6 +169,29 @@ class Contender:
         how = {"contacts": "sum", "is_leaver": "sum", "cost": "sum", "profit": "sum", "stake": "first", "risk": "max"}
         rows = pd.concat(self.contacts).assign(contacts=1)
         return rows.groupby(level=0).agg(how).reindex(everyone, fill_value=0)
+
+    def auc(self) -> tuple[float, pd.Series]:
+        """The mean over the months, and by customer id each one's influence on it."""
+        if not self.aucs:
+            return np.nan, pd.Series(dtype=float)
+        values, influences = zip(*self.aucs, strict=True)
+        return float(np.mean(values)), pd.concat(influences).groupby(level=0).sum() / len(values)
+
+
+def _auc(scores: pd.Series, churned: pd.Series) -> tuple[float, pd.Series]:
+    """With each row's influence, from its placement among the other outcome's rows (DeLong). NaN ranks lowest."""
+    scores, churned = scores[churned.notna()].fillna(-np.inf), churned.dropna()
+    sizes = churned.groupby(churned).transform("size")
+    beaten = (scores.rank() - scores.groupby(churned).rank()) / (len(churned) - sizes)
+    placements = beaten.where(churned == 1, 1 - beaten)
+    auc = float(placements[churned == 1].mean())
+    return auc, (placements - auc) / sizes
+
+
+def auc_difference(own: Contender, other: Contender) -> tuple[float, float]:
+    """With its standard error, paired by customer."""
+    (first, influence), (second, others) = own.auc(), other.auc()
+    return first - second, float(np.sqrt((influence.sub(others, fill_value=0) ** 2).sum()))
 
 
 def difference(own: pd.DataFrame, other: pd.DataFrame) -> tuple[float, float]:

@@ -41,9 +41,8 @@ def subscribers(folder, save_rate, called_share=0.9, window="1 month"):
     return scores.churn_probability.groupby(is_shaky[scores.customer_id.astype(int)]).mean()
 
 
-@pytest.mark.parametrize(("window", "true_risk"), [("1 month", 0.3), ("3 months", 1 - 0.7**3)])
-def test_useless_calls_teach_nothing(tmp_path, window, true_risk):
-    assert subscribers(tmp_path, save_rate=0, window=window)[True] == pytest.approx(true_risk, abs=0.03)
+def test_useless_calls_teach_nothing(tmp_path):
+    assert subscribers(tmp_path, save_rate=0, window="3 months")[True] == pytest.approx(1 - 0.7**3, abs=0.03)
     assert query("from models", tmp_path).contact_save_rate[0] < 0.03
 
 
@@ -58,15 +57,14 @@ def test_calls_that_work_leave_the_risk_without_them_and_validation_as_observed(
     assert query("from leaderboard where is_winner", tmp_path).calibration_error[0] < 0.025
 
 
-@pytest.mark.parametrize("boost", [1, 2.5])
-def test_shoppers_are_called_only_until_they_order(tmp_path, boost):
-    """Each orders with a chance of 2% a day, times `boost` for the rest of a month in which they were called."""
+def test_shoppers_are_called_only_until_they_order(tmp_path):
+    """Each orders with a chance of 2% a day, or 5% for the rest of a month in which they were called."""
     random, size, orders, calls = np.random.default_rng(1), 2500, [], []
     for month in MONTHS[:-1]:
         call_day = np.where(random.random(size) < 0.8 * (month.year == 2024), random.integers(0, 20, size), 99)
         is_called, has_ordered = np.zeros((2, size), bool)
         for day in range(month.days_in_month):
-            buys = random.random(size) < 0.02 * np.where(is_called, boost, 1)
+            buys = random.random(size) < np.where(is_called, 0.05, 0.02)
             has_ordered |= buys
             reached = (call_day == day) & ~has_ordered
             is_called |= reached

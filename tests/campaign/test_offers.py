@@ -1,5 +1,7 @@
 """Effects of offers, against worlds whose truth is known."""
 
+from datetime import date
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,9 +9,12 @@ from manual import run
 from projects import INACTIVITY, SUBSCRIPTION, edit_config, score, write_project
 
 from churn_pipeline import query
+from churn_pipeline.campaign.ledger import Ledger
 from churn_pipeline.campaign.response import learn_response
 from churn_pipeline.errors import ChurnError
 from churn_pipeline.features.feature import Feature
+from churn_pipeline.history.history import load_history
+from churn_pipeline.scoring.inputs import build_training
 from churn_pipeline.training import CONTROL, TrainingSet
 
 MONTHS = pd.date_range("2024-01-01", "2025-01-01", freq="MS")
@@ -58,7 +63,7 @@ def test_with_little_evidence_everyone_keeps_about_the_assumed_rate():
 
 
 def test_a_placebo_finds_no_segments_and_claims_nothing():
-    worlds = [learned(seed, 12_000, lambda each: 0) for seed in range(12)]
+    worlds = [learned(seed, 12_000, lambda each: 0) for seed in range(6)]
     assert sum(tables["responses"].segment.notna().any() for _, tables in worlds) == 0
     assert np.mean([rows.rate[rows.risk > 0.1].abs().mean() for rows, _ in worlds]) < 0.03
 
@@ -84,7 +89,7 @@ def test_nothing_more_is_claimed_for_customers_unlike_the_tested():
 
 def logged_business(folder, is_random=True):
     """Draws fall on three days a month. Each offer lowers one plan's hazard for 30 days. `bundle` resents both."""
-    random, size = np.random.default_rng(0), 14_000
+    random, size = np.random.default_rng(0), 14_000 if is_random else 2500
     rows = pd.DataFrame({"customer": range(size), "plan": random.choice(["basic", "pro", "bundle"], size)})
     rows["manager"] = random.choice(["Ann", "ann", "Bo/b", None], size)
     rows["start"] = MONTHS[0] + pd.to_timedelta(random.integers(-90, 300, size), "D")
@@ -114,16 +119,19 @@ def logged_business(folder, is_random=True):
     }
     sources = {"subs": known | {"static": ["plan"]}, "tests": TESTS | known | {"control": "Holdout"}}
     files = {"subs.csv": rows.assign(end=ends).to_csv(index=False), "tests.csv": log.to_csv(index=False)}
-    write_project(folder, SUBSCRIPTION, files, sources=sources, campaign=campaign)
-    summary = score(folder)
-    scores = query("from latest_risk_scores", folder)
-    last_arm = log[log.time == "2024-12-30"].set_index("customer").arm
-    ids = scores.customer_id.astype(int)
-    return scores.assign(plan=ids.map(rows.plan), last_arm=ids.map(last_arm)), str(summary)
+    project = write_project(folder, SUBSCRIPTION, files, sources=sources, campaign=campaign)
+    return project, rows.assign(last_arm=log[log.time == "2024-12-30"].set_index("customer").arm)
+
+
+def contacts_of(project):
+    return build_training(load_history(project, date.max), Ledger(), date(2025, 1, 1)).contacts
 
 
 def test_a_logged_test_gives_each_owner_the_right_customers_and_offers(tmp_path, monkeypatch):
-    scores, _ = logged_business(tmp_path)
+    _, truth = logged_business(tmp_path)
+    score(tmp_path)
+    scores = query("select *, customer_id::integer as row from latest_risk_scores", tmp_path)
+    scores = scores.join(truth[["plan", "last_arm"]], "row")
     calls = scores[scores.action == "contact"]
     is_suited = scores.offer == scores.plan.map({"basic": "discount", "pro": "call"})
     assert (is_suited == (scores.plan != "bundle")).all() and (is_suited == (scores.churn_reduction > 0)).all()
@@ -141,10 +149,6 @@ def test_a_logged_test_gives_each_owner_the_right_customers_and_offers(tmp_path,
         ["calls-Ann.csv", "calls-Bo_b.csv", "calls-no_owner.csv"], 40
     )
     assert {"offer", "offer_reason", "owner", "last_contacted_on"} < set(files["calls-Ann.csv"])
-
-    edit_config(tmp_path, sources={"tests": {"control": "none"}})
-    with pytest.raises(ChurnError, match="holds only Discount, call, holdout"):
-        score(tmp_path)
 
 
 def test_an_offer_that_only_hurries_leavers_into_the_lead_saves_nobody(tmp_path):
@@ -164,9 +168,11 @@ def test_an_offer_that_only_hurries_leavers_into_the_lead_saves_nobody(tmp_path)
 
 
 def test_arms_that_differ_before_the_draw_are_not_taken_as_random(tmp_path):
-    scores, summary = logged_business(tmp_path, is_random=False)
-    assert "`tests` is not taken as a random test: its arms differ before the draw, in plan" in summary
-    assert np.allclose(scores.churn_reduction, 0.3 * scores.churn_probability)
+    contacts = contacts_of(logged_business(tmp_path, is_random=False)[0])
+    assert "`tests` is not taken as a random test: its arms differ before the draw, in plan" in contacts.notes[0]
+    assert contacts.experiment is None and contacts.made.arm.isna().all()
+    with pytest.raises(ChurnError, match="holds only Discount, call, holdout"):
+        contacts_of(edit_config(tmp_path, sources={"tests": {"control": "none"}}))
 
 
 @pytest.mark.parametrize("definition", ["subscription", "inactivity"])

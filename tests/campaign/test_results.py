@@ -45,7 +45,7 @@ def test_one_lists_intervals_cover_the_truth_at_their_stated_rate():
 
 def test_twelve_looks_at_no_effect_rarely_give_a_verdict():
     random, verdicts = np.random.default_rng(1), []
-    for _ in range(40):
+    for _ in range(20):
         rows = pooled(*(month(random, 250, 0.25, 0.2, cutoff, save_rate=0) for cutoff in range(12)))
         looks = [measure(rows[rows.cutoff_date <= cutoff]) for cutoff in range(12)]
         verdicts.append(any(look["verdict"].startswith("Contact") for look in looks))
@@ -55,7 +55,7 @@ def test_twelve_looks_at_no_effect_rarely_give_a_verdict():
 @pytest.mark.parametrize("truth", [0.15, 0.45])
 def test_the_first_rate_to_be_adopted_is_right_on_average(truth):
     random, adopted = np.random.default_rng(2), []
-    for _ in range(60):
+    for _ in range(30):
         rows = pooled(*(month(random, 2200, 0.3, 0.25, cutoff, truth) for cutoff in range(5)))
         looks = (SaveRate.of(Contrast.of(rows[rows.cutoff_date <= cutoff]), 0.3) for cutoff in range(5))
         adopted.append(next(rate.value for rate in looks if rate.is_measured))

@@ -7,7 +7,7 @@ from datetime import UTC, date, datetime
 import pandas as pd
 import pytest
 from businesses import members
-from projects import INACTIVITY, SUBSCRIPTION, edit_config, score, write_business, write_project
+from projects import INACTIVITY, SUBSCRIPTION, edit_config, score, write_project
 
 from churn_pipeline import query, training_table
 from churn_pipeline.campaign.units import mixed_units
@@ -16,6 +16,7 @@ from churn_pipeline.history.definition import definition_of
 from churn_pipeline.history.history import load_history
 
 MARCH = date(2024, 3, 1)
+CAMPAIGN = {"customer_value": 500, "save_rate": 0.3, "max_contacts": 100}
 
 
 def already_decided(history, cutoff):
@@ -23,14 +24,15 @@ def already_decided(history, cutoff):
 
 
 def test_a_late_run_lists_nobody_who_has_left_and_keeps_its_scores(tmp_path):
-    ends = write_business(tmp_path, 900, seed=0).subscriptions().set_index("customer_id").ended_at
-    score(tmp_path, "2025-06-01")
+    rows = members()
+    write_project(tmp_path, SUBSCRIPTION, {"subs.csv": rows.to_csv(index=False)}, campaign=CAMPAIGN)
+    score(tmp_path, MARCH)
     replay = query("from latest_risk_scores", tmp_path)
-    score(tmp_path, "2025-06-01", now=datetime(2025, 6, 20, tzinfo=UTC))
+    score(tmp_path, MARCH, now=datetime(2024, 3, 20, tzinfo=UTC))
     late = query("from latest_risk_scores", tmp_path)
-    has_left = ends[late.customer_id].to_numpy() < pd.Timestamp("2025-06-20")
+    has_left = rows.set_index("customer").end[late.customer_id].to_numpy() < pd.Timestamp("2024-03-12")
     assert (replay.action[has_left] == "contact").any() and set(late.action[has_left]) == {"excluded"}
-    assert (late.action == "contact").sum() == 45 and late.churn_probability.equals(replay.churn_probability)
+    assert (late.action == "contact").sum() == 100 and late.churn_probability.equals(replay.churn_probability)
 
 
 def test_a_prepaid_renewal_may_be_late(tmp_path):
@@ -76,13 +78,14 @@ def test_so_is_one_that_is_for_a_month_here_and_a_year_there(tmp_path):
 
 
 def test_one_opt_out_among_an_accounts_contacts_is_enough(tmp_path):
-    crm = write_business(tmp_path, 900, seed=0).crm
-    first_contacts = crm[::2].assign(do_not_contact=True)
-    pd.concat([first_contacts, crm]).to_csv(tmp_path / "data/crm.csv", index=False)
-    score(tmp_path)
+    rows = members()
+    people = pd.concat([rows[["customer"]][::2].assign(stop=True), rows[["customer"]].assign(stop=False)])
+    files = {"subs.csv": rows.to_csv(index=False), "crm.csv": people.to_csv(index=False)}
+    sources = {"crm": {"kind": "attributes", "path": "crm.csv", "customer": "customer"}}
+    write_project(tmp_path, SUBSCRIPTION, files, sources=sources, campaign=CAMPAIGN | {"exclude_when": "crm_stop"})
+    score(tmp_path, MARCH)
     scores = query("from latest_risk_scores", tmp_path)
-    opted_out = scores.customer_id.isin([*first_contacts.customer_id, *crm.customer_id[crm.do_not_contact]])
-    assert ((scores.action == "excluded") == opted_out).all()
+    assert ((scores.action == "excluded") == scores.customer_id.isin(rows.customer[::2])).all()
 
 
 def test_a_value_from_a_column_with_no_past_names_the_fix(tmp_path):

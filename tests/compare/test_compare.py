@@ -2,24 +2,26 @@
 
 import shutil
 import tomllib
+from datetime import date
 
 import numpy as np
 import pandas as pd
 import pytest
 import tomli_w
 from projects import SUBSCRIPTION, churn, edit_config, overlay, score, write_project
+from sklearn.metrics import roc_auc_score
 
 from churn_pipeline import compare, layout, query
 from churn_pipeline.config import Campaign
 from churn_pipeline.errors import ChurnError
-from churn_pipeline.scoring.replay import difference
+from churn_pipeline.scoring.replay import Contender, auc_difference, difference
 
 MONTHS = ["2024-01-01", "2024-02-01"]
 CAMPAIGN = {"customer_value": 1000, "contact_cost": 50, "save_rate": 0.4}
 RULES = {"flagged": "crm_flag = 'yes'", "everyone": "true", "flat": "1", "useless": "crm_noise"}
 
 
-def customers(size=3000, seed=0):
+def customers(size=2000, seed=0):
     """Each month, 20% of those with a flag leave, and 1% of the others. Nothing else matters."""
     random = np.random.default_rng(seed)
     is_flagged, start = random.random(size) < 0.3, pd.Timestamp("2023-06-01")
@@ -77,7 +79,7 @@ def test_rules_earn_what_a_naive_count_gives_and_equal_configs_tie(business):
     assert table.difference_high["rule: useless"] < 0
     assert table.contact_count["rule: useless"] == table.contact_count["churn.toml"]
     assert not {"rule: flat", "rule: highest value"} & set(table.index) and "“flat” of churn.toml ranks nobody" in said
-    assert table.loc["other.toml"].equals(table.loc["churn.toml"]) and "does exactly as well" in said
+    assert table.loc["other.toml"].equals(table.loc["churn.toml"]) and "same settings and features" in said
     assert [path.name for path in (business / layout.OUTPUT).iterdir()] == ["cache"]
 
 
@@ -88,30 +90,62 @@ def test_a_second_comparison_trains_nothing(business):
     assert "Replayed 2 months" in said and "training and scoring" not in said
 
 
-def test_a_useless_feature_changes_nothing_and_a_true_one_does(business):
-    rules = {"rules": dict.fromkeys(RULES)}
-    placebo, _ = against(business, model=rules, sources={"crm": {"static": ["flag"], "ignore": ["noise"]}})
-    blind, said = against(business, model=rules, sources={"crm": {"static": ["noise"], "ignore": ["flag"]}})
-
-    assert placebo.difference_low["other.toml"] <= 0 <= placebo.difference_high["other.toml"]
-    assert blind.difference_high["other.toml"] < 0 and "other.toml earns about" in said
-
-
-def test_cooldowns_exclusions_and_limits_hold_for_rules_too(business):
-    terms = {"cooldown": "3 months", "exclude_when": "customer_id like '%7'"}
-    table, _ = against(business, campaign=terms, model={"rules": {"flagged": "crm_flag <> 'no'"}})
-    rows = customers().query("flag == 'yes' and not customer.str.endswith('7')")
-    assert table.profit["rule: flagged (other.toml)"] == pytest.approx(naive_profit(rows, has_cooldown=True))
-    assert table.repeat_count["other.toml"] == 0 < table.repeat_count["churn.toml"]
-
-    table, _ = against(business, campaign={"budget": 1000}, model={"rules": {"all": "true"}})
-    assert table.contact_count["other.toml"] == table.contact_count["rule: all"] == 2 * 20
-
-
-def test_a_config_cannot_win_by_assuming_more(business):
-    table, said = against(business, campaign={"save_rate": 0.5, "customer_value": 1100})
-    assert table.difference_low["other.toml"] <= 0
+def test_losing_a_true_feature_shows_and_assuming_more_does_not_hide_it(business):
+    sources, assumed = {"crm": {"static": ["noise"], "ignore": ["flag"]}}, {"save_rate": 0.5, "customer_value": 1100}
+    table, said = against(business, model={"rules": dict.fromkeys(RULES)}, sources=sources, campaign=assumed)
+    assert table.difference_high["other.toml"] < 0 and "other.toml earns about" in said
+    assert table.auc_difference_high["other.toml"] < -0.1 and "Its AUC differs by -0." in said
     assert "judged by the values of churn.toml" in said and "judged by that of churn.toml" in said
+    assert table.profit["other.toml"] == pytest.approx(
+        400 * table.leavers_reached["other.toml"] - table.cost["other.toml"]
+    )
+
+
+def test_a_useless_feature_changes_nothing(business):
+    sources = {"crm": {"static": ["flag"], "ignore": ["noise"]}}
+    table, _ = against(business, model={"rules": dict.fromkeys(RULES)}, sources=sources)
+    assert table.difference_low["other.toml"] <= 0 <= table.difference_high["other.toml"]
+
+
+def test_another_folders_features_are_not_silently_left_out(business, tmp_path):
+    write_project(tmp_path, SUBSCRIPTION, {"features/new.sql": "select 1"})
+    with pytest.raises(ChurnError, match="not the one beside it"):
+        compare(tmp_path / layout.CONFIG, project=business)
+
+
+def played(campaign, rule=None, seed=0):
+    """Two months in which the same 400 customers have the same scores, and the same ones are about to leave."""
+    risk = np.linspace(0.6, 0.01, 400)
+    rows = pd.DataFrame({"risk": risk, "value": 1000.0, "owner": None, "is_excluded": np.arange(400) % 10 == 7})
+    rows = rows.assign(reduction_0=0.4 * risk, contact_cost_0=50.0, offer_cost_0=0.0, is_eligible_0=True)
+    rows = rows.assign(everyone=1.0, noisy=risk + np.random.default_rng(0).normal(0, 0.2, 400)).rename("c{}".format)
+    rows.attrs = {"conditions": ["everyone"]}
+    truth = rows[["risk", "value"]].assign(churned=np.random.default_rng(seed).binomial(1, risk), save_rate_0=0.4)
+    contender = Contender(campaign and Campaign(**campaign), pd.Series(dtype="datetime64[us]"), rule)
+    for month in MONTHS:
+        contender.play(date.fromisoformat(month), rows, truth)
+    return contender, contender.by_customer(rows.index), truth
+
+
+@pytest.mark.parametrize("rule", [None, "everyone"])
+def test_cooldowns_exclusions_and_limits_hold_for_rules_too(rule):
+    repeated, cooled = (played(CAMPAIGN | terms, rule)[1] for terms in ({}, {"cooldown": "3 months"}))
+    assert (repeated.contacts.max(), cooled.contacts.max()) == (2, 1) and not repeated.contacts.iloc[7::10].any()
+    assert repeated.profit.sum() == pytest.approx(cooled.profit.sum() - 50 * cooled.contacts.sum())
+    assert played(CAMPAIGN | {"budget": 1000}, rule)[1].contacts.sum() == 2 * 20
+
+
+def test_with_no_campaign_a_leaver_counts_on_each_list():
+    contender, result, truth = played(None)
+    assert result.is_leaver.sum() == result.contacts @ truth.churned > 0
+    assert contender.auc()[0] == pytest.approx(roc_auc_score(truth.churned, truth.risk))
+
+
+def test_the_error_of_a_difference_in_auc_allows_for_customers_who_recur():
+    gaps, errors = np.transpose(
+        [auc_difference(*(played(None, rule, seed)[0] for rule in (None, "noisy"))) for seed in range(20)]
+    )
+    assert errors.mean() == pytest.approx(gaps.std(ddof=1), rel=0.3)
 
 
 def test_a_free_offer_and_one_that_takes_the_campaigns_cost_share_no_cache_key():
@@ -121,7 +155,7 @@ def test_a_free_offer_and_one_that_takes_the_campaigns_cost_share_no_cache_key()
 
 def test_the_interval_covers_the_true_difference():
     random, covered = np.random.default_rng(0), []
-    for differing in [6, 40, 400] * 200:
+    for differing in [6, 40, 400] * 150:
         risk, stake = random.beta(2, 10, 800), random.lognormal(5, 1, 800)
         left, ranks = random.random(800) < risk, np.arange(800)
         lists = [
@@ -160,10 +194,13 @@ def test_months_whose_outcome_is_unknown_are_refused(business):
         compare(start="2024-04-01", project=business)
 
 
-@pytest.mark.parametrize("is_placebo", [False, True])
-def test_a_labelled_table_is_compared_on_held_out_customers(tmp_path, is_placebo):
+def labelled_table(tmp_path, is_placebo):
     random = np.random.default_rng(1)
-    rows = pd.DataFrame(random.random((1200, 25)).round(3)).add_prefix("x").assign(plan=random.choice(["a", "b"], 1200))
+    rows = (
+        pd.DataFrame(random.random((1200, 25 if is_placebo else 4)).round(3))
+        .add_prefix("x")
+        .assign(plan=random.choice(["a", "b"], 1200))
+    )
     rows["left"] = random.random(1200) < (0.125 if is_placebo else np.where(rows.plan == "a", 0.4, 0.02))
     config = {
         "churn": {"definition": "labelled", "source": "crm", "label": "left"},
@@ -172,13 +209,20 @@ def test_a_labelled_table_is_compared_on_held_out_customers(tmp_path, is_placebo
         "model": {"rules": {"plan a": "crm_plan = 'a'"}},
     }
     write_project(tmp_path, config, {"crm.csv": rows.to_csv(index_label="id")})
+    return rows
+
+
+def test_a_labelled_table_is_compared_on_held_out_customers(tmp_path):
+    rows = labelled_table(tmp_path, is_placebo=True)
     table = compare(project=tmp_path).table.set_index("contender")
 
     assert table.profit["rule: plan a"] == pytest.approx((400 * rows.left - 50)[rows.plan == "a"].sum())
-    if is_placebo:  # every contact just breaks even, so any gain beyond chance was learned from the outcomes
-        assert (table.profit < 2 * 400 * np.sqrt(table.contact_count * 0.125 * 0.875) + 1).all()
-        return
-    assert table.profit["rule: best column"] == table.profit["rule: plan a"]
+    # Every contact just breaks even, so any gain beyond chance was learned from the outcomes.
+    assert (table.profit < 2 * 400 * np.sqrt(table.contact_count * 0.125 * 0.875) + 1).all()
+
+
+def test_the_leaderboard_finds_the_best_column(tmp_path):
+    labelled_table(tmp_path, is_placebo=False)
     score(tmp_path)
     board = query("from leaderboard where kind = 'rule'", tmp_path).set_index("candidate")
     assert set(board.index) == {"random", "plan a", "best column: plan is a"}

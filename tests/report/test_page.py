@@ -30,7 +30,7 @@ def words(page):
 
 def test_a_live_campaign(browser, edited):
     folder = edited("select 1")
-    page = browser.open(write_report(folder), on_desktop=True)
+    page = browser.open(write_report(folder), on_desktop=True, draws=True)
     cutoff = query("from current_cutoff", folder).iloc[0]
 
     assert page.locator("h1").inner_text() == f"Contact {cutoff.contact_count} customers"
@@ -74,6 +74,17 @@ def test_a_live_campaign(browser, edited):
     assert not re.search("[$€£]|n/a", words(page))
     browser.narrow_to_a_phone()
     assert browser.overflow() == 0
+    assert_turns_dark(page)
+
+
+def assert_turns_dark(page):
+    background = "chart => getComputedStyle(chart.querySelector('.main-svg')).backgroundColor"
+    assert page.locator(".chart").first.evaluate(background) == "rgb(255, 255, 255)"
+    page.emulate_media(color_scheme="dark")
+    page.wait_for_function(f"() => ({background})(document.querySelector('.chart')) == 'rgb(29, 35, 43)'")
+    assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(20, 24, 29)"
+    page.goto("about:blank")  # or it would draw everything again
+    page.emulate_media(color_scheme="light")
 
 
 def test_users_text_stays_text(browser, edited):
@@ -87,7 +98,7 @@ def test_users_text_stays_text(browser, edited):
         update leaderboard set candidate = {text}, own_metrics = json_object({text}, 0.5);
         update models set name = {long}, selected_by = {text};
     """)
-    page = browser.open(write_report(folder))
+    page = browser.open(write_report(folder), draws=True)
 
     for title in ("Whom to contact", "Leaderboard", "What drives the risk", "Sources", "Notes from the run"):
         assert MARKUP in panel(page, title).inner_text()
@@ -212,27 +223,20 @@ def test_names_and_currency_appear_only_when_asked_for(browser, live_copy):
     assert "No source has a column <code>nmae</code>" in write_report(live_copy).read_text("utf-8")
 
 
-def test_a_dark_page_with_links_in_reach_on_a_phone(browser, edited):
+def test_links_stay_in_reach_on_a_phone(browser, edited):
     page = browser.open(write_report(edited("select 1")))
-    background = "chart => getComputedStyle(chart.querySelector('.main-svg')).backgroundColor"
-    assert page.locator(".chart").first.evaluate(background) == "rgb(255, 255, 255)"
-    page.emulate_media(color_scheme="dark")
-    page.wait_for_function(f"() => ({background})(document.querySelector('.chart')) == 'rgb(29, 35, 43)'")
-    assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(20, 24, 29)"
-
     page.locator("nav a", has_text="Results").click()
     boxes = [link.bounding_box() for link in page.locator("nav a").all()]
     assert all(0 <= box["y"] < 80 and 0 <= box["x"] <= 360 - box["width"] for box in boxes)
     assert max(box["y"] + box["height"] for box in boxes) <= page.locator("#results h2").bounding_box()["y"] < 200
-    page.emulate_media(color_scheme="light")
 
 
-@pytest.mark.parametrize(("paper", "on_desktop"), [("A4", True), ("Letter", False)])
-def test_nothing_is_cut_from_the_printed_page(browser, edited, paper, on_desktop):
+def test_nothing_is_cut_from_the_printed_page(browser, edited):
+    """A4 is narrower than Letter, and a phone's layout is the furthest from paper's."""
     folder = edited("update source_health set row_count = 123456789012, rows_month_before = 987654321")
-    page = browser.open(write_report(folder), on_desktop)
+    page = browser.open(write_report(folder), draws=True)
     values = page.locator(".chart .annotation:nth-child(even), .reading, td.amount, thead th").all_text_contents()
-    page.pdf(path=folder / "report.pdf", format=paper)
+    page.pdf(path=folder / "report.pdf", format="A4")
     read = subprocess.run(["pdftotext", "-raw", folder / "report.pdf", "-"], capture_output=True, check=True, text=True)
     printed = "".join(read.stdout.split())
 

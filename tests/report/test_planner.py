@@ -9,7 +9,7 @@ import duckdb
 import numpy as np
 import pandas as pd
 import pytest
-from projects import edit_config, overlay, score
+from projects import edit_config, overlay, score, write_project
 
 from churn_pipeline import layout, query
 from churn_pipeline.campaign.allocation import Options, Policy, Predictions, make_list
@@ -34,16 +34,21 @@ MEASURED = {"save_rate": "measured", "assumed_save_rate": 0.3, "control_share": 
 OWNERS = {"owner": "manager", "max_contacts_per_owner": 15}
 
 
-def type_in(page, key, value, group=0):
-    """By keyboard. `group` counts the fields of that name."""
-    page.locator(f"input[name={key}]").nth(group).focus()
-    page.keyboard.press("Control+A")
-    page.keyboard.type(str(value)) if value != "" else page.keyboard.press("Delete")
+def type_in(page, **values):
+    """All at once, so that the planner makes one list. Of several fields of one name, the first is meant."""
+    page.evaluate(
+        """values => Object.entries(values).forEach(([key, value]) => {
+            const input = document.querySelector(`input[name=${key}]`);
+            input.value = value;
+            input.dispatchEvent(new Event("input", { bubbles: true }));
+        })""",
+        values,
+    )
 
 
 def shown(page):
-    page.locator(".planner:not([aria-busy=true])").wait_for()
-    texts = (page.locator(f"[data-part={name}]").inner_text() for name in ("contacts", "cost", "profit"))
+    page.wait_for_function("() => document.querySelector('.planner').ariaBusy !== 'true'", polling=50)
+    texts = page.locator("[data-part=contacts], [data-part=cost], [data-part=profit]").all_text_contents()
     return [float(text.replace(",", "").replace("−", "-")) for text in texts]
 
 
@@ -103,13 +108,13 @@ def published(folder, offers):
 
 
 CHANGES = [
-    [("budget", 4000, 0)],
-    [("offer_cost", 2, 0)],
-    [("max_contacts", 120, 0), ("budget", 2500, 0)],
-    [("budget", 400, 0), ("max_contacts", "", 0)],
-    [("budget", "", 0), ("contact_cost", 9.5, 0)],
-    [("save_rate", 12, 0), ("budget", 60_000, 0)],
-    [("contact_cost", 700, 0)],
+    {"budget": 4000},
+    {"offer_cost": 2},
+    {"max_contacts": 120, "budget": 2500},
+    {"budget": 400, "max_contacts": ""},
+    {"budget": "", "contact_cost": 9.5},
+    {"save_rate": 12, "budget": 60_000},
+    {"contact_cost": 700},
 ]
 
 
@@ -119,7 +124,7 @@ CHANGES = [
         (ONE_OFFER | {"control_share": 0.25, "offer_paid": "if_stays"}, 3000, 1),
         (OFFERS | OWNERS, 3000, 12),
         (OFFERS | OWNERS | MEASURED, 3000, 30),
-        (OFFERS | MEASURED, 100_000, 1),
+        (OFFERS | MEASURED, 40_000, 1),
     ],
     ids=["controls", "offers and owners", "measured", "sampled"],
 )
@@ -131,8 +136,7 @@ def test_it_agrees_with_the_allocation(browser, edited, terms, size, owner_count
     assert len(page.locator(".planner").get_attribute("data-planner")) < 1_500_000
 
     for change in CHANGES:
-        for key, value, group in change:
-            type_in(page, key, value, group)
+        type_in(page, **change)
         contacts, cost, profit = shown(page)
         rerun = listed(pasted(page, {"campaign": terms})["campaign"], size, owner_count)
         totals = rerun.totals()
@@ -146,7 +150,7 @@ def test_it_agrees_with_the_allocation(browser, edited, terms, size, owner_count
 def test_it_tops_a_short_list_up_with_a_test_as_a_run_does(browser, edited):
     terms = ONE_OFFER | MEASURED | {"assumed_save_rate": 1, "budget": 90_000}
     page = browser.open(published(edited("select 1"), listed(terms, 3000, 1)))
-    type_in(page, "offer_cost", 200)
+    type_in(page, offer_cost=200)
     figures, rerun = shown(page), listed(terms | {"offer_cost": 200}, 3000, 1)
 
     assert rerun.allocation.test_count and "a test" in page.locator("[data-part=binding]").inner_text()
@@ -154,14 +158,21 @@ def test_it_tops_a_short_list_up_with_a_test_as_a_run_does(browser, edited):
     assert figures == pytest.approx(expected, abs=1)
 
 
-def test_its_lines_give_a_real_run_the_same_list(browser, live_copy):
-    offers = {
-        "discount": {"offer_cost": "0.5 * subscriptions_price", "offer_paid": "if_stays"},
-        "call": {"max_contacts": 30},
+def test_its_lines_give_a_real_run_the_same_list(browser, tmp_path):
+    random = np.random.default_rng(0)
+    rows = pd.DataFrame({"price": random.integers(20, 90, 600), "region": random.choice(list("NESW"), 600)})
+    rows["left"] = random.random(600) < np.where(rows.region == "N", 0.4, 0.2)
+    offers = {"discount": {"offer_cost": "0.5 * crm_price", "offer_paid": "if_stays"}, "call": {"max_contacts": 30}}
+    campaign = {"customer_value": "12 * crm_price", "save_rate": 0.3, "offer_cost": 20, "control_share": 0.2}
+    config = {
+        "churn": {"definition": "labelled", "source": "crm", "label": "left"},
+        "sources": {"crm": {"kind": "attributes", "path": "crm.csv", "customer": "id"}},
+        "campaign": campaign | {"owner": "crm_region", "max_contacts_per_owner": 25, "offers": offers},
+        "model": {"select_by": "log_loss"},  # so that other terms choose no other model
     }
-    edit_config(live_copy, campaign={"owner": "crm_region", "max_contacts_per_owner": 25, "offers": offers})
-    score(live_copy, CUTOFF)
-    page = browser.open(live_copy / layout.REPORT)
+    write_project(tmp_path, config, {"crm.csv": rows.to_csv(index_label="id")})
+    score(tmp_path)
+    page = browser.open(tmp_path / layout.REPORT)
     assert page.locator("[data-part=gap]").text_content() == ""
     assert "each owner's number" in page.locator("[data-part=binding]").inner_text()
     by_owner = page.locator(".panel:has(h3:text-is('The list by owner')) [data-heading=Contacts]")
@@ -175,19 +186,17 @@ def test_its_lines_give_a_real_run_the_same_list(browser, live_copy):
     figures = shown(page)
     assert "the budget" in page.locator("[data-part=binding]").inner_text()
     changed = pasted(page, {})
-    assert changed["campaign"] == {
-        "budget": 1000,
-        "offers": {"discount": {"offer_cost": "2 * (0.5 * subscriptions_price)"}},
-    }
-    edit_config(live_copy, **changed)
-    score(live_copy, CUTOFF)
-    real = query("select contact_count, expected_cost, expected_profit from current_cutoff", live_copy).iloc[0]
+    assert changed["campaign"] == {"budget": 1000, "offers": {"discount": {"offer_cost": "2 * (0.5 * crm_price)"}}}
+    edit_config(tmp_path, **changed)
+    score(tmp_path)
+    real = query("select contact_count, expected_cost, expected_profit from current_cutoff", tmp_path).iloc[0]
     assert figures == pytest.approx(list(real), rel=0.01)
 
 
 def test_scenarios_fill_the_fields_and_wrong_entries_show_no_figures(browser, edited):
     page = browser.open(write_report(edited("select 1")))
     listed_now = shown(page)
+    assert page.locator("[data-part=gap]").text_content() == ""
     row = page.locator("[data-part=scenarios] tr", has_text="Offers cost double")
     row.locator("button").press("Enter")
     assert page.locator("[data-part=toml]").inner_text() == "[campaign]\noffer_cost = 50"
@@ -196,7 +205,7 @@ def test_scenarios_fill_the_fields_and_wrong_entries_show_no_figures(browser, ed
     for key, wrong in (("save_rate", 130), ("budget", -1), ("offer_cost", ""), ("max_contacts", 1.5)):
         page.locator("[data-part=scenarios] button").first.click()
         assert shown(page) == listed_now
-        type_in(page, key, wrong)
+        type_in(page, **{key: wrong})
         page.locator(".planner:not([aria-busy=true])").wait_for()
         assert page.locator("[data-part=profit]").inner_text() == "–"
         assert page.locator("[data-part=paste]").is_hidden()

@@ -1,9 +1,12 @@
 """Shoppers' spend, against simulated shops whose future is known."""
 
+from datetime import date
+
 import numpy as np
 import pandas as pd
 import pytest
 import simulations
+from forecasts import outlook
 from projects import score, write_project
 
 from churn_pipeline import query
@@ -21,12 +24,12 @@ def spend_by_customer(rows, customers, start, end):
 
 
 def test_a_placebo_gives_everyone_the_true_spend_and_value(tmp_path):
-    scores = scored(tmp_path, simulations.shop(2000, 2.1, seed=1, is_placebo=True), "2020-01-01")
+    simulations.shop(2000, 2.1, seed=1, is_placebo=True).to_parquet(tmp_path / "orders.parquet")
+    scores = outlook(write_project(tmp_path, simulations.SHOP), date(2020, 1, 1))
     orders = 0.05 * 13.04  # in the window; whether they come says nothing about later months
     assert scores.expected_revenue.mean() == pytest.approx(0.05 * 52.18 * 40, rel=0.08)
     assert scores.expected_revenue.std() < 0.2 * scores.expected_revenue.mean()
     assert scores.customer_value.mean() == pytest.approx(40 * orders / -np.expm1(-orders), rel=0.1)
-    assert scores.retention_probability.isna().all()
 
 
 def test_a_history_shorter_than_two_horizons_is_enough(tmp_path):
@@ -36,6 +39,8 @@ def test_a_history_shorter_than_two_horizons_is_enough(tmp_path):
     fifths = pd.qcut(scores.expected_revenue, 5, labels=False)
     assert scores.expected_revenue.sum() == pytest.approx(spent.sum(), rel=0.15)
     assert spent.groupby(fifths).mean().is_monotonic_increasing
+    assert scores.retention_probability.isna().all()
+    assert "cannot tell a season from growth" in " ".join(query("from cutoffs", tmp_path).notes[0])
     forecast = query("from revenue_forecast order by month", tmp_path)
     assert forecast.actual_revenue.to_numpy() == pytest.approx(simulations.spend(rows, scores.index, forecast.month))
     assert forecast.actual_revenue.between(forecast.revenue_low, forecast.revenue_high).sum() >= 5

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import simulations
+from forecasts import outlook
 from projects import churn, edit_config, score, write_project
 
 from churn_pipeline import explain, query, run
@@ -132,7 +133,8 @@ def test_a_placebo_gives_everyone_the_true_curve_and_months_fill_in_as_they_pass
 
 def test_a_minimum_term_that_always_held_is_expected_to_end(tmp_path):
     rows = simulations.subscriptions(5000, STEADY, seed=3, annual_share=0, lock_in=15)
-    scores = scored(tmp_path, rows)
+    rows.to_parquet(tmp_path / "subs.parquet")
+    scores = outlook(write_project(tmp_path, simulations.SUBSCRIPTIONS), CUTOFF.date())
     spells = rows[rows.start < CUTOFF].groupby("customer").nth(-1).set_index("customer").loc[scores.index]
     bands = pd.cut((CUTOFF - spells.start).dt.days, [0, 90, 270, 450])
     expected, lasted = (each.groupby(bands).mean() for each in (scores.retention_probability, ~(spells.end < HORIZON)))
