@@ -52,11 +52,11 @@ def logged(history: History, source: Source, cutoff: date) -> pd.DataFrame:
     # Whoever was sure of their arm, or had no hold-out that month, was in no test.
     is_control, is_sure = arms.str.casefold() == control, rows.chance == 1
     is_tested = ~is_sure & (is_control & ~is_sure).groupby(rows.contacted_at.dt.to_period("M")).transform("any")
-    arms = as_offers(arms.mask(is_control, CONTROL).where(is_tested), history.project.config.campaign)
+    arms = _as_offers(arms.mask(is_control, CONTROL).where(is_tested), history.project.config.campaign)
     return rows.assign(arm=arms)[is_tested | ~is_control]
 
 
-def as_offers(arms: pd.Series, campaign: Campaign | None) -> pd.Series:
+def _as_offers(arms: pd.Series, campaign: Campaign | None) -> pd.Series:
     """Arms under the names of today's offers, in any letter case. An offer with no name stands for every arm."""
     names = list(campaign.all_offers) if campaign else []
     # Lists from before offers had names made the one that still has the campaign's own costs.
@@ -87,7 +87,7 @@ def own_draws(history: History, ledger: Ledger, cutoff: date) -> pd.DataFrame:
     config = history.project.config
     drawn = as_experiment(ledger.randomised(config.churn, cutoff))[[*DRAW, "risk"]]
     drawn = drawn[(drawn.cutoff.dt.day == cutoff.day) & config.churn.is_dated]
-    return drawn.assign(arm=as_offers(drawn.arm, config.campaign))
+    return drawn.assign(arm=_as_offers(drawn.arm, config.campaign))
 
 
 def experiment_of(

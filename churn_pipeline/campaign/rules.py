@@ -32,13 +32,13 @@ def evaluate(key: str, expression: str, sql_type: str, table: pd.DataFrame, name
         with sealed({"customers": pa.Table.from_pandas(table, preserve_index=False)}) as db:
             answer = fetch(db, f"select ({expression}\n)::{sql_type} as answer from customers").answer
     except duckdb.Error as fault:
-        raise ChurnError(f"{key} fails: {first_line(fault)} {hint(str(fault), names)}".strip()) from None
+        raise ChurnError(f"{key} fails: {first_line(fault)} {_hint(str(fault), names)}".strip()) from None
     if len(answer) != len(table):
         raise ChurnError(f"{key} must give one value per customer, not a total.")
     return answer
 
 
-def hint(said: str, names: Collection[str]) -> str:
+def _hint(said: str, names: Collection[str]) -> str:
     if not (unknown := re.search(r'column "(.*?)" not found|column "(.*?)" was not found', said)):
         return ""
     written = snake_case(unknown[1] or unknown[2])

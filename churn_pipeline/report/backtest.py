@@ -153,7 +153,7 @@ def against_plain_rules(facts: Facts) -> Iterator[Panel]:
     else:
         comparison = "clearly ahead of" if lead > Z_95 * error else "not clearly ahead of"
     bars = [
-        Bar(name_of(row), row[measure], show(row[measure]), colour_of(row))
+        Bar(_name_of(row), row[measure], show(row[measure]), _colour_of(row))
         for row in sorted(rows, key=itemgetter(measure), reverse=True)
         if row["is_winner"] or row["kind"] == "rule"
     ]
@@ -174,15 +174,15 @@ def against_plain_rules(facts: Facts) -> Iterator[Panel]:
 
 def leaderboard(facts: Facts) -> Iterator[Panel]:
     winner = facts.winner
-    own_names = list(own_metrics(winner))
+    own_names = list(_own_metrics(winner))
     headings = ["Candidate", *["Backtest profit"] * facts.has_campaign, "Top-tenth lift", "AUC", *own_names]
     rows = [
         [
-            name_of(row),
+            _name_of(row),
             *[money(row["profit"])] * facts.has_campaign,
             times(row["top_decile_lift"]),
             number(row["auc"], 3),
-            *(number(own_metrics(row).get(name), 3) for name in own_names),
+            *(number(_own_metrics(row).get(name), 3) for name in own_names),
             percent(row["accuracy"], 1) if row["kind"] == "model" else "",
         ]
         for row in facts.leaderboard
@@ -196,7 +196,7 @@ def leaderboard(facts: Facts) -> Iterator[Panel]:
     )
     yield Panel(
         "Leaderboard",
-        accuracy_reading(winner),
+        _accuracy_reading(winner),
         Basis.BACKTEST,
         table=Table([*headings, "Accuracy"], rows, style="ranked"),
         footnote=footnote,
@@ -204,7 +204,7 @@ def leaderboard(facts: Facts) -> Iterator[Panel]:
     )
 
 
-def accuracy_reading(winner: Row) -> str:
+def _accuracy_reading(winner: Row) -> str:
     ours, nobody = winner["accuracy"], winner["accuracy_if_nobody_churns"]
     if ours is None or nobody is None:
         return f"The chosen model is “{winner['candidate']}”."
@@ -214,11 +214,11 @@ def accuracy_reading(winner: Row) -> str:
     )
 
 
-def own_metrics(row: Row) -> dict[str, float | None]:
+def _own_metrics(row: Row) -> dict[str, float | None]:
     return json.loads(row["own_metrics"] or "{}")
 
 
-def name_of(row: Row) -> str:
+def _name_of(row: Row) -> str:
     if row["is_winner"]:
         return f"{row['candidate']} (chosen)"
     if row["candidate"] == EARLIER_MODEL:
@@ -226,7 +226,7 @@ def name_of(row: Row) -> str:
     return f"rule: {row['candidate']}" if row["kind"] == "rule" else row["candidate"]
 
 
-def colour_of(row: Row) -> str:
+def _colour_of(row: Row) -> str:
     return Basis.BACKTEST.colour if row["is_winner"] else PALE_VIOLET if row["kind"] == "model" else GREY
 
 

@@ -74,7 +74,7 @@ def leavers_reached(facts: Facts) -> Tile:
     return Tile(label, percent(share), f"by the riskiest tenth ({capture_interval(facts, share)})", Basis.BACKTEST)
 
 
-def save_rate(facts: Facts) -> str:
+def _save_rate(facts: Facts) -> str:
     return f"{rate_basis(facts.cutoff)} save rate of {percent(facts.cutoff['save_rate'])}"
 
 
@@ -111,7 +111,7 @@ def tiles(facts: Facts) -> list[Tile]:
         return [listed, leavers, leavers_reached(facts)]
     return [
         listed,
-        Tile("Profit", money(cutoff["expected_profit"]), f"at {save_rate(facts)}", Basis.FORECAST),
+        Tile("Profit", money(cutoff["expected_profit"]), f"at {_save_rate(facts)}", Basis.FORECAST),
         Tile(
             "Cost",
             money(cutoff["expected_cost"]),
@@ -130,7 +130,7 @@ def tiles(facts: Facts) -> list[Tile]:
 BLUE = Basis.FORECAST.colour
 
 
-def what_if(planner: Planner) -> Panel:
+def _what_if(planner: Planner) -> Panel:
     hints = ["A new run learns its model again, which can move these figures a little."]
     if planner.data["isMeasured"]:
         hints.append(
@@ -165,14 +165,14 @@ def profit_by_list_size(facts: Facts, profit_curve: list[Row]) -> Iterator[Panel
         traces.append(figures.point(best["list_size"], best["profit"], "The peak", INK))
     yield Panel(
         "Profit against list size",
-        list_size_reading(listed, best),
+        _list_size_reading(listed, best),
         Basis.FORECAST,
         figures.plot(traces, axis("Customers contacted, best first"), axis(with_unit("Forecast profit"))),
         footnote="The line knows no limit, and gives each customer their best offer.",
     )
 
 
-def list_size_reading(listed: Row, best: Row) -> str:
+def _list_size_reading(listed: Row, best: Row) -> str:
     size, profit = number(listed["list_size"]), money(listed["profit"])
     if not best["list_size"]:
         return "No contact is forecast to earn its cost, so the best list is an empty one."
@@ -263,7 +263,7 @@ def call_list(facts: Facts) -> Iterator[Panel]:
 def section(planner: Planner | None) -> Section:
     def plan(facts: Facts) -> Iterator[Panel]:
         if planner:
-            yield what_if(planner)
+            yield _what_if(planner)
 
     by_list_size = partial(profit_by_list_size, profit_curve=planner.profit_curve if planner else [])
     return Section("decision", "The decision", [plan, call_list, by_list_size, profit_by_save_rate])

@@ -23,7 +23,7 @@ DIRECTIONS = {  # how to mark, colour and say each
 def drivers(facts: Facts) -> Iterator[Panel]:
     if not (rows := having(facts.drivers, "importance", "direction")[:SHOWN_DRIVERS]):
         return
-    bars, phrases = zip(*map(driver, rows), strict=True)
+    bars, phrases = zip(*map(_driver, rows), strict=True)
     yield Panel(
         "What drives the risk",
         f"The strongest signal is “{rows[0]['label']}”, {phrases[0]}; it carries "
@@ -34,7 +34,7 @@ def drivers(facts: Facts) -> Iterator[Panel]:
     )
 
 
-def driver(row: Row) -> tuple[Bar, str]:
+def _driver(row: Row) -> tuple[Bar, str]:
     """Its bar, and its direction in words."""
     if row["direction"] in DIRECTIONS:
         sign, colour, phrase = DIRECTIONS[row["direction"]]

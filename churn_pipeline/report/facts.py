@@ -67,7 +67,7 @@ class Facts:
 
 def read_facts(db: Connection) -> Facts:
     def rows(sql: str, *values: object) -> list[Row]:
-        return [{name: finite(value) for name, value in row.items()} for row in records(db, sql, values)]
+        return [{name: _finite(value) for name, value in row.items()} for row in records(db, sql, values)]
 
     [cutoff] = rows("from current_cutoff")
     day = cutoff["cutoff_date"]
@@ -107,7 +107,7 @@ def read_facts(db: Connection) -> Facts:
     )
 
 
-def finite(value: object) -> object:
+def _finite(value: object) -> object:
     """NaN and infinity are as unknown as NULL, and JSON cannot hold them."""
     return None if isinstance(value, float) and not math.isfinite(value) else value
 

@@ -16,13 +16,13 @@ PERCENT, WHOLE = "~%", ",~f"
 ROW_HEIGHT = 42
 
 
-def plain(text: str) -> str:
+def _plain(text: str) -> str:
     """Plotly reads tags and links in labels. It decodes &lt; and &amp;, but not &quot;."""
     return html.escape(text, quote=False)
 
 
 def axis(title: str, tickformat: str = WHOLE, **more: object) -> Part:
-    return {"title": {"text": plain(title)}, "tickformat": tickformat, "rangemode": "tozero", **more}
+    return {"title": {"text": _plain(title)}, "tickformat": tickformat, "rangemode": "tozero", **more}
 
 
 def month_axis(months: Sequence[date]) -> Part:
@@ -31,13 +31,13 @@ def month_axis(months: Sequence[date]) -> Part:
     return {"type": "date", "tickvals": list(map(str, ticks)), "ticktext": year_below}
 
 
-def trace(x: Sequence[Any], y: Sequence[Any], hover: Sequence[str], name: str) -> Part:
+def _trace(x: Sequence[Any], y: Sequence[Any], hover: Sequence[str], name: str) -> Part:
     return {
         "x": [str(each) if isinstance(each, date) else each for each in x],
         "y": list(y),
-        "name": plain(name),
+        "name": _plain(name),
         "showlegend": bool(name),
-        "hovertext": list(map(plain, hover)),
+        "hovertext": list(map(_plain, hover)),
         "hoverinfo": "text" if hover else "skip",
     }
 
@@ -46,21 +46,21 @@ def line(
     x: Sequence[Any], y: Sequence[Any], colour: str, hover: Sequence[str] = (), name: str = "", mode: str = "lines"
 ) -> Part:
     style = {"mode": mode, "line": {"color": colour, "width": 2.5}, "marker": {"color": colour, "size": 7}}
-    return trace(x, y, hover, name) | style
+    return _trace(x, y, hover, name) | style
 
 
 def yardstick(x: Sequence[Any], y: Sequence[Any], name: str) -> Part:
-    return trace(x, y, (), name) | {"mode": "lines", "line": {"color": GREY, "width": 1.5, "dash": "dash"}}
+    return _trace(x, y, (), name) | {"mode": "lines", "line": {"color": GREY, "width": 1.5, "dash": "dash"}}
 
 
 def columns(x: Sequence[Any], y: Sequence[Any], colour: str, hover: Sequence[str], name: str = "") -> Part:
-    return trace(x, y, hover, name) | {"type": "bar", "marker": {"color": colour}}
+    return _trace(x, y, hover, name) | {"type": "bar", "marker": {"color": colour}}
 
 
 def point(x: float, y: float, name: str, colour: str = AMBER) -> Part:
     """Named in the legend, where no label can collide with another."""
     marker = {"color": colour, "size": 12, "line": {"color": "white", "width": 2}}
-    return trace([x], [y], [name], name) | {"mode": "markers", "marker": marker, "cliponaxis": False}
+    return _trace([x], [y], [name], name) | {"mode": "markers", "marker": marker, "cliponaxis": False}
 
 
 def plot(traces: Sequence[Part], x: Part, y: Part) -> Figure:
@@ -80,7 +80,7 @@ def bars(rows: Sequence[Bar], at_least: float = 0) -> Figure:
     """The scale reaches `at_least`, so that values which are all small look small."""
     values = [row.value for row in rows]
     marks = {"type": "bar", "orientation": "h", "width": 0.26, "marker": {"color": [row.colour for row in rows]}}
-    return labelled_rows(rows, marks, {"visible": False, "range": [min(0, *values), max(at_least, *values) or 1]})
+    return _labelled_rows(rows, marks, {"visible": False, "range": [min(0, *values), max(at_least, *values) or 1]})
 
 
 def intervals(rows: Sequence[Bar], title: str) -> Figure:
@@ -96,10 +96,10 @@ def intervals(rows: Sequence[Bar], title: str) -> Figure:
             "width": 0,
         },
     }
-    return labelled_rows(rows, marks, axis(title, zeroline=True, zerolinecolor=SLATE, nticks=4), axis_height=50)
+    return _labelled_rows(rows, marks, axis(title, zeroline=True, zerolinecolor=SLATE, nticks=4), axis_height=50)
 
 
-def labelled_rows(rows: Sequence[Bar], marks: Part, x: Part, axis_height: int = 0) -> Figure:
+def _labelled_rows(rows: Sequence[Bar], marks: Part, x: Part, axis_height: int = 0) -> Figure:
     """Labels sit above their marks, which leaves a phone's whole width to both. report.js shortens them to fit.
 
     Rows are placed by number, as plotly would merge equal labels and take some for numbers or dates.
@@ -110,8 +110,8 @@ def labelled_rows(rows: Sequence[Bar], marks: Part, x: Part, axis_height: int = 
     annotations = []
     for place, row in enumerate(rows):
         annotations += [
-            above | {"text": plain(row.label), "x": 0, "xanchor": "left", "y": place, "font": {"color": INK}},
-            above | {"text": plain(row.caption), "x": 1, "xanchor": "right", "y": place},
+            above | {"text": _plain(row.label), "x": 0, "xanchor": "left", "y": place, "font": {"color": INK}},
+            above | {"text": _plain(row.caption), "x": 1, "xanchor": "right", "y": place},
         ]
     layout = {
         "xaxis": x,
@@ -120,4 +120,4 @@ def labelled_rows(rows: Sequence[Bar], marks: Part, x: Part, axis_height: int = 
         "height": ROW_HEIGHT * len(rows) + axis_height + 10,
         "margin": {"l": 0, "r": 0, "t": 5, "b": 5 + axis_height},
     }
-    return {"data": [trace([row.value for row in rows], range(len(rows)), hover, "") | marks], "layout": layout}
+    return {"data": [_trace([row.value for row in rows], range(len(rows)), hover, "") | marks], "layout": layout}

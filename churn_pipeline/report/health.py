@@ -25,15 +25,15 @@ def sources(facts: Facts) -> Iterator[Panel]:
     total = sum(row["row_count"] or 0 for row in facts.sources)
     reading = f"The run used {counted(total, 'row')} from {counted(len(rows), 'source')}"
     if comparable := [row for row in having(facts.sources, "rows_last_month") if row["rows_month_before"]]:
-        moved = max(comparable, key=lambda row: abs(growth(row)))
+        moved = max(comparable, key=lambda row: abs(_growth(row)))
         reading += (
             f", and last month's largest change in volume was in “{moved['source']}”, "
-            f"{'down' if growth(moved) < 0 else 'up'} {percent(abs(growth(moved)))}"
+            f"{'down' if _growth(moved) < 0 else 'up'} {percent(abs(_growth(moved)))}"
         )
     yield Panel("Sources", f"{reading}.", table=Table(headings, rows, text_columns=(0, 1)), is_wide=True)
 
 
-def growth(source: Row) -> float:
+def _growth(source: Row) -> float:
     return source["rows_last_month"] / source["rows_month_before"] - 1
 
 

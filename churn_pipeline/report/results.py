@@ -12,11 +12,11 @@ from churn_pipeline.report.words import day, joined, money, month, number, perce
 
 def predicted_against_actual(facts: Facts) -> Iterator[Panel]:
     if not (rows := having(facts.performance, "predicted_rate", "churn_rate")):
-        yield Panel("Past scores", f"There is nothing to check yet: {why_no_outcomes(facts)}.")
+        yield Panel("Past scores", f"There is nothing to check yet: {_why_no_outcomes(facts)}.")
         return
     months, last = column(rows, "cutoff_date"), rows[-1]
     hover = [
-        f"{scored(row)}: predicted {percent(row['predicted_rate'], 1)}, {percent(row['churn_rate'], 1)} left"
+        f"{_scored(row)}: predicted {percent(row['predicted_rate'], 1)}, {percent(row['churn_rate'], 1)} left"
         for row in rows
     ]
     traces = [
@@ -25,9 +25,9 @@ def predicted_against_actual(facts: Facts) -> Iterator[Panel]:
     ]
     yield Panel(
         "Predicted against actual",
-        f"The scores of {scored(last)} said {percent(last['predicted_rate'], 1)} would leave, and "
+        f"The scores of {_scored(last)} said {percent(last['predicted_rate'], 1)} would leave, and "
         f"{percent(last['churn_rate'], 1)} did.",
-        basis_of(rows),
+        _basis_of(rows),
         figures.plot(traces, figures.month_axis(months), axis("Share of customers", PERCENT)),
         footnote="Saved customers count as stayers, so a campaign that works lowers the actual rate.",
     )
@@ -41,7 +41,7 @@ def ranking_by_month(facts: Facts) -> Iterator[Panel]:
     for is_backfilled, name, basis in ((True, "Backfilled", Basis.BACKTEST), (False, "Live", Basis.MEASURED)):
         if own := [row for row in rows if row["backfilled"] == is_backfilled]:
             hover = [
-                f"{scored(row)}: {percent(row['top_30_capture'])}, lift {times(row['top_decile_lift'])}, "
+                f"{_scored(row)}: {percent(row['top_30_capture'])}, lift {times(row['top_decile_lift'])}, "
                 f"AUC {number(row['auc'], 2)}"
                 for row in own
             ]
@@ -53,25 +53,25 @@ def ranking_by_month(facts: Facts) -> Iterator[Panel]:
         earlier = f", against an average of {percent(fmean(captures[:-1]))} before"
     yield Panel(
         "How past rankings held up",
-        f"The riskiest 30% of {scored(rows[-1])} held {percent(captures[-1])} of those who left{earlier}.",
-        basis_of(rows),
+        f"The riskiest 30% of {_scored(rows[-1])} held {percent(captures[-1])} of those who left{earlier}.",
+        _basis_of(rows),
         figures.plot(traces, figures.month_axis(months), axis("Leavers in the riskiest 30%", PERCENT)),
         footnote=f"That month's AUC was {number(rows[-1]['auc'], 2)}, and its top-tenth lift "
         f"{times(rows[-1]['top_decile_lift'])}.",
     )
 
 
-def scored(row: Row) -> str:
+def _scored(row: Row) -> str:
     return month(row["cutoff_date"]) + (" (backfilled)" if row["backfilled"] else "")
 
 
-def basis_of(performance: list[Row]) -> Basis | None:
+def _basis_of(performance: list[Row]) -> Basis | None:
     """None where live and backfilled months stand side by side, each marked as what it is."""
     kinds = {Basis.BACKTEST if row["backfilled"] else Basis.MEASURED for row in performance}
     return kinds.pop() if len(kinds) == 1 else None
 
 
-def why_no_outcomes(facts: Facts) -> str:
+def _why_no_outcomes(facts: Facts) -> str:
     if facts.is_labelled:
         return "a labelled table has no dates, so its scores cannot be followed up"
     return f"this cutoff's outcome is known from {day(facts.cutoff['window_closes'])}"
@@ -82,7 +82,7 @@ SHOWN_LISTS = 12
 
 
 def _intervals_note(facts: Facts) -> str:
-    hidden = len(facts.campaigns) - len(shown_lists(facts))
+    hidden = len(facts.campaigns) - len(_shown_lists(facts))
     return (
         "Lines are 95% intervals. “All lists” is the sum of the months"
         f"{f', {number(hidden)} of which are too old to show' if hidden else ''}, but its interval is no sum."
@@ -96,18 +96,18 @@ def customers_saved(facts: Facts) -> Iterator[Panel]:
         "Customers saved",
         pooled["verdict"],
         Basis.MEASURED,
-        with_intervals(facts, "customers_saved", number, "Customers saved"),
+        _with_intervals(facts, "customers_saved", number, "Customers saved"),
         footnote=_intervals_note(facts),
     )
 
 
 def net_earnings(facts: Facts) -> Iterator[Panel]:
-    if reading := earnings_reading(facts):
-        figure = with_intervals(facts, "net_earnings", money, with_unit("Earned after costs"))
+    if reading := _earnings_reading(facts):
+        figure = _with_intervals(facts, "net_earnings", money, with_unit("Earned after costs"))
         yield Panel("Net earnings", reading, Basis.MEASURED, figure, footnote=_intervals_note(facts))
 
 
-def earnings_reading(facts: Facts) -> str:
+def _earnings_reading(facts: Facts) -> str:
     if not (pooled := facts.pooled) or not having([pooled], *interval_of("net_earnings")):
         return ""
     earned, low, high = (pooled[name] for name in interval_of("net_earnings"))
@@ -124,7 +124,7 @@ def earnings_reading(facts: Facts) -> str:
 
 def so_far(facts: Facts) -> str:
     """For the top of the page, so that no forecast is read without what past lists really did."""
-    sentences = [facts.pooled["verdict"], _rate_reading(facts), earnings_reading(facts)] if facts.pooled else []
+    sentences = [facts.pooled["verdict"], _rate_reading(facts), _earnings_reading(facts)] if facts.pooled else []
     return " ".join(filter(None, [*sentences, _awaited(facts)]))
 
 
@@ -152,7 +152,7 @@ def _awaited(facts: Facts) -> str:
 def campaign_table(facts: Facts) -> Iterator[Panel]:
     pooled = facts.pooled
     if not facts.campaigns:
-        why = why_no_outcomes(facts)
+        why = _why_no_outcomes(facts)
         if not facts.is_labelled and facts.cutoff["backfilled"]:
             why = "backfilled lists never count as campaigns"
         elif not facts.is_labelled and not facts.cutoff["control_count"]:
@@ -163,13 +163,13 @@ def campaign_table(facts: Facts) -> Iterator[Panel]:
         return
     rows: list[list[str | Cell]] = [
         [
-            Cell(list_name(row), "too small to tell" if row["is_too_small"] and row["control_count"] else ""),
-            who_left(row, "contact"),
-            who_left(row, "control"),
+            Cell(_list_name(row), "too small to tell" if row["is_too_small"] and row["control_count"] else ""),
+            _who_left(row, "contact"),
+            _who_left(row, "control"),
             Cell(percent(row["save_rate"], 0), span_of(row, "save_rate", whole_percent)),
             money(row["cost"]),
         ]
-        for row in shown_lists(facts)
+        for row in _shown_lists(facts)
     ]
     reading = facts.campaigns[0]["verdict"]
     if pooled and having([pooled], "contact_churn_rate", "control_churn_rate"):
@@ -189,17 +189,17 @@ def campaign_table(facts: Facts) -> Iterator[Panel]:
     )
 
 
-def who_left(row: Row, side: str) -> Cell:
+def _who_left(row: Row, side: str) -> Cell:
     predicted = row.get(f"{side}_predicted_rate")
     detail = f"of {number(row[f'{side}_count'])}" + (f"; {percent(predicted, 0)} predicted" if predicted else "")
     return Cell(percent(row[f"{side}_churn_rate"], 1), detail)
 
 
-def shown_lists(facts: Facts) -> list[Row]:
+def _shown_lists(facts: Facts) -> list[Row]:
     return facts.campaigns[: SHOWN_LISTS + bool(facts.pooled)]
 
 
-def list_name(row: Row) -> str:
+def _list_name(row: Row) -> str:
     return "All lists with controls" if row["is_pooled"] else month(row["cutoff_date"])
 
 
@@ -212,17 +212,17 @@ def span_of(row: Row, name: str, show: Callable[[float], str]) -> str:
     return "" if None in (low, high) else f"{show(low)} to {show(high)}"
 
 
-def with_intervals(facts: Facts, name: str, show: Callable[[float], str], title: str) -> Figure:
+def _with_intervals(facts: Facts, name: str, show: Callable[[float], str], title: str) -> Figure:
     _, low, high = interval_of(name)
     rows = [
         Bar(
-            "All lists" if row["is_pooled"] else list_name(row),
+            "All lists" if row["is_pooled"] else _list_name(row),
             row[name],
             f"{show(row[name])} ({span_of(row, name, show)})",
             INK if row["is_pooled"] else GREEN,
             (row[low], row[high]),
         )
-        for row in having(shown_lists(facts), name, low, high)
+        for row in having(_shown_lists(facts), name, low, high)
     ]
     return figures.intervals(rows, title)
 

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 from operator import add
-from typing import Protocol
 
 import numpy as np
 import pandas as pd
@@ -23,6 +22,7 @@ from churn_pipeline.parallel import Executor, locally
 from churn_pipeline.revenue.accounts import CAVEAT, Accounts, require_amounts
 from churn_pipeline.revenue.curves import Curves, Customers, RevenueModel
 from churn_pipeline.revenue.hazard import HazardModel, fit_hazards, step_count
+from churn_pipeline.revenue.outlook import Forecast, Forecaster, Outlook, blank_notes
 from churn_pipeline.revenue.past import Landmarks, Past, cohort_retention, read_past
 from churn_pipeline.revenue.regression import strongest
 from churn_pipeline.revenue.spend import fit_spend
@@ -37,36 +37,6 @@ MAX_FEATURES, SCREENED_ROWS = 12, 20_000
 SEGMENTED_CATEGORIES = 3
 FEW_CHANGES = 0.002  # of customer-months
 CONTRACT_THEMES = ("anniversary", "ending")  # the hazard model knows these for each month, not just for the cutoff
-
-
-@dataclass(frozen=True)
-class Outlook:
-    """For the customers of one shard."""
-
-    customers: pd.DataFrame  # columns of `risk_scores`
-    blank_count: int  # of subscribers with no amount
-    months: pd.DataFrame = field(default_factory=pd.DataFrame)  # totals
-    tables: dict[str, pd.DataFrame] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Forecast:
-    tables: dict[str, pd.DataFrame] = field(default_factory=dict)
-    totals: dict[str, object] = field(default_factory=dict)  # columns of `cutoffs`
-    notes: list[str] = field(default_factory=list)
-
-
-class Forecaster(Protocol):
-    @property
-    def names(self) -> list[str]:
-        """The features that it needs."""
-
-    def values(self, training: TrainingSet, executor: Executor) -> np.ndarray:
-        """The customer_value of each training row."""
-
-    def outlook(self, shard: Shard, rows: pd.DataFrame, features: pd.DataFrame, risk: np.ndarray) -> Outlook: ...
-
-    def forecast(self, outlooks: Sequence[Outlook]) -> Forecast: ...
 
 
 @dataclass(frozen=True)
@@ -95,7 +65,7 @@ class _Undated:
         note = (
             f"A label has no date, so revenue is not forecast. A customer is worth {self.config.horizon} of `amount`."
         )
-        return Forecast({}, {"revenue_amount": self.config.amount}, [note, *_blanks(outlooks)])
+        return Forecast({}, {"revenue_amount": self.config.amount}, [note, *blank_notes(outlooks)])
 
     def _worth(self, amounts: np.ndarray) -> np.ndarray:
         return self.config.margin * self.config.horizon.months * np.nan_to_num(amounts).clip(0)
@@ -160,7 +130,7 @@ class _Dated:
             tables["renewals"] = tables["renewals"].sort_values(["renewal_date", "customer_id"])
         totals = {"revenue_amount": self.config.amount, "expected_revenue": months.revenue.sum()}
         totals["expected_revenue_low"], totals["expected_revenue_high"] = np.quantile(paths.sum(axis=1), INTERVAL)
-        notes, column = [*_blanks(outlooks), *self.caveats], self.accounts.likely_renewal_column
+        notes, column = [*blank_notes(outlooks), *self.caveats], self.accounts.likely_renewal_column
         if column and not (self.accounts.rollup or self.config.renews_on or len(tables.get("renewals", []))):
             notes.append(
                 f'`renewals` is empty. If "{column}" says when each renews, set renews_on = "{column}" under [revenue].'
@@ -294,11 +264,6 @@ def _features_at(plan: FeaturePlan, rows: pd.DataFrame, names: list[str], execut
     features = plan.compute(rows, names, executor).copy()
     blank_before_feeds(plan, rows, features)
     return features
-
-
-def _blanks(outlooks: Sequence[Outlook]) -> Iterator[str]:
-    if count := sum(each.blank_count for each in outlooks):
-        yield f"revenue.amount is blank for {count:,} active customer(s), who count as bringing in nothing."
 
 
 def _batches(customers: Customers) -> list[Customers]:

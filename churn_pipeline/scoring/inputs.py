@@ -16,7 +16,7 @@ from churn_pipeline.history.cohort import Sample, choose_rows
 from churn_pipeline.history.history import History
 from churn_pipeline.parallel import Executor, locally, meanwhile
 from churn_pipeline.revenue.accounts import amount_problems
-from churn_pipeline.revenue.forecast import Forecaster, learn_revenue
+from churn_pipeline.revenue.outlook import Forecaster
 from churn_pipeline.training import Base, TrainingSet, base_to_score, require_enough, screened_plan, training_set
 
 
@@ -44,7 +44,11 @@ def build_training(history: History, ledger: Ledger, cutoff: date, executor: Exe
         raise ChurnError(*problems)
     training, extra = training_set(plan, sample, [*dict.fromkeys(for_value + for_terms)], executor)
     base = active()
-    forecaster = learn_revenue(plan, training, base.size, executor) if history.project.config.revenue else None
+    forecaster = None
+    if history.project.config.revenue:
+        from churn_pipeline.revenue.forecast import learn_revenue  # most runs need none of its models
+
+        forecaster = learn_revenue(plan, training, base.size, executor)
     rules = Rules(plan, campaign, training.rows, extra) if campaign else None
     values: np.ndarray | float = rules.values() if rules else np.nan
     if forecaster and not (campaign and campaign.customer_value is not None):

@@ -28,7 +28,7 @@ from churn_pipeline.model.model import Model
 from churn_pipeline.model.reasons import reasons
 from churn_pipeline.parallel import Executor
 from churn_pipeline.project import Project
-from churn_pipeline.revenue.forecast import Forecaster, Outlook
+from churn_pipeline.revenue.outlook import Forecaster, Outlook
 from churn_pipeline.scoring.fitting import Trained
 from churn_pipeline.scoring.offers import ListedOffers
 from churn_pipeline.training import Base

@@ -17,7 +17,7 @@ from churn_pipeline.engine import Query, render
 from churn_pipeline.history.shards import split_by_shard
 from churn_pipeline.model.reasons import NO_SIGN, REASONS
 from churn_pipeline.parallel import Executor
-from churn_pipeline.revenue.forecast import Forecast
+from churn_pipeline.revenue.outlook import Forecast
 from churn_pipeline.scoring.fitting import Trained
 from churn_pipeline.scoring.offers import ListedOffers
 from churn_pipeline.scoring.predictions import Predicted, Predictor, predictions_of
