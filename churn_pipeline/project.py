@@ -42,6 +42,10 @@ class Project:
         """It shares the cache, and leaves the company's database alone."""
         return Project(self.folder, self.config.model_copy(update={"publish": None}), other_record=record)
 
+    def customer_id(self, typed: str) -> str:
+        """An id that a user typed, as the record holds it."""
+        return typed.strip().lower() if self.config.sources[self.config.churn.source].lowercase_ids else typed.strip()
+
     @property
     def cache(self) -> Path:
         return self.folder / layout.CACHE

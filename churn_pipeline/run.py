@@ -27,7 +27,7 @@ from churn_pipeline.warehouse import journal, summary
 from churn_pipeline.warehouse.erase import erase
 from churn_pipeline.warehouse.publish import Staged, publish, refresh_files, stage
 from churn_pipeline.warehouse.read import is_published, require_published, stored
-from churn_pipeline.warehouse.record import last_run, scratch_record
+from churn_pipeline.warehouse.record import backfilled_by, last_run, scratch_record
 from churn_pipeline.warehouse.summary import Summary
 
 KEPT_PROFILES = 6  # withdrawing lists makes an earlier one current, and its profile the gate's
@@ -101,27 +101,25 @@ def measure(project: Project, runtime: Runtime, accept_changes: bool = False) ->
 
 
 def withdraw(project: Project, runtime: Runtime, run_id: str) -> Summary:
-    """Records that a list was never acted on. It reads no source, so it works while a feed is broken."""
+    """Takes back a list or a backfill. It reads no source, so it works while a feed is broken."""
     require_published(project.record)
     with begin(project, "withdraw", runtime) as run:
-        run.ledger = run.ledger.without(run_id)
-        _publish(run, None, [])
-    return summary.of_withdrawal(project.record, run_id)
+        backfilled = backfilled_by(project.record, run.ledger, run_id)
+        if not backfilled:
+            run.ledger = run.ledger.without(run_id)
+        _publish(run, None, [], withdrawn=run_id)
+    return summary.of_withdrawal(project.record, run_id, backfilled)
 
 
 def forget(project: Project, runtime: Runtime, customer_ids: Sequence[str]) -> Summary:
     """Removes customers from the record and the company's database, and keeps later runs from loading them."""
-    is_lowercased = project.config.sources[project.config.churn.source].lowercase_ids
-    if not (ids := sorted({each.strip().lower() if is_lowercased else each.strip() for each in customer_ids} - {""})):
+    if not (ids := sorted(set(map(project.customer_id, customer_ids)) - {""})):
         raise ChurnError("Name the customers to forget, by their ids.")
     with begin(project, "forget", runtime) as run:
         known = run.step("forget", "Erasing", lambda: erase(project, ids))
         if is_published(project.record):
             _publish(run, None, [])
-    lines = [f"Forgot {len(ids):,} customer(s). They are never scored again, even while a source holds them."]
-    if unknown := [each for each in ids if each not in known]:
-        lines.append(f"No table held {', '.join(unknown)}. If that is a surprise, check the id: 007 is not 7.")
-    return Summary(None, lines)
+    return summary.of_erasure(ids, known)
 
 
 def catch_up(project: Project, runtime: Runtime, due: datetime, options: Options) -> Summary | None:
@@ -187,10 +185,10 @@ def _enter_list(run: Run, history: History, cutoff: date, force: bool) -> bool:
             f"The list for {cutoff} went out, and its month is over, so it stands. If nobody acted on it, say so "
             f"with `churn withdraw {sent[-1].run_id}`. `churn backfill --replace` scores past months again."
         )
-    if is_live and not force and (cutoff.day != 1 or cutoff > history.today):
+    if not force and (cutoff.day != 1 or cutoff > history.today):
         raise ChurnError(
-            f"The cutoff {cutoff} {'lies in the future' if cutoff.day == 1 else 'is not the 1st of a month'}, and "
-            "its list would become the one to call. Correct it, or pass --force if you mean it."
+            f"The cutoff {cutoff} {'lies in the future' if cutoff.day == 1 else 'is not the 1st of a month'}. "
+            "Correct it, or pass --force if you mean it."
         )
     if is_live:
         run.ledger = run.ledger.followed_by(made.sent(now, "schedule") if run.runtime.is_scheduled else made)
@@ -243,13 +241,13 @@ def _score_month(run: Run, history: History, cutoff: date, is_live: bool, option
     return run.step("score", f"{cutoff}: scoring {inputs.base.size:,} customers", score_and_stage)
 
 
-def _publish(run: Run, history: History | None, months: list[Staged]) -> None:
+def _publish(run: Run, history: History | None, months: list[Staged], withdrawn: str | None = None) -> None:
     project = run.project
 
     def publish_all() -> None:
-        publish(project, run.ledger, months, lambda: run.entry("published"), history, run.executor)
+        publish(project, run.ledger, months, lambda: run.entry("published"), history, run.executor, withdrawn)
         run.is_published = True
-        if refresh_files(project.record):
+        if not project.other_record and refresh_files(project.record):
             write_report(project.record, run.ledger)
         close_kept_database()  # or it would outlive the folder that it spills into
         standing = [each.run_id for each in run.ledger.lists if each.status not in ("draft", "withdrawn")]
@@ -258,7 +256,7 @@ def _publish(run: Run, history: History | None, months: list[Staged]) -> None:
         if run.has_list and months[0].cutoff.day == 1 and not project.other_record:
             prune(project.cache, run.now.timestamp() - CACHE_GRACE_SECONDS)
 
-    run.step("publish", "Publishing", publish_all)
+    run.step("publish", "Comparing the lists" if project.other_record else "Publishing", publish_all)
     if project.config.publish:
         from churn_pipeline.warehouse.mirror import mirror  # SQLAlchemy is slow to import
 

@@ -30,4 +30,4 @@ def live_project(tmp_path_factory):
 
 @pytest.fixture
 def live_copy(live_project, tmp_path):
-    return shutil.copytree(live_project, tmp_path / "live", ignore=shutil.ignore_patterns("cache"))
+    return shutil.copytree(live_project, tmp_path / "live", ignore=shutil.ignore_patterns("spill", ".partial-*"))

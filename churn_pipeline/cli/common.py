@@ -14,10 +14,10 @@ from churn_pipeline.errors import print_line, printable
 
 
 def date_option(*names: str, help: str) -> Any:
-    return typer.Option(*names, parser=parse_date, metavar="DATE", help=help, show_default=False)
+    return typer.Option(*names, parser=_parse_date, metavar="DATE", help=help, show_default=False)
 
 
-def parse_date(text: str) -> date:
+def _parse_date(text: str) -> date:
     from churn_pipeline.dates import as_date
 
     return as_date(text)
@@ -49,6 +49,10 @@ def progress(first: str = "Starting") -> Iterator[Callable[[str], None]]:
         yield lambda line: display.update(spinner, description=printable(line))
 
 
+def show_records(rows: Sequence[dict[str, Any]]) -> None:
+    show_table(list(rows[0]), [list(row.values()) for row in rows])
+
+
 def show_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     from rich import box
     from rich.console import Console
@@ -61,12 +65,12 @@ def show_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None
         is_numeric = any(isinstance(row[position], int | float) for row in rows)
         table.add_column(Text(printable(name)), justify="right" if is_numeric else "left", overflow="fold")
     for row in rows:
-        table.add_row(*(Text(shown(value)) for value in row))
+        table.add_row(*(Text(_shown(value)) for value in row))
     # Piped output is never folded, so that ids stay whole.
     Console(width=None if sys.stdout.isatty() else 10_000, soft_wrap=sys.stdout.isatty()).print(table)
 
 
-def shown(value: object) -> str:
+def _shown(value: object) -> str:
     if isinstance(value, float):
         return f"{value:.4g}" if abs(value) < 100 else f"{value:.2f}"
     return "" if value is None else printable(str(value))

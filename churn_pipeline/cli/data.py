@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from churn_pipeline.cli.common import CutoffOption, ProjectOption, date_option, progress, say, show_table
+from churn_pipeline.cli.common import CutoffOption, ProjectOption, date_option, progress, say, show_records
 from churn_pipeline.errors import ChurnError
 
 
@@ -50,7 +50,7 @@ def check(project: ProjectOption = Path()) -> None:
         say("Nothing stops a run.")
     if findings.table:
         say("", findings.title)
-        show_table(list(findings.table[0]), [list(row.values()) for row in findings.table])
+        show_records(findings.table)
     raise typer.Exit(2 if findings.problems else 0)
 
 

@@ -26,7 +26,7 @@ def score(
     project: ProjectOption = Path(),
     cutoff: CutoffOption = None,
     dry_run: Annotated[bool, _flag("--dry-run", "Show how the list would differ, and publish nothing.")] = False,
-    force: Annotated[bool, _flag("--force", "Allow a live cutoff that is not a 1st, or is in the future.")] = False,
+    force: Annotated[bool, _flag("--force", "Allow a cutoff that is not a 1st, or is in the future.")] = False,
     accept_weak: Annotated[bool, _flag("--accept-weak", "Publish a model that ranks no better than chance.")] = False,
     accept_changes: AcceptChanges = False,
 ) -> None:
@@ -63,7 +63,7 @@ def measure(project: ProjectOption = Path(), accept_changes: AcceptChanges = Fal
 
 
 def withdraw(run_id: str, project: ProjectOption = Path()) -> None:
-    """Say that a list was never acted on. It then counts nowhere, and the list before it is current again."""
+    """Take back a list that was never acted on, or a backfill. The list before it is current again."""
     _run_directly("withdraw", project, run_id.strip())
 
 

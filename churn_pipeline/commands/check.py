@@ -1,17 +1,19 @@
 """`churn check`: every problem at once, then how the active base moved month by month."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from churn_pipeline.campaign.rules import Rules, all_rules, mentioned, money_rules
 from churn_pipeline.campaign.units import mixed_units
 from churn_pipeline.config import Churn
 from churn_pipeline.dates import month_start, monthly_cutoffs, months_before
-from churn_pipeline.engine import connect, render
+from churn_pipeline.engine import Connection, connect, render
 from churn_pipeline.errors import collecting
 from churn_pipeline.features.plan import FeaturePlan
 from churn_pipeline.history import gate
@@ -29,8 +31,9 @@ from churn_pipeline.training import require_enough, screened_plan
 from churn_pipeline.warehouse.read import records, require_whole
 from churn_pipeline.warehouse.record import last_run, read_ledger
 
-SHOWN_MONTHS = 36
+SHOWN_MONTHS = 36  # movements.sql has a bit for each, so at most 62
 TRIED_ROWS = 1000
+HASHES_AT_ONCE = 50_000_000
 
 
 @dataclass
@@ -44,15 +47,15 @@ class Findings:
 def check_project(project: Project, today: date) -> Findings:
     sources, problems = load_sources(project)
     faults = find_faults(project, sources)
-    findings = Findings(problems + faults.problems + unknown_names(project, sources))
+    findings = Findings(problems + faults.problems + _unknown_names(project, sources))
     history = tally_history(project, sources, faults.notes, today)
     findings.notes += history.notes
     if project.config.churn.source not in sources or not history.defining.rows:
         return findings
     cutoff = history.latest_cutoff()
-    findings.notes += source_notes(history)
+    findings.notes += _source_notes(history)
     with collecting(findings.problems):
-        verdict = gate_verdict(history, cutoff)
+        verdict = _gate_verdict(history, cutoff)
         findings.problems += verdict.problems()
         findings.notes += verdict.notes
 
@@ -61,7 +64,7 @@ def check_project(project: Project, today: date) -> Findings:
         require_enough(history, cutoff, sample)
         plan = screened_plan(history, cutoff, sample)
         findings.notes += plan.left_out.values()
-        findings.problems += rule_problems(plan, sample.rows.head(TRIED_ROWS))
+        findings.problems += _rule_problems(plan, sample.rows.head(TRIED_ROWS))
         for name, sql in project.config.model.rules.items():
             with collecting(findings.problems):
                 own_rule(plan, sample.rows, sample.rows[[]], name, sql)
@@ -74,13 +77,13 @@ def check_project(project: Project, today: date) -> Findings:
     else:
         findings.title = (
             f"The active base up to {cutoff}: opening + new + returned - churned = closing.\n"
-            f"`churn rate` is churned over opening. {legend(project.config.churn)}"
+            f"`churn rate` is churned over opening. {_legend(project.config.churn)}"
         )
-        findings.table = movements(history, cutoff)
+        findings.table = _movements(history, cutoff)
     return findings
 
 
-def gate_verdict(history: History, cutoff: date) -> gate.Verdict:
+def _gate_verdict(history: History, cutoff: date) -> gate.Verdict:
     """The one that `churn score` would get."""
     project = history.project
     ledger = read_ledger(project.record, datetime.now(UTC))
@@ -89,7 +92,7 @@ def gate_verdict(history: History, cutoff: date) -> gate.Verdict:
     return judge(history, cutoff, last_run(project.record, ledger))
 
 
-def unknown_names(project: Project, sources: dict[str, Source]) -> list[str]:
+def _unknown_names(project: Project, sources: dict[str, Source]) -> list[str]:
     """Of columns to export, estimators and metrics, which a run would meet late or not at all."""
     problems: list[str] = []
     wanted = [
@@ -114,7 +117,7 @@ def unknown_names(project: Project, sources: dict[str, Source]) -> list[str]:
     return problems
 
 
-def legend(churn: Churn) -> str:
+def _legend(churn: Churn) -> str:
     predicted = "The last column is what the model predicts: the share of the opening base"
     if churn.definition == "subscription":
         return f"{predicted} that left within {churn.window}."
@@ -124,7 +127,7 @@ def legend(churn: Churn) -> str:
     )
 
 
-def rule_problems(plan: FeaturePlan, rows: pd.DataFrame) -> list[str]:
+def _rule_problems(plan: FeaturePlan, rows: pd.DataFrame) -> list[str]:
     campaign = plan.history.project.config.campaign
     for_money = mentioned(plan.everything, *money_rules(campaign)) if campaign else []
     problems = [*amount_problems(plan.history), *mixed_units(plan.history, plan.cutoff, for_money)]
@@ -139,21 +142,13 @@ def rule_problems(plan: FeaturePlan, rows: pd.DataFrame) -> list[str]:
     return problems
 
 
-def source_notes(history: History) -> list[str]:
-    notes = []
-    with connect(history.project) as db:
+def _source_notes(history: History) -> list[str]:
+    notes: list[str] = []
+    with connect(history.project, keeps_order=False) as db:
         for name, source in history.sources.items():
-            [found] = records(db, render("commands/strangers", rows=source.sql, defining=history.defining.sql))
-            if found["duplicate_count"]:
-                notes.append(
-                    f"Source `{name}` has {found['duplicate_count']:,} exact duplicate rows, such as for customer "
-                    f"{found['duplicated_customer']}. Each counts, as a repeat order would."
-                )
-            if found["stranger_count"] and name != history.project.config.churn.score:
-                notes.append(
-                    f"Source `{name}`: {found['stranger_count']:,} of {found['customer_count']:,} ids match no "
-                    f"customer in `{history.defining.name}`, such as {found['stranger']}. Their rows are not used."
-                )
+            notes += _duplicates(db, source)
+            if name not in (history.defining.name, history.project.config.churn.score):
+                notes += _strangers(db, source, history.defining)
             if undated := undated_columns(history.project, source):
                 notes.append(
                     f"Source `{name}`: {', '.join(column.name for column in undated)} may show today's values, so "
@@ -170,7 +165,42 @@ def source_notes(history: History) -> list[str]:
     return notes
 
 
-def movements(history: History, cutoff: date) -> list[dict[str, Any]]:
+def _duplicates(db: Connection, source: Source) -> Iterator[str]:
+    """Sorted hashes take 8 bytes a row, where grouping takes 70. A large source is gone through in several passes."""
+    rows = f"select _customer, hash(own) as row_hash from (select * exclude (_row) from ({source.sql})) as own"
+    passes, count, example = source.rows // HASHES_AT_ONCE + 1, 0, None
+    for own_pass in range(passes):
+        reader = db.sql(f"select row_hash from ({rows}) where row_hash % {passes} = {own_pass}").to_arrow_reader()
+        hashes = np.frombuffer(_joined(batch["row_hash"].to_numpy() for batch in reader), np.uint64)
+        hashes.sort()
+        repeats = hashes[1:][hashes[1:] == hashes[:-1]]
+        count, example = count + len(repeats), next(iter(repeats), example)
+    if count:
+        [(who,)] = db.execute(f"select min(_customer) from ({rows}) where row_hash = {example}").fetchall()
+        yield (
+            f"Source `{source.name}` has {count:,} exact duplicate rows, such as for customer {who}. "
+            "Each counts, as a repeat order would."
+        )
+
+
+def _joined(arrays: Iterable[np.ndarray]) -> bytearray:
+    """Unlike `np.concatenate`, it never holds them twice."""
+    joined = bytearray()
+    for array in arrays:
+        joined += array.data
+    return joined
+
+
+def _strangers(db: Connection, source: Source, defining: Source) -> Iterator[str]:
+    for found in records(db, render("commands/strangers", rows=source.sql, defining=defining.sql)):
+        [(ids,)] = db.execute(f"select count(distinct hash(_customer)) from ({source.sql})").fetchall()
+        yield (
+            f"Source `{source.name}`: {found['stranger_count']:,} of {ids:,} ids match no customer in "
+            f"`{defining.name}`, such as {found['stranger']}. Their rows are not used."
+        )
+
+
+def _movements(history: History, cutoff: date) -> list[dict[str, Any]]:
     first = max(month_start(history.coverage[history.defining.name].first_day), months_before(cutoff, SHOWN_MONTHS))
     windows = [history.project.config.churn.window_at(each) for each in monthly_cutoffs(first, cutoff)]
     if not windows:

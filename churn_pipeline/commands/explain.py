@@ -2,15 +2,17 @@
 
 from dataclasses import dataclass, field
 from datetime import date
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
-from churn_pipeline.engine import connect, render
+from churn_pipeline.engine import Connection, connect, render
 from churn_pipeline.errors import ChurnError
-from churn_pipeline.features.plan import plan_features
-from churn_pipeline.history.cohort import closed_windows
-from churn_pipeline.history.history import History, load_history
 from churn_pipeline.project import Project
+from churn_pipeline.quoting import literal
 from churn_pipeline.warehouse.read import open_warehouse, records
+
+if TYPE_CHECKING:
+    from churn_pipeline.sources.source import Source
 
 SHOWN = ("cutoff", "risk", "risk rank", "action", "run", "outcome")
 
@@ -24,32 +26,70 @@ class Story:
     curve: list[dict[str, Any]] = field(default_factory=list)  # by month of the revenue horizon
 
 
+@dataclass(frozen=True)
+class Lookup:
+    """What the warehouse holds of a customer. The sources and the model are slow to load, so they come later."""
+
+    project: Project
+    customer_id: str
+    scores: list[dict[str, Any]]  # newest first
+    months: list[dict[str, Any]]
+
+    @classmethod
+    def of(cls, project: Project, written_id: str) -> "Lookup":
+        customer_id = project.customer_id(written_id)
+        with open_warehouse(project.record) as db:
+            scores = _rows(db, render("commands/risk_history"), customer_id)
+            months = _rows(db, render("revenue/customer_curve"), customer_id, scores[0]["cutoff"]) if scores else []
+        return cls(project, customer_id, scores, months)
+
+    def headline(self) -> str:
+        if self.scores:
+            return _describe(self.customer_id, self.scores[0])
+        if not self._happenings:
+            raise ChurnError(
+                f"No source or score has the customer `{self.customer_id}`, or they were forgotten. "
+                "Ids are text: 007 is not 7."
+            )
+        if self.project.config.churn.is_dated:
+            return f"{self.customer_id} was not active at any scored cutoff."
+        return f"{self.customer_id} has a label, so was learned from and not scored."
+
+    def stored_reasons(self) -> list[str]:
+        return [each for score in self.scores[:1] for each in score["reasons"] if each]
+
+    def fresh_reasons(self) -> list[str]:
+        """For a scored customer who has none stored."""
+        if not self.scores or self.stored_reasons():
+            return []
+        return _reasons_from_model(self.project, self.scores[0], self.customer_id)
+
+    def risks(self) -> list[dict[str, Any]]:
+        return [{key: row[key] for key in SHOWN} for row in self.scores]
+
+    def curve(self) -> list[dict[str, Any]]:
+        return [{key: value for key, value in month.items() if value is not None} for month in self.months]
+
+    def timeline(self) -> list[dict[str, Any]]:
+        return [row for row in self._happenings if row["day"]]
+
+    @cached_property
+    def _happenings(self) -> list[dict[str, Any]]:
+        """Newest first. Attributes have no day."""
+        from churn_pipeline.history.shapes import source_loader
+
+        sources = map(source_loader(self.project), self.project.config.sources)
+        rows = [row for source in sources for row in _happenings_in(self.project, source, self.customer_id)]
+        return sorted(rows, key=lambda row: row["day"] or date.min, reverse=True)
+
+
 def explain_customer(project: Project, written_id: str) -> Story:
-    is_lowercased = project.config.sources[project.config.churn.source].lowercase_ids
-    customer_id = written_id.strip().lower() if is_lowercased else written_id.strip()
-    with open_warehouse(project.folder) as db:
-        risks = records(db, render("commands/risk_history"), [customer_id])
-        months = records(db, render("revenue/customer_curve"), [customer_id, risks[0]["cutoff"]]) if risks else []
-    history = load_history(project, date.max)
-    if not (rows := timeline(history, customer_id)) and not risks:
-        raise ChurnError(f"No source or score has the customer `{customer_id}`. Ids are text: 007 is not 7.")
-    events = [row for row in rows if row["day"]]
-    if not risks:
-        why = (
-            "has a label, so was learned from and not scored"
-            if history.is_labelled
-            else "was not active at any scored cutoff"
-        )
-        return Story(f"{customer_id} {why}.", [], [], events)
-    latest = risks[0]
-    reasons = [each for each in latest["reasons"] if each]
-    reasons = reasons or fresh_reasons(history, latest, customer_id)
-    shown = [{key: row[key] for key in SHOWN} for row in risks]
-    curve = [{key: value for key, value in month.items() if value is not None} for month in months]
-    return Story(headline(customer_id, latest), reasons, shown, events, curve)
+    lookup = Lookup.of(project, written_id)
+    reasons = lookup.stored_reasons() or lookup.fresh_reasons()
+    return Story(lookup.headline(), reasons, lookup.risks(), lookup.timeline(), lookup.curve())
 
 
-def headline(customer_id: str, score: dict[str, Any]) -> str:
+def _describe(customer_id: str, score: dict[str, Any]) -> str:
     detail = score["exclusion_reason"] or (score["contact_rank"] and f"call number {score['contact_rank']:,}")
     line = f"{customer_id} at {score['cutoff']}: {score['risk']} risk, ranked {score['risk rank']:,} by risk."
     if score["expected_profit"] is not None:
@@ -59,13 +99,17 @@ def headline(customer_id: str, score: dict[str, Any]) -> str:
     return f"{line} Action: {score['action']}{f' ({detail})' if detail else ''}."
 
 
-def fresh_reasons(history: History, score: dict[str, Any], customer_id: str) -> list[str]:
+def _reasons_from_model(project: Project, score: dict[str, Any], customer_id: str) -> list[str]:
     """Only where the stored model gives the published score again."""
+    from churn_pipeline.features.plan import plan_features
+    from churn_pipeline.history.cohort import closed_windows
+    from churn_pipeline.history.history import load_history
     from churn_pipeline.model.reasons import reasons
     from churn_pipeline.model.store import load_model
     from churn_pipeline.scoring.predictions import scoring_plan
     from churn_pipeline.training import base_to_score
 
+    history = load_history(project, date.max)
     base = base_to_score(history, cutoff := score["cutoff"])
     rows = base.rows[base.rows.customer_id == customer_id]
     if rows.empty:
@@ -82,15 +126,13 @@ def fresh_reasons(history: History, score: dict[str, Any], customer_id: str) -> 
     return ["The data or the config behind this score have changed, so its reasons cannot be given."]
 
 
-def timeline(history: History, customer_id: str) -> list[dict[str, Any]]:
-    """Newest first. Attributes have no day."""
-    rows = []
-    with connect(history.project) as db:
-        for name, source in history.sources.items():
-            sql = render(
-                "commands/timeline", rows=source.sql, kind=source.config.kind, has_notices=source.config.end_known_at
-            )
-            rows += [
-                {"day": day, "source": name, "what": what} for day, what in db.execute(sql, [customer_id]).fetchall()
-            ]
-    return sorted(rows, key=lambda row: row["day"] or date.min, reverse=True)
+def _happenings_in(project: Project, source: "Source", customer_id: str) -> list[dict[str, Any]]:
+    sql = render("commands/timeline", rows=source.sql, kind=source.config.kind, has_notices=source.config.end_known_at)
+    with connect(project) as db:
+        return [{"day": row["day"], "source": source.name, "what": row["what"]} for row in _rows(db, sql, customer_id)]
+
+
+def _rows(db: Connection, sql: str, *parameters: object) -> list[dict[str, Any]]:
+    """Parameters that Python passes make DuckDB import pandas, which takes longer than the query."""
+    db.execute(f"prepare asked as {sql}")
+    return records(db, f"execute asked({', '.join(map(literal, parameters))})")

@@ -20,7 +20,7 @@ from churn_pipeline.project import Project
 SHOWN = 3  # changes for each source; one fault often shows in many ways
 OPT_OUTS = "opt_outs.parquet"
 REMEDY = (
-    "Nothing is published from these data, so the last list stays. Repair the feed and run again, "
+    "Nothing is published from these data, so the last list stays. Repair that and run again, "
     "or pass --accept-changes if the change is real."
 )
 
@@ -36,7 +36,7 @@ class LastRun:
 
 @dataclass(frozen=True)
 class Verdict:
-    changes: dict[str, list[str]]  # sentences, for each source that has any
+    changes: dict[str, list[str]]  # sentences, for each source that has any, and for the config
     notes: list[str]
     profiles: dict[str, Profile]
     opt_outs: OptOuts
@@ -67,6 +67,8 @@ def judge(history: History, cutoff: date, last: LastRun | None, executor: Execut
         verdict = replace(verdict, changes={}, notes=warnings)
     else:
         verdict = _compare(history, cutoff, last.cutoff, last, stalls, executor)
+        if lost := [f"{line}. Restore it in {layout.CONFIG}." for line in verdict.opt_outs.no_longer_ruled()]:
+            verdict = replace(verdict, changes=verdict.changes | {layout.CONFIG: lost})
     changes = {name: [stall, *verdict.changes.get(name, [])] for name, stall in stalls.items()}
     # Silence in the defining source would pass for churn, so only `complete_through` vouches for that.
     others = [

@@ -35,13 +35,13 @@ def rule_columns(project: Project, source: Source) -> list[Column]:
 class OptOuts:
     history: History
     recorded: pd.DataFrame  # the rows of sql/history/rows_behind.sql at the last live run
+    excluded: Callable[[], list[str]] = list  # those whom the rule kept off its list
 
     @classmethod
     def read(cls, history: History, file: Path, excluded: Callable[[], list[str]]) -> "OptOuts":
-        """`excluded` gives those whom the rule kept off the last list, should the file be missing."""
         if not _words(history.project):
-            return cls(history, NO_ROWS)
-        return cls(history, pd.read_parquet(file) if is_whole(file) else _presumed_rows(history, excluded()))
+            return cls(history, NO_ROWS, excluded)
+        return cls(history, pd.read_parquet(file) if is_whole(file) else _presumed_rows(history, excluded()), excluded)
 
     def write(self, file: Path, scores: str) -> None:
         """For the next run. `scores` is SQL for this one's `customer_id` and `exclusion_reason`."""
@@ -50,13 +50,23 @@ class OptOuts:
             return
         with connect(self.history.project) as db:
             by_rule = fetch(db, f"select customer_id from {scores} where starts_with(exclusion_reason, '{BY_RULE}')")
-            db.register("recorded", pa.Table.from_pandas(self.recorded, preserve_index=False))
+            db.register("recorded", pa.Table.from_pandas(self._still_ruled, preserve_index=False))
             unscored = fetch(db, f"from recorded anti join {scores} on _customer = customer_id")  # they may come back
         known = pd.concat([_rows_behind(self.history, by_rule.customer_id), self._vanished, unscored.astype(TYPES)])
         known.drop_duplicates(KEYS).to_parquet(file, index=False)
 
     def vanished_ids(self) -> frozenset[str]:
         return frozenset(self._vanished["_customer"].tolist())
+
+    def no_longer_ruled(self) -> Iterator[str]:
+        """A slip in the config loses opt-outs as surely as a broken feed."""
+        if not _words(self.history.project):
+            if count := len(self.excluded()):
+                yield f"`exclude_when` is gone, and it kept {count:,} customers off the last list"
+            return
+        for key in sorted(set(self.recorded.column_key.unique()) - set(self._still_ruled.column_key.unique())):
+            if suggests(key, "consent"):
+                yield f"`exclude_when` no longer reads `{key}`, which it did for the last list"
 
     def lifted_in_bulk(self, source: Source) -> Iterator[str]:
         """Many opt-outs seem to be taken back at once, as when a column was sorted without the others."""
@@ -78,10 +88,14 @@ class OptOuts:
         return both.loc[(both.row_count_now.fillna(0) < both.row_count) | is_blank, list(TYPES)]
 
     @cached_property
-    def _beside_today(self) -> pd.DataFrame:
+    def _still_ruled(self) -> pd.DataFrame:
         project, sources = self.history.project, self.history.sources.values()
         keys = [column.key for source in sources for column in rule_columns(project, source)]
-        recorded = self.recorded[self.recorded.column_key.isin(keys)]
+        return self.recorded[self.recorded.column_key.isin(keys)]
+
+    @cached_property
+    def _beside_today(self) -> pd.DataFrame:
+        recorded = self._still_ruled
         today = _rows_behind(self.history, recorded["_customer"].unique()) if len(recorded) else NO_ROWS
         return recorded.merge(today, "left", on=KEYS, suffixes=("", "_now"))
 

@@ -4,11 +4,9 @@ Each live run stores its profiles in the record, and the gate holds the next run
 """
 
 import json
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property, partial
-from itertools import accumulate
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,7 +17,7 @@ import pyarrow.parquet as pq
 
 from churn_pipeline.config import SourceConfig, TableConfig
 from churn_pipeline.engine import connect, render
-from churn_pipeline.files import cached, flush_to_disk, is_cached, is_whole
+from churn_pipeline.files import cached, flush_to_disk, is_whole
 from churn_pipeline.history.history import History
 from churn_pipeline.history.opt_outs import rule_columns
 from churn_pipeline.history.streams import later_times
@@ -32,7 +30,7 @@ UNDATED = date(1970, 1, 1)  # the day of all rows of a table with no dates
 SAMPLED_ROWS, SLOTS = 50_000, 128  # customers are sampled by a hash of their id, at least one in SLOTS
 MAX_CATEGORIES = 200  # a column with more values among its first rows has no main ones
 RARE_SHARE = 0.005
-BATCH_ROWS, BATCH_FILES = 500_000, 32  # small files are counted together, as each query takes time to plan
+HELD_ROWS = 500_000  # a part up to this size is read once, and held in memory for all its counts
 # These keys say where a source is and how its columns are used, and leave its counts as they are.
 NEUTRAL_KEYS = (set(TableConfig.model_fields) - {"query"}) | {
     *("customer", "lowercase_ids", "noun", "static", "ignore", "trust", "confirmed"),
@@ -198,7 +196,7 @@ def _counted_files(project: Project, source: Source, executor: Executor) -> str:
         "categories": _category_keys(project, source),
         "one_in": _one_in(source),
     }
-    return parquet(executor(partial(_count, project, values), list(_batches(project, values, source.parts))))
+    return parquet(executor(partial(_count, project, values), source.parts))
 
 
 def _category_keys(project: Project, source: Source) -> list[str]:
@@ -213,24 +211,10 @@ def _category_keys(project: Project, source: Source) -> list[str]:
     return [key for key, count in zip(keys, counts, strict=True) if count <= min(MAX_CATEGORIES, rows / 5)]
 
 
-def _batches(project: Project, values: dict[str, object], parts: Sequence[Part]) -> Iterator[Sequence[Part]]:
-    """A batch that was counted before is kept, so that a new file is counted alone."""
-    while parts:
-        most = max(1, sum(rows <= BATCH_ROWS for rows in accumulate(part.rows for part in parts[:BATCH_FILES])))
-        sizes = (size for size in range(most, 0, -1) if is_cached(*_cache_entry(project, values, parts[:size])))
-        yield parts[: (size := next(sizes, most))]
-        parts = parts[size:]
-
-
-def _count(project: Project, values: dict[str, object], parts: Sequence[Part]) -> Path:
+def _count(project: Project, values: dict[str, object], part: Part) -> Path:
     def write(target: Path) -> None:
-        rows = " union all ".join(f"({part.sql})" for part in parts)
-        sql = render("history/profile", rows=rows, is_small=len(parts) > 1, **values)
+        sql = render("history/profile", rows=part.sql, is_small=part.rows <= HELD_ROWS, **values)
         with connect(project, keeps_order=False) as db:
             db.execute(f"copy ({sql}) to {literal(target)} (format parquet)")
 
-    return cached(*_cache_entry(project, values, parts), write)
-
-
-def _cache_entry(project: Project, values: dict[str, object], parts: Sequence[Part]) -> tuple[Path, object, str]:
-    return project.cache / "profiles", ([part.fingerprint for part in parts], values), ".parquet"
+    return cached(project.cache / "profiles", (part.fingerprint, values), ".parquet", write)

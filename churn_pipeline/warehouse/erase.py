@@ -13,7 +13,7 @@ from churn_pipeline.project import Project
 from churn_pipeline.quoting import identifier, literal, parquet
 from churn_pipeline.sources import forgotten
 from churn_pipeline.warehouse import journal
-from churn_pipeline.warehouse.read import is_published
+from churn_pipeline.warehouse.read import PSEUDONYM, is_published
 from churn_pipeline.warehouse.writer import Erasure, next_warehouse
 
 PSEUDONYMISED = ("lists", "list_outcomes", "outcomes")
@@ -25,7 +25,7 @@ def erase(project: Project, customer_ids: list[str]) -> set[str]:
     """Returns the ids that a table held. It can be repeated, should it be cut short."""
     folder, example = project.record, _as_example(customer_ids)
     forgotten.add(project, customer_ids)
-    names = pa.table({"id": customer_ids, "pseudonym": [f"forgotten-{secrets.token_hex(8)}" for _ in customer_ids]})
+    names = pa.table({"id": customer_ids, "pseudonym": [PSEUDONYM + secrets.token_hex(8) for _ in customer_ids]})
     close_kept_database()
     for path in project.cache.glob("*"):
         remove(path)

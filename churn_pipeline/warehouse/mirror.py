@@ -32,6 +32,14 @@ KEY = "publish.url"
 DATABASES = ("postgresql", "sqlite", "mysql", "mariadb")
 LISTS = ("risk_scores", "call_list")
 RESULTS = ("outcomes", "campaign_results", "revenue_forecast")  # a stranger's table of that name holds up no list
+# Other systems act on these rows, and a backfilled list is for nobody to call.
+SCORES = """(
+    select * replace (
+        if(backfilled and action <> 'excluded', 'none', action) as action,
+        if(backfilled, null, contact_rank) as contact_rank
+    )
+    from risk_scores
+)"""
 BATCH_ROWS = 50_000
 TYPES: dict[str, sqlalchemy.types.TypeEngine] = {
     "BOOLEAN": sqlalchemy.Boolean(),
@@ -149,7 +157,7 @@ def _with_contact_columns(project: Project, calls: pyarrow.Table, columns: list[
 
 
 def _rows_of(name: str) -> str:
-    return "calls" if name == "call_list" else name
+    return {"call_list": "calls", "risk_scores": SCORES}.get(name, name)
 
 
 def _table_like(warehouse: Warehouse, name: str, settings: Publish, rows: str) -> Table:
@@ -189,7 +197,8 @@ def _compare(
             )
             if "run_id" in keys:
                 _require_our_runs(table, {run_id for _, run_id, _ in copied} - our_runs)
-        summed = f"select {', '.join(keys)}, count(*), sum(hash(own)) from {name} as own group by all order by all"
+        content = "backfilled" if name == "risk_scores" else "own"  # nothing else changes in a run's scores
+        summed = f"select {', '.join(keys)}, count(*), sum(hash({content})) from {name} own group by all order by all"
         wanted = warehouse.execute(summed).fetchall()
         more = settings.columns if name == "call_list" else []
         digests = {str(row[0]): digest(more, [each for each in wanted if each[0] == row[0]]) for row in wanted}

@@ -72,15 +72,19 @@ def publish(
     own_run: Callable[[], dict[str, Any]],
     history: History | None = None,
     executor: Executor = locally,
+    withdrawn: str | None = None,
 ) -> None:
-    """`own_run()` gives the run's row. Outcomes follow `history`, and without it stay as they are."""
+    """`own_run()` gives the run's row. Outcomes follow `history`, and without it stay as they are.
+
+    The scores of the run `withdrawn` are removed.
+    """
     folder = project.record
     with next_warehouse(project) as writer:
         db = writer.db
         scored_by = dict(db.execute("select cutoff_date, run_id from cutoffs").fetchall())
         fresh = {month.cutoff: month for month in months}
         _set_aside(db, folder, ledger, {cutoff: scored_by[cutoff] for cutoff in fresh.keys() & scored_by.keys()})
-        fresh = _restored(folder, ledger, scored_by) | fresh
+        fresh = _restored(folder, ledger, scored_by, withdrawn) | fresh
         writer.replace("ledger", pd.DataFrame(map(asdict, ledger.lists)))
         _fill_scores(writer, fresh)
         for rows in filter(None, (month.table("lists") for month in months)):
@@ -145,10 +149,9 @@ def _set_aside(db: Connection, folder: Path, ledger: Ledger, replaced: dict[date
                     flush_to_disk(file)
 
 
-def _restored(folder: Path, ledger: Ledger, scored_by: dict[date, str]) -> dict[date, Staged]:
-    """What takes the place of a withdrawn list's scores: those set aside for the list before it, or nothing."""
-    withdrawn = {each.run_id for each in ledger.lists if each.status == "withdrawn"}
-    gone = [cutoff for cutoff, run_id in scored_by.items() if run_id in withdrawn]
+def _restored(folder: Path, ledger: Ledger, scored_by: dict[date, str], withdrawn: str | None) -> dict[date, Staged]:
+    """What takes the place of a withdrawn run's scores: those set aside for the list before it, or nothing."""
+    gone = [cutoff for cutoff, run_id in scored_by.items() if run_id == withdrawn]
     latest = {each.cutoff_date: each.run_id for each in ledger.lists if each.status in ("new", "sent", "replay")}
     restored = {cutoff: Staged(cutoff, folder / layout.REPLACED / latest.get(cutoff, "none")) for cutoff in gone}
     # The list that is now current may have had its scores overwritten by a backfill.

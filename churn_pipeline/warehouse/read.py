@@ -16,6 +16,7 @@ from churn_pipeline.quoting import identifier, literal
 
 FORMAT_VERSION = 2
 CURRENT_CUTOFF = "select cutoff_date from current_cutoff"
+PSEUDONYM = "forgotten-"  # starts the name that takes the place of a forgotten id
 OWN_SCHEMA = "database_name = 'published' and schema_name = 'main'"
 # A DuckDB file has three headers of 4 kB, and then its blocks.
 SIZE = "select 3 * 4096 + used_blocks * block_size from pragma_database_size() where database_name = 'published'"

@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from datetime import datetime
+from datetime import date, datetime
 from pathlib import Path
 
 from churn_pipeline import layout
@@ -20,7 +20,7 @@ from churn_pipeline.warehouse.read import is_published, open_warehouse, records,
 CURRENT = """
     select ledger.run_id, if(beats_chance, auc, null) as auc
     from current_cutoff join models using (cutoff_date) join ledger using (cutoff_date)
-    where status in ('new', 'sent', 'replay') order by ledger.run_id
+    where status in ('new', 'sent', 'replay') order by ledger.run_id desc limit 1
 """
 ASSUMED = "select arg_max(coalesce(assumed_save_rate, save_rate), cutoff_date) from cutoffs"
 EXCLUDED = f"select customer_id from latest_risk_scores where starts_with(exclusion_reason, '{BY_RULE}')"
@@ -34,7 +34,7 @@ def read_ledger(folder: Path, now: datetime) -> Ledger:
         lists = [CallList(**row) for row in records(db, "from ledger order by run_id")]
         columns = ", ".join(ASSIGNMENT_TYPES)
         assignments = fetch(db, f"select {columns} from (select *, cutoff_date::timestamp as cutoff from assignments)")
-        *_, (run_id, auc) = (None, None), *db.execute(CURRENT).fetchall()
+        [(run_id, auc)] = db.execute(CURRENT).fetchall() or [(None, None)]
         [(assumed,)] = db.execute(ASSUMED).fetchall()
     ledger = Ledger(tuple(lists), assignments.astype(ASSIGNMENT_TYPES), run_id, auc, assumed)
     sent = journal.sent_lists(folder)
@@ -50,6 +50,13 @@ def last_run(folder: Path, ledger: Ledger) -> LastRun | None:
     return LastRun(
         current.run_id, current.cutoff_date, lambda: [row["customer_id"] for row in stored(folder, EXCLUDED)]
     )
+
+
+def backfilled_by(folder: Path, ledger: Ledger, run_id: str) -> list[date]:
+    """The cutoffs that still have the scores of this run, if it made no list."""
+    if any(each.run_id == run_id for each in ledger.lists):
+        return []
+    return [row["cutoff_date"] for row in stored(folder, "from cutoffs where run_id = $1 order by 1", [run_id])]
 
 
 @contextmanager

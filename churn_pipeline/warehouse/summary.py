@@ -1,6 +1,6 @@
 """What a run says at its end, in a retention team's terms."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
@@ -11,7 +11,7 @@ from duckdb import DuckDBPyConnection
 from churn_pipeline import layout
 from churn_pipeline.money import whole_amount
 from churn_pipeline.quoting import literal
-from churn_pipeline.warehouse.read import current_cutoff, open_warehouse, records, stored
+from churn_pipeline.warehouse.read import PSEUDONYM, current_cutoff, open_warehouse, records, stored
 from churn_pipeline.warehouse.uncertainty import Validation
 
 NEXT_TO_CLOSE = """
@@ -21,6 +21,16 @@ NEXT_TO_CLOSE = """
 """
 CURRENCY = "select config ->> 'currency' as currency from runs where status = 'published' order by run_id desc limit 1"
 CALLS = "select customer_id from call_list"
+CURRENT_LIST = """
+    select cutoff_date, run_id, status, (select count(*) from call_list) as contact_count
+    from current_cutoff join ledger using (cutoff_date, run_id) where not backfilled
+"""
+ON_LIST = """
+    select
+        count(*) filter (action = 'control' and is_carried_over) as carried_controls,
+        count(*) filter (action = 'contact' and starts_with(customer_id, {})) as forgotten_contacts
+    from lists where run_id = {}
+"""
 
 
 @dataclass(frozen=True)
@@ -55,14 +65,32 @@ def of_results(folder: Path) -> Summary:
         return Summary(current_cutoff(db), [*lines, f"Report: {folder / layout.REPORT}"])
 
 
-def of_withdrawal(folder: Path, run_id: str) -> Summary:
+def of_withdrawal(folder: Path, run_id: str, backfilled: Sequence[date]) -> Summary:
     with open_warehouse(folder) as db:
-        lines = [
-            f"The current list is that of {row['cutoff_date']}, with {row['contact_count']:,} to contact."
-            for row in records(db, "from current_cutoff where not backfilled")
-        ]
-        withdrawn = f"The list of run {run_id} now counts nowhere."
-        return Summary(current_cutoff(db), [withdrawn, *(lines or ["No list is current."]), *describe_results(db)])
+        if backfilled:
+            removed = f"The backfilled scores of {', '.join(map(str, backfilled))} are removed."
+            return Summary(current_cutoff(db), [removed])
+        lines = [f"The list of run {run_id} now counts nowhere."]
+        for row in records(db, CURRENT_LIST):
+            lines.append(f"The current list is that of {row['cutoff_date']}, with {row['contact_count']:,} to contact.")
+            if row["status"] == "sent" and row["run_id"] < run_id:
+                lines.append(
+                    "Warning: that list has gone out before, so its customers may have been called already. "
+                    "`churn score` makes a new one; a schedule does not."
+                )
+        if len(lines) == 1:
+            lines.append("No list is current. `churn score` makes a new one.")
+        return Summary(current_cutoff(db), [*lines, *describe_results(db)])
+
+
+def of_erasure(customer_ids: Sequence[str], known: Collection[str]) -> Summary:
+    lines = [f"Erased {len(known):,} customer(s), who are never scored again."] if known else []
+    if unknown := [each for each in customer_ids if each not in known]:
+        lines.append(
+            f"No table held {', '.join(unknown)}. Any rows of theirs in the sources are left out from now on. "
+            "If that is a surprise, check the id: 007 is not 7."
+        )
+    return Summary(None, lines)
 
 
 def rate_basis(month: dict[str, Any]) -> str:
@@ -88,6 +116,7 @@ def describe_cutoff(db: DuckDBPyConnection, cutoff: date) -> list[str]:
             f"Over {horizon['months']} month(s) they are forecast to bring in {money(month['expected_revenue'])} "
             f"(90% interval: {money(month['expected_revenue_low'])} to {money(month['expected_revenue_high'])})."
         )
+    [listed] = records(db, ON_LIST.format(literal(PSEUDONYM), literal(month["run_id"])))
     kind = "Backfilled list, for comparison only" if month["backfilled"] else "Call list"
     if month["expected_profit"] is None:
         chosen = "the {:,} with the most revenue at risk" if month["revenue_amount"] else "the riskiest {:,}"
@@ -96,13 +125,19 @@ def describe_cutoff(db: DuckDBPyConnection, cutoff: date) -> list[str]:
         lines.append(f"{kind}: empty, since no contact within the limits is expected to earn its cost.")
     else:
         controls = f" and {month['control_count']:,} held back as controls" if month["control_count"] else ""
+        if carried := listed["carried_controls"]:
+            controls += f" ({carried:,} of them by an earlier list)"
         lines.append(
             f"{kind}: {month['contact_count']:,} to contact{controls}. Forecast profit "
             f"{money(month['expected_profit'])}, at {rate_basis(month)} save rate of {month['save_rate']:.0%}."
         )
+    if forgotten := listed["forgotten_contacts"]:
+        lines.append(f"{forgotten:,} of those to contact have since been forgotten, and are off the list.")
     if len(offers := records(db, f"from offers {own} and contact_count > 0 order by contact_count desc, offer")) > 1:
         parts = ["{offer} {contact_count:,} (saves {save_rate:.0%})".format(**row) for row in offers]
         lines.append(f"By offer: {', '.join(parts)}.")
+    if month["backfilled"] and not records(db, f"from ledger where run_id = {literal(month['run_id'])}"):
+        lines.append(f"`churn withdraw {month['run_id']}` removes that run's scores again.")
     if records(db, f"from ledger where status = 'replay' and run_id = {literal(month['run_id'])}"):
         lines.append("The data already cover this list's window, so it is a replay and counts as no campaign.")
     return [*lines, *describe_results(db), *month["notes"]]
@@ -131,7 +166,8 @@ def describe_results(db: DuckDBPyConnection) -> list[str]:
     lines = []
     for pooled in records(db, "from campaign_results where is_pooled"):
         earnings = ""
-        if pooled["net_earnings"] is not None and not pooled["is_too_small"]:
+        low, high = pooled["net_earnings_low"], pooled["net_earnings_high"]
+        if low is not None and (low <= 0 <= high or not pooled["is_too_small"]):  # few controls can look decisive
             amounts = map(_money(db), (pooled[f"net_earnings{end}"] for end in ("", "_low", "_high")))
             earnings = " Net earnings: {} ({} to {}).".format(*amounts)
         lines.append(f"Measured on past lists: {pooled['verdict']}{earnings}")

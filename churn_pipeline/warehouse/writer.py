@@ -27,7 +27,7 @@ from churn_pipeline.warehouse.schema import APPENDED_SCORES, create_schema, show
 # DuckDB 1.4 and later can open this. With an older format, a leftover WAL could be replayed into it.
 STORAGE_VERSION = "v1.4.0"
 # Rows can only be appended, so keeping the newest cutoff first means writing a table again. Larger ones are not.
-REWRITTEN_ROWS = 500_000
+REWRITTEN_ROWS = 250_000
 
 
 @dataclass(frozen=True)

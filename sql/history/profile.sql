@@ -1,6 +1,6 @@
 -- One row per day and thing counted: rows, endings, each column's filled and non-zero values, the sum of their
 -- logarithms, and each category. Then one per row of a sampled customer, whose id stands as the category.
--- All amounts add up across files, however those are batched.
+-- All amounts add up across a source's parts.
 with dated as {{ "" if is_small else "not" }} materialized (
     select *, {{ day }} as _day from ({{ rows }})
 ),

@@ -6,19 +6,25 @@ with everyone as (
 )
 {% else %}
 with scored as (
-    select cutoff_date, customer_id, churn_probability, risk_decile, action, backfilled, null::integer as churned
-    from risk_scores
-    where cutoff_date = $cutoff
+    select customer_id, churn_probability, risk_decile, action, backfilled from risk_scores where cutoff_date = $cutoff
 ),
 
--- A rerun may have dropped customers whom an earlier list assigned.
+assigned as (
+    select customer_id, churn_probability, action from assignments where cutoff_date = $cutoff
+),
+
+-- A rerun may have dropped customers whom an earlier list assigned, and a backfill assigns nobody.
 everyone as (
+    select
+        $cutoff as cutoff_date,
+        customer_id,
+        coalesce(scored.churn_probability, assigned.churn_probability) as churn_probability,
+        risk_decile,
+        coalesce(assigned.action, if(scored.action = 'excluded', 'excluded', 'none')) as action,
+        coalesce(backfilled, false) as backfilled,
+        null::integer as churned
     from scored
-    union all by name
-    select cutoff_date, customer_id, churn_probability, action, false as backfilled
-    from assignments
-    anti join scored using (customer_id)
-    where cutoff_date = $cutoff
+    full join assigned using (customer_id)
 )
 {% endif %}
 

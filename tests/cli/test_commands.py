@@ -27,6 +27,7 @@ def test_query_formats_and_faults(live_project):
     ]
     assert "'=1+1,-2" in churn("query", sql, "--format", "csv", "--project", live_project)
     assert "[bold]x" in churn("query", "select '[bold]x'", "--project", live_project)
+    assert "share a name" in churn("query", "select 1 a, 2 a", "--format", "json", "--project", live_project, exits=2)
     assert "read-only" in churn("query", "delete from runs", "--project", live_project, exits=2)
 
 
@@ -36,6 +37,7 @@ def test_quick_commands_import_nothing_heavy(live_project, arguments):
     done = subprocess.run(command, cwd=live_project, capture_output=True, text=True, check=True)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "typer" in imported and not imported & {"prefect", "pandas", "sklearn", "sqlalchemy"}
+    assert ("rich" in imported) == (arguments != ["--help"])
 
 
 def test_status_shows_the_list_sources_and_runs(live_project):
@@ -125,8 +127,8 @@ def test_check_tries_all_that_the_config_names(live_copy):
     project = edit_config(
         live_copy, campaign=rules, export={"columns": ["fax"]}, model={"metrics": {"m": "__main__.m"}}
     )
-    column, metric, value, rule = check_project(project, date(2025, 7, 2)).problems
-    assert "`fax`" in column and "Only the notebook" in metric
+    column, metric, opt_outs, _, value, rule = check_project(project, date(2025, 7, 2)).problems
+    assert "`fax`" in column and "Only the notebook" in metric and "no longer reads `do_not_contact`" in opt_outs
     assert "customer_value" in value and "subscriptions_price" in value and "crm_do_not_contact" in rule
 
 

@@ -169,6 +169,15 @@ def test_a_change_is_accepted_once_and_a_stall_of_the_defining_source_never(fold
         verdict.enforce(history, is_accepted=True)
 
 
+@pytest.mark.parametrize(("rule", "said"), [(None, "is gone, and it kept 1"), ("crm_region = 'x'", "no longer reads")])
+def test_a_rule_that_loses_its_opt_outs_stops_it_once(folder, rule, said):
+    edit_config(folder, campaign={"exclude_when": rule})
+    last = gate.LastRun(LAST.id, JUNE, lambda: ["C00001"])
+    assert said in judged(folder, last)[1].problems()[0]
+    record(folder, JULY, "2", last, [])
+    assert not judged(folder, gate.LastRun("2", JULY, list))[1].changes
+
+
 def test_new_ids_in_a_shop_that_keeps_thirteen_months(tmp_path):
     rows = purchases(size=6000).query("time >= '2023-05-01'")
     rows["customer"] += 1000 * (rows.time >= "2024-05-01")

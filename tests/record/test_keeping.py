@@ -11,11 +11,13 @@ from pathlib import Path
 import duckdb
 import pandas as pd
 import pytest
+from postgres import PASSWORD
 from projects import churn, edit_config, runtime, score
 
 from churn_pipeline import layout, query, run
 from churn_pipeline.project import Project
 from churn_pipeline.warehouse import journal
+from churn_pipeline.warehouse.mirror import mirror
 
 
 def alter(folder, sql):
@@ -42,7 +44,7 @@ def garble(file):
             content.write(b"damage")
 
 
-def test_a_broken_feed_stops_score_and_check_alike_until_it_is_accepted(live_copy):
+def test_a_broken_feed_stops_score_and_check_alike_until_it_is_accepted(live_copy, given_scores):
     crm, calls = live_copy / "data/crm.csv", query("from call_list", live_copy)
     snapshots = set(live_copy.glob("warehouse/snapshots/crm/*"))
     pd.read_csv(crm)[:1000].to_csv(crm, index=False)
@@ -93,7 +95,6 @@ def test_users_own_objects_survive_a_publish_or_stop_it(live_copy):
 def test_any_run_keeps_the_cache_and_half_written_files_in_it_or_the_journal_do_no_harm(live_copy):
     churn("export", "--out", live_copy / "calls.csv", "--project", live_copy)
     before = query("select customer_id, churn_probability from latest_risk_scores", live_copy)
-    churn("training-table", "--out", live_copy / "table.parquet", "--project", live_copy)
     cached = [path for path in (live_copy / layout.CACHE).glob("*/*") if path.parent.name != "spill"]
     for path in cached:
         os.utime(path, (0, 0))
@@ -114,7 +115,7 @@ def test_tightened_permissions_stay_and_copies_of_sources_are_private(live_copy)
     outputs = [live_copy / each for each in (layout.WAREHOUSE, layout.REPORT, layout.LATEST_SCORES)]
     for path in outputs:
         path.chmod(0o600)
-    (live_copy / layout.CACHE).mkdir(0o755)
+    (live_copy / layout.CACHE).chmod(0o755)
     churn("measure", "--project", live_copy)
     assert [stat.S_IMODE(path.stat().st_mode) for path in outputs] == [0o400, 0o600, 0o600]
     folders = [live_copy / each for each in (layout.CACHE, layout.SNAPSHOTS, layout.PROFILES)]
@@ -122,6 +123,13 @@ def test_tightened_permissions_stay_and_copies_of_sources_are_private(live_copy)
     assert len(copies) > 20 and not [
         path for path in [*copies, live_copy / layout.PREVIOUS] if path.stat().st_mode & 0o077
     ]
+
+
+def test_no_password_enters_the_record(live_copy, given_scores, postgres_url):
+    region = {"url": postgres_url, "query": "select 'north' as region, 'N' as zone", "on": "region"}
+    edit_config(live_copy, sources={"crm": {"lookups": {"zones": region}}})
+    score(live_copy)
+    assert not list(holders(live_copy, PASSWORD))
 
 
 def test_the_daily_run_repairs_a_database_that_has_fallen_behind(live_copy):
@@ -157,16 +165,18 @@ def holders(folder, who):
 
 def test_a_forgotten_customer_is_gone_for_good_and_past_totals_stay(live_copy):
     edit_config(live_copy, publish={"url": "sqlite:///company.db"})
-    churn("measure", "--project", live_copy)
+    mirror(Project.open(live_copy))
     who = query("from call_list semi join list_outcomes using (customer_id)", live_copy).customer_id[0]
     alter(live_copy, f"create table mine as from (values ('{who}'), ('other')) as rows (customer_id)")
-    results = query("from campaign_results", live_copy)
+    results, performance = query("from campaign_results", live_copy), query("from performance", live_copy)
     assert {"cache", "snapshots", "churn.duckdb"} < {step for file in holders(live_copy, who) for step in file.parts}
 
     assert "No table held C0." in churn("forget", who, "C0", "--project", live_copy)
     assert not list(holders(live_copy, who)) and query("from mine", live_copy).customer_id.tolist() == ["other"]
     with closing(sqlite3.connect(live_copy / "company.db")) as company:
         assert who not in "".join(company.iterdump())
+    assert "1 of those to contact have since been forgotten" in churn("status", "--project", live_copy)
     score(live_copy)
     assert not list(holders(live_copy, who))
     pd.testing.assert_frame_equal(query("from campaign_results", live_copy), results)
+    pd.testing.assert_frame_equal(query("from performance", live_copy), performance)

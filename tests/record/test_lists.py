@@ -1,4 +1,4 @@
-"""The life of a list, through real runs: drafts, lists that went out, and the slips that must not change them."""
+"""The life of a list: drafts, lists that went out, and the slips that must not change them."""
 
 import tarfile
 from datetime import UTC, date, datetime
@@ -9,9 +9,7 @@ import pandas as pd
 import pytest
 from projects import backfill, churn, edit_config, score
 
-import churn_pipeline
 from churn_pipeline import query
-from churn_pipeline.demo.business import business_until
 from churn_pipeline.errors import ChurnError
 
 CLOSES_JUNE = {"subscriptions": {"complete_through": date(2025, 7, 7)}}
@@ -44,28 +42,68 @@ def test_a_draft_leaves_no_trace_and_an_exported_list_stands(live_copy):
     same(live_copy, "from call_list", sent)
 
 
-def test_withdrawing_brings_back_the_month_before_even_after_a_backfill_over_it(live_copy):
+def test_withdrawing_brings_back_the_month_before_even_after_a_backfill_over_it(live_copy, given_scores):
     june = query("from risk_scores where cutoff_date = '2025-06-01'", live_copy)
     lists, run_id = query("from lists", live_copy), export(live_copy).run_id[0]
     backfill(live_copy, "2025-06-01", "2025-06-01", replace=True)
     (live_copy / "data/subscriptions.csv").unlink()
-    assert "that of 2025-06-01" in churn("withdraw", run_id, "--project", live_copy)
+    said = churn("withdraw", run_id, "--project", live_copy)
+    assert "that of 2025-06-01" in said and "may have been called already" in said
     same(live_copy, "from latest_risk_scores", june)
     same(live_copy, "from lists", lists)
     assert run_id not in set(query("from assignments", live_copy).run_id)
     assert "withdrawn" in churn("status", "--project", live_copy)
 
 
-def test_the_only_list_can_be_withdrawn_and_made_again(tmp_path):
-    business_until(date(2025, 7, 1), 600, seed=0, months=7).write(tmp_path)
-    churn_pipeline.score(tmp_path)
-    assert "No list is current" in churn("withdraw", export(tmp_path).run_id[0], "--project", tmp_path)
-    assert query("from call_list", tmp_path).empty and "No list" in churn("status", "--project", tmp_path)
-    assert "churn score" in churn("report", "--project", tmp_path, exits=2)
-    assert len(churn_pipeline.score(tmp_path).lines) > 3 and len(query("from call_list", tmp_path)) == 30
+def test_withdrawing_an_earlier_list_leaves_the_current_one(live_copy, given_scores):
+    export(live_copy)
+    edit_config(live_copy, campaign={"max_contacts": 10})
+    score(live_copy)
+    calls, june = query("from call_list", live_copy), query("from ledger order by run_id", live_copy).run_id[2]
+    churn("withdraw", june, "--project", live_copy)
+    same(live_copy, "from call_list", calls)
 
 
-def test_no_rerun_backfill_or_change_of_config_alters_what_a_list_earned(live_copy):
+def test_a_backfill_can_be_taken_back_and_assigns_nobody(live_copy, given_scores):
+    scores, actions = (
+        query("from risk_scores", live_copy),
+        "select action, count(*) from outcomes group by 1 order by 1",
+    )
+    assigned = query(actions, live_copy).set_index("action").loc[["contact", "control"]]
+    said = backfill(live_copy, "2025-03-01", "2025-04-01", replace=True)
+    assert query(actions, live_copy).set_index("action").loc[assigned.index].equals(assigned)
+    command = str(said).split("`churn withdraw ")[1].partition("`")[0]
+    assert "2025-03-01, 2025-04-01 are removed" in churn("withdraw", command, "--project", live_copy)
+    same(live_copy, "from risk_scores", scores)
+
+
+def test_with_every_list_withdrawn_one_for_an_old_month_can_be_called_but_is_no_campaign(live_copy, given_scores):
+    for run_id in query("from ledger", live_copy).run_id:
+        said = churn("withdraw", run_id, "--project", live_copy)
+    assert "No list is current" in said and "No list" in churn("status", "--project", live_copy)
+    assert query("from call_list", live_copy).empty and "churn score" in churn(
+        "report", "--project", live_copy, exits=2
+    )
+
+    assert "replay" in str(score(live_copy, "2025-05-01"))
+    assert len(export(live_copy)) == 125
+    churn("measure", "--project", live_copy)
+    assert query("from assignments", live_copy).empty and query("from campaign_results", live_copy).empty
+
+
+def test_an_export_that_fails_halfway_has_still_gone_out(live_copy):
+    (live_copy / "calls/last_year.csv").parent.mkdir()
+    (live_copy / "calls/last_year.csv").touch()
+    last = max(pd.read_csv(live_copy / "data/crm.csv").region)
+    (live_copy / f"calls/{last}.csv").mkdir()
+    command = ["export", "--out", live_copy / "calls", "--columns", "region", "--split-by", "region"]
+    churn(*command, "--project", live_copy, exits=2)
+    assert "new" not in churn("status", "--project", live_copy).split()
+    (live_copy / f"calls/{last}.csv").rmdir()
+    assert "last_year.csv is not from this export" in churn(*command, "--project", live_copy)
+
+
+def test_no_rerun_backfill_or_change_of_config_alters_what_a_list_earned(live_copy, given_scores):
     results, calls = query("from campaign_results", live_copy), query("from call_list", live_copy)
     edit_config(live_copy, campaign={"max_contacts": 1000, "offer_cost": 1})
     with pytest.raises(ChurnError, match="went out, and its month is over"):
@@ -76,31 +114,25 @@ def test_no_rerun_backfill_or_change_of_config_alters_what_a_list_earned(live_co
     same(live_copy, "from call_list", calls)
 
 
-def test_a_dry_run_says_what_would_change_and_changes_nothing(live_copy):
+def test_a_dry_run_says_what_would_change_and_changes_nothing(live_copy, given_scores):
     def record():
         files = (live_copy / "warehouse").rglob("[!.]*.*")
         return {path: path.read_bytes() for path in files if path.is_file() and "cache" not in path.parts}
 
     edit_config(live_copy, campaign={"max_contacts": 100}, publish={"url": "sqlite:///company.db"})
     before = record()
-    assert "would gain 0 customers, lose 25 and keep 100" in churn("score", "--dry-run", "--project", live_copy)
+    said = churn("score", "--dry-run", "--project", live_copy)
+    assert "would gain 0 customers, lose 25 and keep 100" in said and "Publishing" not in said
     assert record() == before and not (live_copy / "company.db").exists()
 
 
-def test_a_mistyped_cutoff_needs_force(live_copy):
-    with pytest.raises(ChurnError, match=r"not the 1st.*--force"):
-        score(live_copy, "2025-07-02")
+def test_a_mistyped_cutoff_needs_force(live_copy, given_scores):
+    for day in ("2025-07-02", "2025-01-07"):
+        with pytest.raises(ChurnError, match=r"not the 1st.*--force"):
+            score(live_copy, day)
     with pytest.raises(ChurnError, match=r"in the future.*--force"):
         score(live_copy, "2025-08-01", now=datetime(2025, 7, 30, tzinfo=UTC))
     assert score(live_copy, "2025-07-02", force=True).cutoff == date(2025, 7, 2)
-
-
-def test_a_list_whose_window_the_data_cover_can_be_called_but_is_no_campaign(tmp_path):
-    business_until(date(2025, 7, 1), 600, seed=0, months=8).write(tmp_path)
-    assert "replay" in str(score(tmp_path, "2025-05-01"))
-    assert len(export(tmp_path)) == 30
-    churn("measure", "--project", tmp_path)
-    assert query("from assignments", tmp_path).empty and query("from campaign_results", tmp_path).empty
 
 
 def test_assigned_customers_who_vanish_are_counted(live_copy):
@@ -112,7 +144,7 @@ def test_assigned_customers_who_vanish_are_counted(live_copy):
     assert query("from campaign_results", live_copy).missing_count.tolist() == [3, len(gone), 0, 0]
 
 
-def test_a_record_of_format_1_is_whole_after_the_next_run(tmp_path):
+def test_a_record_of_format_1_is_whole_after_the_next_run(tmp_path, given_scores):
     """Release 0.2.0 wrote the archive: four live months, a draft in May, snapshots and a failed run."""
     with tarfile.open(Path(__file__).with_name("format_1.tar.xz")) as archive:
         archive.extractall(tmp_path, filter="data")

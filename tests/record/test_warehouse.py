@@ -16,6 +16,7 @@ from projects import SUBSCRIPTION, backfill, churn, edit_config, score, write_bu
 from churn_pipeline import query
 from churn_pipeline.demo.business import business_until
 from churn_pipeline.errors import ChurnError, TooLittleHistory
+from churn_pipeline.warehouse.record import read_ledger
 
 WAREHOUSE = "warehouse/churn.duckdb"
 
@@ -52,7 +53,7 @@ def test_a_run_records_what_it_ran_on(live_project):
     runs = query("from runs order by run_id", live_project)
     before, after = (json.loads(sources)["logins"] for sources in runs.sources[2:])
     assert list(runs.status) == ["published"] * 4 and after["rows"] > before["rows"]
-    assert after["fingerprints"].items() > before["fingerprints"].items()
+    assert after["fingerprints"] != before["fingerprints"] and "2025-06.csv" in str(after["fingerprints"])
     assert "scikit-learn" in runs.versions[0] and json.loads(runs.step_seconds[0])["train"] > 0
     rules = query("select distinct candidate from leaderboard where kind = 'rule'", live_project).candidate
     assert set(rules.str.split(":").str[0]) == {
@@ -81,10 +82,14 @@ def test_every_call_is_costed_and_measured_even_in_the_grace(live_project):
 def test_inside_a_window_nobody_changes_side_and_repeat_calls_add_to_its_cost(tmp_path):
     business = business_until(date(2025, 3, 1), 900, seed=0, months=7, months_ahead=4)
     for month in range(5):
-        business.write(tmp_path)
-        edit_config(tmp_path, churn={"window": "2 months"})
-        score(tmp_path) if month < 2 else churn("measure", "--project", tmp_path)
+        if month in (0, 1, 4):
+            business.write(tmp_path)
+            edit_config(tmp_path, churn={"window": "2 months"})
+            said = str(score(tmp_path)) if month < 2 else churn("measure", "--project", tmp_path)
+            assert ("by an earlier list" in said) == (month == 1)
+            assert "lists to show a 30% save rate" in said or month
         business.advance()
+    assert "Too small to tell" in said
     sides = query("from lists", tmp_path).pivot(index="customer_id", columns="cutoff_date", values="action").dropna()
     assert set(sides.itertuples(index=False, name=None)) == {("contact", "contact"), ("control", "control")}
     lists = query("from lists where action = 'contact'", tmp_path)
@@ -119,17 +124,6 @@ def test_a_rerun_replaces_scores_and_keeps_every_list(live_copy):
     assert not any(stat.S_IMODE(path.stat().st_mode) & 0o077 for path in written)
 
 
-def test_a_draft_without_controls_binds_nobody(tmp_path):
-    write_business(tmp_path, 900, seed=0)
-    edit_config(tmp_path, campaign={"control_share": 0, "max_contacts": 60})
-    score(tmp_path)
-    edit_config(tmp_path, campaign={"control_share": 0.5, "max_contacts": 10})
-    said = str(score(tmp_path))
-    assert "lists to show a 30% save rate" in said and "follows" not in said
-    sides = query("from assignments", tmp_path).action.value_counts()
-    assert sides["contact"] == 10 and sides["control"] >= 3 and len(query("from lists", tmp_path)) > 30
-
-
 def test_the_save_rate_is_learned_from_the_lists_that_had_todays_window(live_copy):
     # Most contacts who left become controls, which makes the effect plain.
     alter(live_copy, "update lists set action = 'control' where (cutoff_date, customer_id) in "
@@ -137,11 +131,11 @@ def test_the_save_rate_is_learned_from_the_lists_that_had_todays_window(live_cop
     edit_config(live_copy, campaign={"save_rate": "measured"})
     assert "a partly measured save rate" in str(score(live_copy))
     assert query("from current_cutoff", live_copy).save_rate[0] > 0.5
-    edit_config(live_copy, churn={"window": "3 weeks"})
-    assert "an assumed save rate of 30%" in str(score(live_copy))
+    shorter = edit_config(live_copy, churn={"window": "3 weeks"}).config.churn
+    assert read_ledger(live_copy, datetime.now(UTC)).randomised(shorter, date.max).empty
 
 
-def test_a_backfill_never_becomes_the_list_or_a_campaign(live_copy):
+def test_a_backfill_never_becomes_the_list_or_a_campaign(live_copy, given_scores):
     current, lists = query("from call_list", live_copy), query("from lists", live_copy)
     [documented] = commands("docs/operations.md", "churn backfill")
     assert "Skipped 2025-04-01. It ran live" in run([f"{documented} --project {live_copy}"])
@@ -153,10 +147,20 @@ def test_a_backfill_never_becomes_the_list_or_a_campaign(live_copy):
     assert query("from campaign_results", live_copy).cutoff_date.min() == pd.Timestamp("2025-04-01")
 
 
-def test_a_month_scored_again_over_a_longer_window_keeps_no_stale_outcomes(live_copy):
+def test_a_month_scored_again_over_a_longer_window_keeps_no_stale_outcomes(live_copy, given_scores):
     edit_config(live_copy, churn={"window": "3 months"})
     backfill(live_copy, "2025-05-01", "2025-05-01", replace=True)
     assert query("from performance", live_copy).cutoff_date.tolist() == [pd.Timestamp("2025-04-01")]
+
+
+def test_outcomes_follow_a_correction(live_copy):
+    may = "from outcomes where cutoff_date = '2025-05-01'"
+    before, file = query(may, live_copy), live_copy / "data/subscriptions.csv"
+    who = before.customer_id[(before.churned == 1) & (before.action == "none")].iloc[0]
+    rows = pd.read_csv(file)
+    rows.assign(ended_at=rows.ended_at.mask(rows.customer_id == who)).to_csv(file, index=False)
+    churn("measure", "--project", live_copy)
+    assert query(may, live_copy).equals(before.assign(churned=before.churned.mask(before.customer_id == who, 0)))
 
 
 def test_a_young_feed_and_starts_booked_ahead(tmp_path):

@@ -29,7 +29,8 @@ def publish(project, months, customers=5):
             """create table risk_scores as
             select cutoff::date as cutoff_date, format('{:03}', n) as customer_id,
                 1 / (n + 3) as churn_probability, n::integer + 1 as risk_rank,
-                $3[n % 5 + 1] as reason_1, run_id, n % 2 = 0 as backfilled
+                $3[n % 5 + 1] as reason_1, run_id, n % 2 = 0 as backfilled,
+                'contact' as action, n::integer + 1 as contact_rank
             from (select unnest($1) as cutoff, unnest($2) as run_id), range($4) numbers(n)""",
             [list(months), list(months.values()), AWKWARD, customers],
         )
@@ -105,6 +106,7 @@ def test_values_arrive_exactly(company):
         "select customer_id, churn_probability, reason_1, backfilled from $.risk_scores order by risk_rank"
     ) == [(f"{n:03}", 1 / (n + 3), reason, n % 2 == 0) for n, reason in enumerate(AWKWARD)]
     assert company.months("call_list") == [("2024-01-01", "run1", 2)]
+    assert company.ask("select distinct action, contact_rank from $.risk_scores where backfilled") == [("none", None)]
 
 
 def test_only_changed_months_are_written(company):
