@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from datetime import date, datetime
 from importlib import import_module
 
-from churn_pipeline.campaign.ledger import CallList
+from churn_pipeline.campaign.ledger import CallList, Ledger
 from churn_pipeline.dates import local_date, monthly_cutoffs
 from churn_pipeline.engine import close_kept_database
 from churn_pipeline.errors import ChurnError, TooLittleHistory, WeakModel
@@ -22,7 +22,7 @@ from churn_pipeline.schedule import months_owed
 from churn_pipeline.scoring.fitting import train
 from churn_pipeline.scoring.inputs import build_training
 from churn_pipeline.scoring.month import inputs_digest, score_month
-from churn_pipeline.scoring.predictions import scratch_folder
+from churn_pipeline.scoring.scratch import new_scratch
 from churn_pipeline.warehouse import journal, summary
 from churn_pipeline.warehouse.erase import erase
 from churn_pipeline.warehouse.publish import Staged, publish, refresh_files, stage
@@ -217,28 +217,28 @@ def _score_month(run: Run, history: History, cutoff: date, is_live: bool, option
         f"{cutoff}: building training tables",
         lambda: build_training(history, ledger, cutoff, executor),
     )
-    trained = run.step("train", f"{cutoff}: validating and training models", lambda: train(inputs, ledger))
-    if (
-        is_live
-        and not options.accept_weak
-        and ledger.current
-        and ledger.current_auc
-        and trained.auc_if_weak is not None
-    ):
+
+    def score_and_stage() -> Staged:
+        month = score_month(trained, ledger, run.id, is_live, executor)
+        if is_live and month.skew and month.skew.may_be_leak and not options.accept_changes:
+            raise ChurnError(month.skew.refusal())
+        return stage(project, month, staged)
+
+    with new_scratch(project) as scratch:
+        doing = f"{cutoff}: validating and training models"
+        trained = run.step("train", doing, lambda: train(inputs, ledger, scratch, executor))
+        if is_live and not options.accept_weak:
+            _refuse_if_weak(trained.auc_if_weak, ledger)
+        return run.step("score", f"{cutoff}: scoring {inputs.base.size:,} customers", score_and_stage)
+
+
+def _refuse_if_weak(auc: float | None, ledger: Ledger) -> None:
+    if auc is not None and ledger.current and ledger.current_auc:
         raise WeakModel(
-            f"The new model validates no better than chance (AUC {trained.auc_if_weak:.2f}), so the list of "
+            f"The new model validates no better than chance (AUC {auc:.2f}), so the list of "
             f"{ledger.current.cutoff_date} (AUC {ledger.current_auc:.2f}) stays. Look for broken data with "
             "`churn check`, or publish anyway with `churn score --accept-weak`."
         )
-
-    def score_and_stage() -> Staged:
-        with scratch_folder(project) as scratch:
-            month = score_month(trained, ledger, run.id, is_live, scratch, executor)
-            if is_live and month.skew and month.skew.may_be_leak and not options.accept_changes:
-                raise ChurnError(month.skew.refusal())
-            return stage(project, month, staged)
-
-    return run.step("score", f"{cutoff}: scoring {inputs.base.size:,} customers", score_and_stage)
 
 
 def _publish(run: Run, history: History | None, months: list[Staged], withdrawn: str | None = None) -> None:

@@ -8,7 +8,7 @@ from projects import SUBSCRIPTION, overlay
 
 from churn_pipeline.config import Config
 from churn_pipeline.dates import months_before
-from churn_pipeline.model.selection import select_model
+from churn_pipeline.model.selection import choose_features, select_model
 from churn_pipeline.model.user_code import user_metrics
 from churn_pipeline.model.validation import Evaluator
 from churn_pipeline.project import Project
@@ -30,4 +30,6 @@ def training_table(features, churned, months=1):
 
 
 def contest(project, table, **options):
-    return select_model(project, table, Evaluator(None, len(table.rows), user_metrics(project), 1.0), **options)
+    return select_model(
+        project, table, choose_features(table), Evaluator(None, len(table.rows), user_metrics(project), 1.0), **options
+    )

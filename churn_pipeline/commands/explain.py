@@ -106,7 +106,7 @@ def _reasons_from_model(project: Project, score: dict[str, Any], customer_id: st
     from churn_pipeline.history.history import load_history
     from churn_pipeline.model.reasons import reasons
     from churn_pipeline.model.store import load_model
-    from churn_pipeline.scoring.predictions import scoring_plan
+    from churn_pipeline.scoring.fitting import scoring_plan
     from churn_pipeline.training import base_to_score
 
     history = load_history(project, date.max)
@@ -119,7 +119,7 @@ def _reasons_from_model(project: Project, score: dict[str, Any], customer_id: st
     if not model:
         return ["The model behind this score is no longer stored, so its reasons cannot be given."]
     if set(model.encoder.names) <= set(plan.everything):
-        plan, names = scoring_plan(plan, model)
+        plan, names = scoring_plan(plan, model.encoder.names)
         features, buckets = plan.compute(rows, names), rows.bucket.to_numpy()
         if abs(model.risk(features, buckets)[0] - score["churn_probability"]) < 1e-6:
             return reasons(model, plan.everything, features, buckets).iloc[0].dropna().tolist()

@@ -67,14 +67,13 @@ class _Trial:
         )
 
 
-def select_model(project: Project, table: TrainingSet, evaluator: Evaluator, hides_own_rows: bool = False) -> Selection:
+def select_model(
+    project: Project, table: TrainingSet, encoder: Encoder, evaluator: Evaluator, hides_own_rows: bool = False
+) -> Selection:
     """With `hides_own_rows`, each training customer is scored by a model that did not see them."""
     churned = table.rows.churned.to_numpy("int8")
     rolling = rolling_folds(table.rows, table.windows)
     folds = rolling or customer_folds(table.rows)
-    encoder = _choose_features(table, churned, folds)
-    if not encoder.names:
-        raise TooLittleHistory("No feature varies among the training rows. Add a source, or columns under `static`.")
     matrix = encoder.matrix(table.features)
     data = _Data(matrix, churned, _months(table.rows.cutoff))
     held_out = np.concatenate([fold.validation for fold in folds])
@@ -137,11 +136,17 @@ def select_model(project: Project, table: TrainingSet, evaluator: Evaluator, hid
     )
 
 
-def _choose_features(table: TrainingSet, churned: np.ndarray, folds: list[Fold]) -> Encoder:
+def choose_features(table: TrainingSet) -> Encoder:
+    churned, folds = (
+        table.rows.churned.to_numpy("int8"),
+        rolling_folds(table.rows, table.windows) or customer_folds(table.rows),
+    )
     validated = np.concatenate([fold.validation for fold in folds])
     unseen = thinned(np.delete(np.arange(len(churned)), validated))
     weak = _weak_features(table.features.iloc[unseen], churned[unseen], table.generated)
-    return Encoder.fit(table.features.drop(columns=weak))
+    if not (encoder := Encoder.fit(table.features.drop(columns=weak))).names:
+        raise TooLittleHistory("No feature varies among the training rows. Add a source, or columns under `static`.")
+    return encoder
 
 
 def _months(cutoffs: object) -> np.ndarray:

@@ -1,8 +1,8 @@
 """From a cutoff's inputs to a chosen model, the effects of its offers and the policy that makes the list."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
@@ -13,15 +13,21 @@ from churn_pipeline.campaign.contacts import Pilot, risks_before_draw, without_c
 from churn_pipeline.campaign.effect import SaveRate
 from churn_pipeline.campaign.ledger import Ledger
 from churn_pipeline.campaign.response import Response, learn_response
+from churn_pipeline.campaign.rules import all_rules, mentioned
 from churn_pipeline.config import Campaign
 from churn_pipeline.errors import ChurnError
+from churn_pipeline.features.feature import REASON_FACTS
+from churn_pipeline.features.plan import FeaturePlan
+from churn_pipeline.history.shards import Shard, all_shards
 from churn_pipeline.model import metrics
 from churn_pipeline.model.model import Model, one_thread_each
-from churn_pipeline.model.selection import Selection, select_model
+from churn_pipeline.model.selection import Selection, choose_features, select_model
 from churn_pipeline.model.user_code import user_metrics
 from churn_pipeline.model.validation import Evaluator
+from churn_pipeline.parallel import Executor, locally, meanwhile
 from churn_pipeline.scoring.inputs import Inputs
-from churn_pipeline.training import TrainingSet
+from churn_pipeline.scoring.scratch import Scratch
+from churn_pipeline.training import Base, TrainingSet
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,7 @@ class Trained:
     evidence: dict[str, pd.DataFrame]  # tables of what past tests showed
     contact_save_rate: float
     evidence_notes: list[str]
+    scratch: Scratch  # with the base's rows and features
 
     @property
     def model(self) -> Model:
@@ -65,7 +72,7 @@ class Trained:
 
 
 @one_thread_each()
-def train(inputs: Inputs, ledger: Ledger) -> Trained:
+def train(inputs: Inputs, ledger: Ledger, scratch: Scratch, executor: Executor = locally) -> Trained:
     project, base, campaign = inputs.plan.history.project, inputs.base, inputs.plan.history.project.config.campaign
     assumed = _assumed_rates(campaign, ledger) if campaign else {}
     response = Response({name: SaveRate.assuming(rate) for name, rate in assumed.items()})
@@ -81,10 +88,30 @@ def train(inputs: Inputs, ledger: Ledger) -> Trained:
     policy = Policy(campaign, [response.rates[name] for name in assumed]) if campaign else None
     backtest = Backtest.of_best_offer(policy, inputs.terms, pilot, base.size) if policy and inputs.terms else None
     evaluator = Evaluator(backtest, base.size, user_metrics(project), min(training.rates))
-    selection = select_model(project, training, evaluator, base.is_training_data)
+    encoder = choose_features(training)
+    names = [*encoder.names, *(inputs.forecaster.names if inputs.forecaster else ()), *response.features]
+    job = partial(_write_features, *scoring_plan(inputs.plan, names), base, scratch)
+    # Fitting leaves cores idle, and on a cluster all the workers.
+    with meanwhile(lambda: executor(job, all_shards(inputs.plan.history.shards))) as written:
+        selection = select_model(project, training, encoder, evaluator, base.is_training_data)
+        written()
     return Trained(
-        inputs, training, evaluator, selection, policy, backtest, response, evidence, contact_save_rate, notes
+        inputs, training, evaluator, selection, policy, backtest, response, evidence, contact_save_rate, notes, scratch
     )
+
+
+def scoring_plan(plan: FeaturePlan, learned: Sequence[str]) -> tuple[FeaturePlan, list[str]]:
+    """The plan for the customers to score, and the features that the models, reasons and rules need."""
+    config = plan.history.project.config
+    rules = all_rules(config.campaign) if config.campaign else []
+    names = list(dict.fromkeys([*learned, REASON_FACTS, *mentioned(plan.everything, *rules)]))
+    return plan.reading(config.churn.score, names) if config.churn.score else plan, names
+
+
+def _write_features(plan: FeaturePlan, names: list[str], base: Base, scratch: Scratch, shard: Shard) -> None:
+    scratch.write("base", shard, rows := base.of_shard(shard))
+    if len(rows):
+        scratch.write("features", shard, plan.compute_shard(names, (shard, rows)))
 
 
 def _assumed_rates(campaign: Campaign, ledger: Ledger) -> dict[str, float]:

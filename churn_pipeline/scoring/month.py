@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -60,15 +59,13 @@ def inputs_digest(history: History, ledger: Ledger, cutoff: date) -> str:
     )
 
 
-def score_month(
-    trained: Trained, ledger: Ledger, run_id: str, is_live: bool, scratch: Path, executor: Executor
-) -> Month:
-    """Its largest tables lie in `scratch`."""
+def score_month(trained: Trained, ledger: Ledger, run_id: str, is_live: bool, executor: Executor) -> Month:
+    """Its largest tables lie in `trained.scratch`."""
     plan = trained.inputs.plan
     history, cutoff, churn = plan.history, plan.cutoff, plan.history.project.config.churn
     window, inputs = churn.window_at(cutoff), inputs_digest(history, ledger, cutoff)
     with one_thread_each(), meanwhile(lambda: diagnostics.tables(trained)) as diagnosed:
-        scores = score_base(trained, ledger, is_live, scratch, executor)
+        scores = score_base(trained, ledger, is_live, executor)
         skew = find_skew(trained.model, plan.features, trained.inputs.training, scores.predicted.sample, scores.risks)
         tables: dict[str, Any] = {"drift": diagnostics.drift(trained, scores)} | diagnosed()
 

@@ -1,56 +1,29 @@
-"""Predicting the active base, shard by shard.
+"""Predicting the active base, shard by shard: risk, value, offers and exclusions."""
 
-Workers leave their rows in Arrow files, which the machine that runs the flow maps into memory and does not load.
-"""
-
-import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyarrow import feather
 
 from churn_pipeline.campaign.allocation import Allocation, Options, Policy, Predictions, is_contender
 from churn_pipeline.campaign.contacts import in_cooldown, last_contacts
 from churn_pipeline.campaign.ledger import Ledger
 from churn_pipeline.campaign.response import Response
-from churn_pipeline.campaign.rules import Rules, all_rules, mentioned
-from churn_pipeline.features.feature import REASON_FACTS
+from churn_pipeline.campaign.rules import Rules
 from churn_pipeline.features.plan import FeaturePlan
-from churn_pipeline.files import replacing
 from churn_pipeline.history.shards import Shard, all_shards
 from churn_pipeline.model.model import Model
 from churn_pipeline.model.reasons import reasons
 from churn_pipeline.parallel import Executor
-from churn_pipeline.project import Project
 from churn_pipeline.revenue.outlook import Forecaster, Outlook
 from churn_pipeline.scoring.fitting import Trained
 from churn_pipeline.scoring.offers import ListedOffers
-from churn_pipeline.training import Base
+from churn_pipeline.scoring.scratch import Scratch
 
 DRIFT_ROWS = 20_000
 PER_CUSTOMER = ("revenue_curves",)  # of an outlook's tables
-
-
-@contextmanager
-def scratch_folder(project: Project) -> Iterator[Path]:
-    # Windows cannot remove a file that is still mapped. The cache's pruning then does.
-    with tempfile.TemporaryDirectory(dir=project.cache / "spill", ignore_cleanup_errors=True) as name:
-        Path(name).chmod(project.cache.stat().st_mode)  # workers write here too
-        yield Path(name)
-
-
-def scoring_plan(plan: FeaturePlan, model: Model, more: Sequence[str] = ()) -> tuple[FeaturePlan, list[str]]:
-    """The plan for the customers to score, and the features that the model, reasons and rules need."""
-    config = plan.history.project.config
-    rules = all_rules(config.campaign) if config.campaign else []
-    names = list(dict.fromkeys([*model.encoder.names, REASON_FACTS, *more, *mentioned(plan.everything, *rules)]))
-    return plan.reading(config.churn.score, names) if config.churn.score else plan, names
 
 
 @dataclass(frozen=True)
@@ -76,8 +49,7 @@ class Predictor:
     """What a worker needs. Features wait in `scratch` until the list shows who needs reasons."""
 
     plan: FeaturePlan
-    names: list[str]
-    base: Base
+    base_size: int
     model: Model
     forecaster: Forecaster | None
     response: Response
@@ -85,10 +57,10 @@ class Predictor:
     is_live: bool
     exclusions: list[pd.Series]  # reasons, by customer id
     last_contacts: pd.Series
-    scratch: Path
+    scratch: Scratch
 
     @classmethod
-    def of(cls, trained: Trained, ledger: Ledger, is_live: bool, scratch: Path) -> "Predictor":
+    def of(cls, trained: Trained, ledger: Ledger, is_live: bool) -> "Predictor":
         inputs, model, response, policy = trained.inputs, trained.model, trained.response, trained.policy
         cutoff, forecaster = inputs.plan.cutoff, inputs.forecaster
         latest, exclusions = last_contacts(inputs.contacts, ledger, cutoff), []
@@ -97,15 +69,15 @@ class Predictor:
         if policy:
             recent = in_cooldown(latest, policy.campaign, cutoff)
             exclusions.append(recent.dt.strftime("cooldown: last contact %Y-%m-%d").astype("str"))
-        needed = scoring_plan(inputs.plan, model, [*(forecaster.names if forecaster else ()), *response.features])
-        return cls(*needed, inputs.base, model, forecaster, response, policy, is_live, exclusions, latest, scratch)
+        models = (model, forecaster, response)
+        return cls(inputs.plan, inputs.base.size, *models, policy, is_live, exclusions, latest, trained.scratch)
 
     def predict(self, executor: Executor) -> Predicted:
         shards = all_shards(self.plan.history.shards)
         results = {shard: each for shard, each in zip(shards, executor(self._predict, shards), strict=True) if each}
         samples, outlooks, names = zip(*results.values(), strict=True)
         tables = {
-            name: pa.concat_tables([self._read(name, shard) for shard in results], promote_options="permissive")
+            name: pa.concat_tables([self.scratch.read(name, shard) for shard in results], promote_options="permissive")
             for name in names[0]
         }
         customers = _one_spelling(tables.pop("customers"), "owner")
@@ -113,16 +85,15 @@ class Predictor:
 
     def explain(self, job: tuple[Shard, pd.DataFrame]) -> pd.DataFrame:
         shard, rows = job
-        features = self._read("features", shard).take(rows.position.to_numpy()).to_pandas().set_axis(rows.index)
+        features = self.scratch.read("features", shard).take(rows.position.to_numpy()).to_pandas().set_axis(rows.index)
         told = reasons(self.model, self.plan.everything, features, rows.bucket.to_numpy())
         return told.assign(segment=self.response.suited(rows.offer, features, rows.churn_probability.to_numpy()))
 
     def _predict(self, shard: Shard) -> tuple[pd.DataFrame, Outlook | None, list[str]] | None:
         """A sample of the features, the shard's totals of revenue, and the names of the tables that it wrote."""
-        if (rows := self.base.of_shard(shard)).empty:
+        if (rows := self.scratch.read("base", shard).to_pandas()).empty:
             return None
-        features = self.plan.compute_shard(self.names, (shard, rows))
-        self._write("features", shard, features)
+        features = self.scratch.read("features", shard).to_pandas(split_blocks=True)
         rules = Rules(self.plan, self.policy.campaign, rows, features, self.is_live) if self.policy else None
         risk = self.model.risk(features, rows.bucket.to_numpy())
         customers = rows[["customer_key", "customer_id", "bucket"]].assign(
@@ -143,8 +114,8 @@ class Predictor:
             tables |= by_offer
         tables["customers"] = self._with_exclusions(customers)
         for name, frame in tables.items():
-            self._write(name, shard, frame)
-        is_sampled = rows.customer_key // 4096 % 10**6 < DRIFT_ROWS / self.base.size * 10**6
+            self.scratch.write(name, shard, frame)
+        is_sampled = rows.customer_key // 4096 % 10**6 < DRIFT_ROWS / self.base_size * 10**6
         return features[is_sampled.to_numpy()], outlook, list(tables)
 
     def _with_offers(
@@ -167,13 +138,6 @@ class Predictor:
         if len(self.last_contacts):
             rows["last_contacted_on"] = rows.customer_id.map(self.last_contacts)
         return rows.assign(expected_loss=rows.churn_probability * rows.customer_value)
-
-    def _write(self, name: str, shard: Shard, rows: pd.DataFrame) -> None:
-        with replacing(self.scratch / f"{name}-{shard.index}.arrow") as unfinished:
-            feather.write_feather(pa.Table.from_pandas(rows, preserve_index=False), unfinished, "uncompressed")
-
-    def _read(self, name: str, shard: Shard) -> pa.Table:
-        return feather.read_table(self.scratch / f"{name}-{shard.index}.arrow", memory_map=True)
 
 
 def _one_spelling(table: pa.Table, column: str) -> pa.Table:

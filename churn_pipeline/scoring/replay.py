@@ -25,7 +25,8 @@ from churn_pipeline.parallel import locally
 from churn_pipeline.scoring.fitting import train
 from churn_pipeline.scoring.inputs import Inputs, build_training
 from churn_pipeline.scoring.month import inputs_digest
-from churn_pipeline.scoring.predictions import Predictor, scratch_folder
+from churn_pipeline.scoring.predictions import Predictor
+from churn_pipeline.scoring.scratch import new_scratch
 from churn_pipeline.scoring.yardsticks import BEST_COLUMN, clustered_error, plain_rules, table_for
 from churn_pipeline.training import Base
 
@@ -75,9 +76,9 @@ def _by_fold(inputs: Inputs) -> list[Inputs]:
 
 
 def _scored(inputs: Inputs, ledger: Ledger) -> pd.DataFrame:
-    trained = train(inputs, ledger)
-    with scratch_folder(inputs.plan.history.project) as scratch:
-        scores = Predictor.of(trained, Ledger(), False, scratch).predict(locally).customers.to_pandas()
+    with new_scratch(inputs.plan.history.project) as scratch:
+        trained = train(inputs, ledger, scratch)
+        scores = Predictor.of(trained, Ledger(), False).predict(locally).customers.to_pandas()
     why, scores = scores.exclusion_reason, scores.sort_values("customer_id")
     rows = scores.filter(regex=f"^customer_id$|^({'|'.join(OPTIONS)})_").assign(
         risk=scores.churn_probability,

@@ -4,7 +4,6 @@ Only a shortlist comes into pandas: those who could be listed, and the riskiest 
 """
 
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -37,11 +36,11 @@ class Scores:
         return Query(render("scoring/risk_scores"), {"shortlist": self.rows, "customers": self.predicted.customers})
 
 
-def score_base(trained: Trained, ledger: Ledger, is_live: bool, scratch: Path, executor: Executor) -> Scores:
+def score_base(trained: Trained, ledger: Ledger, is_live: bool, executor: Executor) -> Scores:
     """A backfill knows neither today's exclusions nor the recorded lists, so each of its lists is a first one."""
     plan, policy, forecaster = trained.inputs.plan, trained.policy, trained.inputs.forecaster
     ledger = ledger if is_live else Ledger()
-    predictor = Predictor.of(trained, ledger, is_live, scratch)
+    predictor = Predictor.of(trained, ledger, is_live)
     predicted = predictor.predict(executor)
     is_by_loss = bool(forecaster) and not policy
     customers, risks = _ranked(predicted.customers, is_by_loss)
