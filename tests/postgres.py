@@ -44,7 +44,8 @@ def running_postgres():
             shutil.chown(folder, user)
 
         def run(program, *arguments):
-            subprocess.run([programs / program, "-D", "data", *arguments], cwd=folder, user=user, check=True)
+            command = [programs / program, "-D", "data", *arguments]
+            subprocess.run(command, cwd=folder, user=user, check=True, stdout=subprocess.DEVNULL)
 
         Path(folder, "password").write_text(PASSWORD)
         run("initdb", "-U", "churn", "--pwfile=password", "-A", "scram-sha-256", "-E", "UTF8", "--no-locale", "-N")

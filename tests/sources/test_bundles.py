@@ -8,7 +8,7 @@ from projects import write_project
 from churn_pipeline.sources import inputs
 
 DAYS = {
-    f"day{day}.csv": f"customer,time,amount\nA{day},{day}/02/2024,{day}\n\nB,{day}/02/2024,\n" for day in (12, 13, 14)
+    f"day{day}.csv": f"customer,time,amount\nA{day},2024-02-{day},{day}\n\nB,2024-02-{day},\n" for day in (12, 13, 14)
 }
 HEADER = "customer,time,amount\n"
 

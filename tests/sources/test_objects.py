@@ -1,38 +1,18 @@
 """Sources and exports in an S3-compatible server on loopback."""
 
 import io
-import subprocess
-import sys
 
-import fsspec
 import pandas as pd
 import pytest
 from loading import events, refusal
 from manual import run
-from postgres import free_port
-from processes import eventually
-
-SECRET = "not-a-real-secret"
+from object_store import SECRET, running_s3
 
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    port, log = free_port(), tmp_path_factory.mktemp("s3") / "log"
-    with log.open("w") as requests, pytest.MonkeyPatch.context() as patch:
-        command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
-        process = subprocess.Popen(command, stdout=requests, stderr=requests)
-        settings = {"ENDPOINT_URL": f"http://127.0.0.1:{port}", "ACCESS_KEY_ID": "tests", "SECRET_ACCESS_KEY": SECRET}
-        for name, value in (settings | {"EC2_METADATA_DISABLED": "true", "DEFAULT_REGION": "us-east-1"}).items():
-            patch.setenv(f"AWS_{name}", value)
-        patch.setenv("NO_PROXY", "127.0.0.1")
-        try:
-            eventually(lambda: "Running on" in log.read_text())
-            store = fsspec.filesystem("s3")
-            store.mkdir("shop")
-            yield store, log
-        finally:
-            process.kill()
-            process.wait()
+    with running_s3(log := tmp_path_factory.mktemp("s3") / "log") as store:
+        yield store, log
 
 
 pytestmark = pytest.mark.xdist_group("s3")
