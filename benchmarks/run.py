@@ -42,7 +42,7 @@ class Sizes(NamedTuple):
 
 FULL = Sizes((10_000, 100_000, 1_000_000), (10_000, 1_000_000), 20_000_000)
 TINY = Sizes((2_000,), (5_000,), 250_000)
-SHEET_ROWS = 200_000  # more take minutes to write
+SHEET_ROWS = 100_000  # more take minutes to write
 servers = ExitStack()
 
 
@@ -309,7 +309,7 @@ def benchmarks(sizes: Sizes) -> Iterator[tuple[str, Callable[[], object]]]:
     for customers in sizes.customers:
         yield "runs:score", partial(two_months, customers)
         yield "runs:script", partial(script, customers)
-    yield "runs:served", partial(served, small)
+    yield "extra:served", partial(served, small)
     yield "extra:peers", partial(peers, small)
     yield "commands:help", partial(timed, "--help", CHURN, "--help")
     yield "commands:sample", lambda: churn("sample", emptied("sample"), "sample")
