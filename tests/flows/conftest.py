@@ -7,10 +7,10 @@ from itertools import pairwise
 from types import SimpleNamespace
 
 import pytest
+from given_scores import stub_scoring
 from processes import CHURN, Process, run_here, scores, write_small_business
 from projects import score
 
-from churn_pipeline import layout
 from churn_pipeline.flows.scoring import listener
 
 
@@ -30,7 +30,6 @@ def undisturbed(scored_in_may, tmp_path_factory):
     @cache
     def run(kind):
         folder = shutil.copytree(scored_in_may, tmp_path_factory.mktemp(kind) / "business")
-        shutil.rmtree(folder / layout.CACHE)
         times = []
         run_here(kind, folder, lambda _: times.append(time.monotonic()))
         seconds = [after - before for before, after in pairwise([*times, time.monotonic()])]
@@ -42,6 +41,11 @@ def undisturbed(scored_in_may, tmp_path_factory):
 @pytest.fixture
 def project(scored_in_may, tmp_path):
     return shutil.copytree(scored_in_may, tmp_path / "business")
+
+
+@pytest.fixture
+def given_scores(scored_in_may, monkeypatch):
+    stub_scoring(monkeypatch, scored_in_may)
 
 
 @pytest.fixture

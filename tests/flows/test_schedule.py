@@ -103,7 +103,7 @@ def start_late(prefect_client, project):
     return start
 
 
-def test_late_runs_catch_up_in_order_and_stale_data_fail_aloud(project, start_late, inbox, capsys):
+def test_late_runs_catch_up_in_order_and_stale_data_fail_aloud(project, start_late, inbox, capsys, given_scores):
     block, messages = inbox
     edit_config(project, timezone="Asia/Tokyo", schedule={"notify": block})
 

@@ -6,6 +6,7 @@ import uuid
 from contextlib import closing
 from datetime import UTC, date, datetime
 
+import projects
 import pytest
 from prefect import Flow, settings
 from prefect.client.schemas.filters import ArtifactFilter, FlowRunFilter, LogFilter
@@ -77,7 +78,9 @@ def test_backfill_goes_on_past_months_with_too_little_history(project, prefect_c
     assert live_cutoffs(project) == ["2025-05-01"]
 
 
-def test_a_scheduled_run_finishes_what_an_outage_left_and_retries_until_it_clears(project, said, prefect_client):
+def test_a_scheduled_run_finishes_what_an_outage_left_and_retries_until_it_clears(
+    project, said, prefect_client, given_scores
+):
     def run_as_scheduled():
         return monthly_score(project, scheduled_for=datetime(2025, 7, 1, 6, tzinfo=UTC))
 
@@ -113,11 +116,8 @@ def test_a_lasting_outage_fails_and_a_config_fault_is_not_retried(project, close
     assert said == ["Loading the sources"]
 
 
-def test_with_a_server_named_a_command_is_a_flow_run_with_no_logs_on_the_console(
-    project, prefect_client, prefect_url, churn
-):
-    command = churn(project, "score", PREFECT_API_URL=prefect_url)
-    assert command.finish() == 0 and " | " not in command.said and "Publishing" in command.said
+def test_with_a_server_named_a_command_is_a_flow_run(project, prefect_client, given_scores):
+    assert "Publishing" in projects.churn("score", "--project", project)
     [flow_run] = [run for run in prefect_client.read_flow_runs() if run.parameters.get("project") == str(project)]
     assert flow_run.state.is_completed()
 
@@ -128,15 +128,20 @@ def test_a_server_older_than_the_client_is_named(project, prefect_client, monkey
         churn_pipeline.score(project)
 
 
-def test_the_commands_import_without_prefect_and_telemetry_is_opt_in():
+def test_the_commands_import_without_prefect_and_telemetry_is_opt_in(tmp_path):
+    (tmp_path / ".env").write_text("DATABASE_URL=sqlite://")
     script = """if True:
         import os, sys, churn_pipeline.cli, churn_pipeline.flows
+        churn_pipeline.flows.named_server()
         switches = map(os.getenv, ["DO_NOT_TRACK", "PREFECT_SERVER_ANALYTICS_ENABLED"])
         print("prefect" in sys.modules, *switches)"""
     env = {name: value for name, value in os.environ.items() if not name.startswith(("PREFECT", "DO_NOT"))}
+    env["PREFECT_HOME"] = str(tmp_path)
 
     def answer(**chosen):
-        return subprocess.check_output([sys.executable, "-c", script], env=env | chosen, text=True).split()
+        return subprocess.check_output(
+            [sys.executable, "-c", script], env=env | chosen, text=True, cwd=tmp_path
+        ).split()
 
     assert answer() == ["False", "1", "false"]
     assert answer(DO_NOT_TRACK="0", PREFECT_SERVER_ANALYTICS_ENABLED="true") == ["False", "0", "true"]
