@@ -9,7 +9,7 @@ from churn_pipeline.report import figures
 from churn_pipeline.report.facts import Facts, Row, column, having
 from churn_pipeline.report.figures import GREY, PERCENT, axis
 from churn_pipeline.report.panel import Basis, Cell, Panel, Section, Table
-from churn_pipeline.report.results import interval_of, span_of
+from churn_pipeline.report.results import estimate_cell, interval_of, span_of
 from churn_pipeline.report.words import counted, joined, money, number, percent, whole_percent
 from churn_pipeline.warehouse.summary import rate_basis
 
@@ -169,7 +169,7 @@ def results_by_offer(facts: Facts) -> Iterator[Panel]:
             Cell(row["offer"], "too small to tell" if row["is_too_small"] else ""),
             Cell(number(row["contact_count"]), f"and {counted(row['control_count'], 'control')}"),
             *(
-                Cell(show(row[name]), span_of(row, name, show))
+                estimate_cell(row, name, show)
                 for name, show in (("customers_saved", number), ("save_rate", whole_percent), ("net_earnings", money))
             ),
         ]

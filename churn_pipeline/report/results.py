@@ -166,7 +166,7 @@ def campaign_table(facts: Facts) -> Iterator[Panel]:
             Cell(_list_name(row), "too small to tell" if row["is_too_small"] and row["control_count"] else ""),
             _who_left(row, "contact"),
             _who_left(row, "control"),
-            Cell(percent(row["save_rate"], 0), span_of(row, "save_rate", whole_percent)),
+            estimate_cell(row, "save_rate", whole_percent),
             money(row["cost"]),
         ]
         for row in _shown_lists(facts)
@@ -210,6 +210,10 @@ def interval_of(name: str) -> tuple[str, str, str]:
 def span_of(row: Row, name: str, show: Callable[[float], str]) -> str:
     _, low, high = (row[each] for each in interval_of(name))
     return "" if None in (low, high) else f"{show(low)} to {show(high)}"
+
+
+def estimate_cell(row: Row, name: str, show: Callable[[float], str]) -> Cell:
+    return Cell("", "not known") if row[name] is None else Cell(show(row[name]), span_of(row, name, show))
 
 
 def _with_intervals(facts: Facts, name: str, show: Callable[[float], str], title: str) -> Figure:

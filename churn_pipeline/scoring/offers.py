@@ -147,10 +147,10 @@ class ListedOffers:
         if self.policy.campaign.owner and owners is not None and (unowned := owners.iloc[contacts].isna().sum()):
             yield f"{unowned:,} customers on the list have no owner. They count as one owner's."
         if drawn := (self.allocation.forgone[contacts] > 0).sum():
+            cost = whole_amount(self.allocation.forgone[contacts].sum(), currency)
             yield (
-                f"{drawn:,} contact(s) get an offer that was drawn at random, to learn how well it works. That "
-                f"gives up a forecast {whole_amount(self.allocation.forgone[contacts].sum(), currency)}. "
-                "With control_share = 0 nothing is drawn."
+                f"{drawn:,} {'contact gets' if drawn == 1 else 'contacts get'} an offer that was drawn at random, to "
+                f"learn how well it works. That gives up a forecast {cost}. With control_share = 0 nothing is drawn."
             )
 
     def _own(self, by_offer: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:

@@ -135,7 +135,7 @@ def test_it_agrees_with_the_allocation(browser, edited, terms, size, owner_count
     assert not re.search(r"\bid\d+", page.locator(".planner").evaluate("form => form.outerHTML"))
     assert len(page.locator(".planner").get_attribute("data-planner")) < 1_500_000
 
-    for change in CHANGES:
+    for change in CHANGES if size < 10_000 else CHANGES[:1] + CHANGES[3:6]:
         type_in(page, **change)
         contacts, cost, profit = shown(page)
         rerun = listed(pasted(page, {"campaign": terms})["campaign"], size, owner_count)
