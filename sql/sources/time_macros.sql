@@ -56,6 +56,7 @@ create or replace temp macro read_time(tidied, day_first, format) as case
     else list_transform([time_parts(regexp_replace(tidied, '^(\pL+)[ -](\d{4})$', '1 \1 \2'))], lambda p: from_parts(p, day_first))[1]
 end;
 
+{% if timezone != "UTC" %}
 -- For a column whose header says UTC. Offsets and epoch numbers are converted already, and a bare date is no instant.
 create or replace temp macro read_time_in_utc(tidied, day_first, format) as list_transform(
     [read_time(tidied, day_first, format)],
@@ -66,3 +67,4 @@ create or replace temp macro read_time_in_utc(tidied, day_first, format) as list
         else local_time(time)
     end
 )[1];
+{% endif %}

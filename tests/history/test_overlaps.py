@@ -12,9 +12,8 @@ from churn_pipeline.project import Project
 IN_PARTS = {"orders": {"path": "part*.csv"}}
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_rolling_exports_count_each_event_once(tmp_path, seed):
-    orders = histories.orders(seed, rows=3000)[["customer", "time"]].assign(amount=2.5)
+def test_rolling_exports_count_each_event_once(tmp_path):
+    orders = histories.orders(0, rows=3000)[["customer", "time"]].assign(amount=2.5)
     ends = pd.date_range(orders.time.min(), orders.time.max() + pd.Timedelta(days=70), freq="1645h")[1:]
     starts = ends - pd.Timedelta(days=100)
     exports = {

@@ -70,3 +70,10 @@ def test_a_file_that_is_rewritten_while_it_is_read_is_not_cached(tmp_path, monke
         patched.setattr(inputs, "stage", stage_while_rewritten)
         events(tmp_path, whole)
     assert events(tmp_path, whole)["_customer"] == ["A", "B"]
+
+
+def test_text_files_in_partitions_keep_their_own_folders_value(tmp_path):
+    names = ["DE/1", "DE/2", "FR/1"]
+    files = {f"orders/country={name}.csv": f"customer,time\n{name},2024-02-14\nTotal,\n" for name in names}
+    loaded = events(tmp_path, files, path="orders")
+    assert (loaded["_customer"], loaded["country"]) == (names, ["DE", "DE", "FR"])
