@@ -1,5 +1,6 @@
 """The estimator, against campaigns whose true effect is known. The predicted risks are off on purpose."""
 
+import duckdb
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +8,7 @@ import pytest
 from churn_pipeline.campaign.effect import Contrast, SaveRate
 from churn_pipeline.campaign.experiment import as_experiment
 from churn_pipeline.campaign.results import campaign_results, measure
+from churn_pipeline.engine import render
 from churn_pipeline.training import CONTROL
 
 
@@ -117,6 +119,23 @@ def test_those_who_leave_during_the_lead_neither_pass_for_saved_nor_dilute_the_r
     rows, is_early = month(random, 20_000, control_share=0.3)[0], random.random(20_000) < 0.3
     result = measure(rows.assign(churned=rows.churned.mask(is_early, 1), left_early=is_early))
     assert result["save_rate"] == pytest.approx(0.5, abs=0.05)
+
+
+def test_only_a_list_with_a_lead_has_customers_who_left_early():
+    db = duckdb.connect()
+    db.execute("""
+        create table ledger as
+        from (values ('lead', 1, 11), ('none', 1, 1)) as rows(run_id, cutoff_date, window_starts);
+        create table list_outcomes as from (values ('a', null, false), ('b', null, true), ('c', 0, false))
+            as rows(customer_id, churned, is_missing), (select run_id from ledger);
+        create table assignments as
+        select run_id, customer_id, run_id as drawn_by, 1 as cutoff_date, 'contact' as action, 'call' as offer,
+            0.2 as control_share, 0.5 as churn_probability, 9 as customer_value, 0.3 as save_rate, 1 as contact_cost,
+            0 as offer_cost, 'on_contact' as offer_paid, false as is_carried_over, 1 as contact_rank
+        from list_outcomes
+    """)
+    rows = db.sql(f"select left_early, churned from ({render('warehouse/assigned')})").fetchall()
+    assert rows == [(True, 1), (False, None), (False, 0), (False, None), (False, None), (False, 0)]
 
 
 def test_a_dozen_controls_prove_nothing_however_they_turn_out():
