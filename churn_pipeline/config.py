@@ -212,6 +212,10 @@ class SourceConfig(TableConfig):
         """Attributes whose rows are dated, so that the latest past one applies."""
         return self.kind == "attributes" and bool(self.valid_from or self.known_at)
 
+    @property
+    def is_undated(self) -> bool:
+        return self.kind == "attributes" and not self.is_history_table
+
     @model_validator(mode="after")
     def keys_fit_kind(self) -> Self:
         self.check_keys(KEYS_BY_KIND, self.kind)

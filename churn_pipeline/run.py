@@ -104,7 +104,7 @@ def withdraw(project: Project, runtime: Runtime, run_id: str) -> Summary:
     """Takes back a list or a backfill. It reads no source, so it works while a feed is broken."""
     require_published(project.record)
     with begin(project, "withdraw", runtime) as run:
-        backfilled = backfilled_by(project.record, run.ledger, run_id)
+        backfilled = backfilled_by(project.record, run_id)
         if not backfilled:
             run.ledger = run.ledger.without(run_id)
         _publish(run, None, [], withdrawn=run_id)

@@ -78,7 +78,7 @@ def as_experiment(assigned: pd.DataFrame) -> pd.DataFrame:
     return assigned.assign(
         arm=offer.mask(is_control, CONTROL),
         chance=assigned.control_share.where(is_control, 1 - assigned.control_share),
-        stratum=assigned.run_id + " " + offer + " " + assigned.control_share.astype("str"),
+        stratum=assigned.run_id + " " + offer + " " + assigned.control_share.astype("category").astype("str"),
         risk=assigned.churn_probability,
     )
 

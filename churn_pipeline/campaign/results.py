@@ -13,8 +13,8 @@ DEFAULT_EFFECT = 0.2  # to size a test where no save rate was assumed
 def campaign_results(assigned: pd.DataFrame) -> pd.DataFrame:
     """`assigned` holds the rows of sql/warehouse/assigned.sql."""
     # A list's offers share one chance of being a control, so an offer with no controls of its own still counts.
-    assigned = assigned.assign(stratum=assigned.run_id + " " + assigned.control_share.astype("str"))
-    tested, rows = assigned[assigned.stratum.isin(Contrast.of(assigned).rows.stratum)], []
+    assigned = assigned.assign(stratum=assigned.groupby(["run_id", "control_share"], dropna=False).ngroup())
+    tested, rows = assigned[assigned.stratum.isin(Contrast.of(assigned).rows.stratum.unique())], []
     for cutoff, month in assigned.groupby("cutoff_date"):
         own = tested[tested.cutoff_date == cutoff]
         rows.append({"cutoff_date": cutoff, "is_pooled": False} | measure(own if len(own) else month, is_pooled=False))
@@ -25,7 +25,7 @@ def campaign_results(assigned: pd.DataFrame) -> pd.DataFrame:
 
 def offer_results(assigned: pd.DataFrame) -> pd.DataFrame:
     """Each named offer, pooled over its lists. Their intervals hold all at once."""
-    is_tested = assigned.stratum.isin(Contrast.of(assigned).rows.stratum)
+    is_tested = assigned.stratum.isin(Contrast.of(assigned).rows.stratum.unique())
     offers, results = assigned[is_tested].groupby("offer"), []
     for offer, own in offers:
         result = measure(own, alpha=0.05 / len(offers))

@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Callable
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pandas as pd
 
+from churn_pipeline.dates import local_date
 from churn_pipeline.engine import fetch
 from churn_pipeline.errors import ChurnError
 from churn_pipeline.history.columns import todays_columns
@@ -22,6 +24,7 @@ COLUMNS = """
     reason_1, reason_2, reason_3, cutoff_date
 """
 OPTIONAL = ["offer", "offer_reason", "owner", "last_contacted_on"]  # shown once any customer has one
+ENDED = "select cutoff_date, window_ends - 1 as last_day from current_cutoff where window_ends <= $1"
 
 
 def export_list(
@@ -41,6 +44,11 @@ def export_list(
     lines = [f"Wrote {len(rows):,} customers to {as_url(file) or file}." for file, rows in files.items()]
     blanks = table.loc[:, "customer_id":"churn_probability"].select_dtypes(exclude="datetime").isna().sum()
     lines += [f"{count:,} of them have no {column}." for column, count in blanks.items() if count]
+    for row in stored(project.record, ENDED, [local_date(datetime.now(UTC), project.config.timezone)]):
+        lines.append(
+            "Warning: this is the list of {cutoff_date}, whose window ended on {last_day}. "
+            "`churn score` makes a new one.".format(**row)
+        )
     if split_by and not as_url(out):
         pattern = _file_for(out, "*")
         others = sorted(set(pattern.parent.glob(pattern.name)) - set(files))

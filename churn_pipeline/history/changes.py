@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from churn_pipeline.dates import DAY, is_year_end_holiday, months_before
-from churn_pipeline.history.profile import Counted, Profile, is_undated, settled_columns, watched_columns
+from churn_pipeline.history.profile import Counted, Profile, settled_columns, watched_columns
 from churn_pipeline.project import Project
 from churn_pipeline.sources.source import Source
 
@@ -87,7 +87,7 @@ class Comparison:
         if not (self.recorded and self.is_comparable):
             return
         profiles, end = (self.recorded, self.now), np.datetime64(min(self.now.cutoff, self.recorded.cutoff))
-        days = np.union1d(*(each.days_with(ROWS) if is_undated(self.source) else each.days for each in profiles))
+        days = np.union1d(*(each.days_with(ROWS) if self.source.config.is_undated else each.days for each in profiles))
         days = days[(days >= np.datetime64(self.kept_from)) & (days < end)]
         if not len(days):
             return
@@ -96,11 +96,11 @@ class Comparison:
 
         def by_period(profile: Profile, counted: Counted) -> np.ndarray:
             monthly = np.add.reduceat(profile.on(days, counted), edges)
-            return np.array([monthly.sum()] if is_undated(self.source) else [monthly[:-1].sum(), *monthly[::-1]])
+            return np.array([monthly.sum()] if self.source.config.is_undated else [monthly[:-1].sum(), *monthly[::-1]])
 
         keys = sorted({ROWS, SAMPLED, *self.recorded.counts, *self.now.counts})
         before, after = ({counted: by_period(each, counted) for counted in keys} for each in profiles)
-        names = [""] if is_undated(self.source) else names
+        names = [""] if self.source.config.is_undated else names
         yield from self._lost_or_doubled(names, before, after)
         yield from self._changed_columns(names, before, after)
         if self.source.config.kind in ("events", "contacts"):
@@ -110,7 +110,7 @@ class Comparison:
         """Each month from `start` to the cutoff. Campaigns pause, so contacts have no usual level."""
         if self.source.config.kind == "contacts" or not self.project.config.churn.is_dated:
             return
-        dated_by = JOINED if is_undated(self.source) else ROWS
+        dated_by = JOINED if self.source.config.is_undated else ROWS
         now = _Calendar.of(self.now, dated_by)
         # Rows that arrive late make the newest month look short at every run.
         recorded = _Calendar.of(self.recorded, dated_by) if self.recorded else None
@@ -130,7 +130,7 @@ class Comparison:
         assert self.recorded
         counted = ENDINGS if self.source.config.kind == "subscriptions" else ROWS
         then, now = self.recorded.days_with(counted), self.now.days_with(counted)
-        if is_undated(self.source) or not len(then) or not len(now) or now[0] <= then[0]:
+        if self.source.config.is_undated or not len(then) or not len(now) or now[0] <= then[0]:
             return _first_day(self.recorded)
         first, dropped_from, dropped_until = now[0].item(), then[0].item(), then[then < now[0]][-1].item()
         is_rolling = dropped_until - dropped_from <= self.now.cutoff - self.recorded.cutoff + 15 * DAY
@@ -223,7 +223,7 @@ class Comparison:
 
     def _charts(self, now: "_Calendar", month: int) -> Iterator[_Chart]:
         kind, is_defining = self.source.config.kind, self.source.name == self.project.config.churn.source
-        if is_undated(self.source):
+        if self.source.config.is_undated:
             if self.recorded:  # without it, a table that takes in new customers late would seem stale
                 yield _Chart(HELD, JOINED, HOLE)
             return

@@ -107,17 +107,15 @@ def _rows_behind(history: History, customer_ids: Iterable[str]) -> pd.DataFrame:
         db.register("wanted", pa.table({"_customer": pa.array(list(customer_ids), pa.string())}))
         for source in history.sources.values():
             for column in rule_columns(history.project, source):
-                is_undated = source.config.kind == "attributes" and not source.config.is_history_table
                 values = {
                     "rows": source.sql,
                     "dense_share": DENSE_SHARE,
                     "key": column.key,
                     "is_events": source.config.kind == "events",
+                    "is_undated": source.config.is_undated,
+                    "is_consent": suggests(column.name, "consent"),
                 }
-                sql = render(
-                    "history/rows_behind", is_undated=is_undated, is_consent=suggests(column.name, "consent"), **values
-                )
-                frames.append(fetch(db, sql).astype(TYPES))
+                frames.append(fetch(db, render("history/rows_behind", **values)).astype(TYPES))
     return pd.concat(frames).drop_duplicates(KEYS)
 
 

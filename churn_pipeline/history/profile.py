@@ -93,10 +93,6 @@ def as_days(column: pa.ChunkedArray) -> np.ndarray:
     return column.to_numpy().astype("datetime64[D]")
 
 
-def is_undated(source: Source) -> bool:
-    return source.config.kind == "attributes" and not source.config.is_history_table
-
-
 def watched_columns(project: Project, source: Source) -> list[Column]:
     ruling = rule_columns(project, source)
     return [column for column in source.columns if not column.is_ignored or column in ruling]
@@ -123,7 +119,7 @@ def profile_sources(history: History, cutoff: date, executor: Executor = locally
                 own=files[name],
                 defining=files[defining.name],
                 one_in=max(_one_in(source), _one_in(defining)),
-                is_undated=is_undated(source) and not history.is_labelled,
+                is_undated=source.config.is_undated and not history.is_labelled,
                 rare_share=RARE_SHARE,
             )
             customers = (
@@ -184,8 +180,9 @@ def _one_in(source: Source) -> int:
 
 def _counted_files(project: Project, source: Source, executor: Executor) -> str:
     config, columns = source.config, watched_columns(project, source)
-    times = ["_time"] * bool(config.time or config.start or config.valid_from)
-    times += ["_known_at"] * bool(config.known_at and config.kind != "subscriptions")
+    times = ["_time"] if config.time or config.start or config.valid_from else []
+    if config.known_at and config.kind != "subscriptions":
+        times.append("_known_at")
     moment = f"greatest({', '.join(times)})" if times else f"timestamp {literal(UNDATED)}"
     values = {
         "day": f"{moment}::date",

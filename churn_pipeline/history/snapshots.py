@@ -84,7 +84,8 @@ def _folder(project: Project, source: Source, suffix: str = "") -> Path:
     for folder in own.parent.glob("[a-z]*"):
         if folder.suffix == suffix and folder.stem not in owned and (files := _files(folder)):
             held = {key for key in _keys_of(project, files[-1]) if not key.startswith("_")}
-            heirs += [folder] * (len(held & keys) > len(held) / 2)
+            if len(held & keys) > len(held) / 2:
+                heirs.append(folder)
     return heirs[0] if len(heirs) == 1 else own
 
 

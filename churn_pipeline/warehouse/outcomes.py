@@ -50,7 +50,8 @@ def fill_outcomes(
     if records(db, "from list_outcomes limit 1"):
         assigned = as_experiment(fetch(db, render("warehouse/assigned")))
         writer.insert("campaign_results", campaign_results(assigned))
-        writer.insert("offer_results", offer_results(assigned))
+        if assigned.offer.notna().any():
+            writer.insert("offer_results", offer_results(assigned))
 
 
 def _is_due(window: Window, is_stored: bool, history: History) -> bool:

@@ -74,7 +74,8 @@ def attached(db: duckdb.DuckDBPyConnection, folder: Path, as_stored: bool = Fals
         try:
             yield
         except duckdb.Error as fault:
-            if "Corrupt database file" not in str(fault):
+            is_short = "read enough bytes" in str(fault) and readable.name in str(fault)
+            if "Corrupt database file" not in str(fault) and not is_short:
                 raise
             raise _lost(folder, f"is damaged, and was left as it is: {first_line(fault)}") from None
 
@@ -144,7 +145,8 @@ def answering(folder: Path, sql: str) -> Iterator[duckdb.DuckDBPyConnection]:
 
 
 def _lost(folder: Path, how: str) -> ChurnError:
-    previous = f", or {folder / layout.PREVIOUS}, which lacks only the last run," * (folder / layout.PREVIOUS).exists()
+    spare = folder / layout.PREVIOUS
+    previous = f", or {spare}, which lacks only the last run," if spare.exists() else ""
     return ChurnError(
         f"{folder / layout.WAREHOUSE} {how.rstrip('.')}.\nCopy a backup{previous} to that name. "
         f"To start a new record instead, with no past lists, move all of {folder / layout.OUTPUT} away."

@@ -1,5 +1,6 @@
 """The record as a run sees it: the ledger that it reads at its start, and a stand-in for runs that must leave none."""
 
+import os
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -24,7 +25,7 @@ CURRENT = """
 """
 ASSUMED = "select arg_max(coalesce(assumed_save_rate, save_rate), cutoff_date) from cutoffs"
 EXCLUDED = f"select customer_id from latest_risk_scores where starts_with(exclusion_reason, '{BY_RULE}')"
-COPIED = (layout.WAREHOUSE, layout.SNAPSHOTS, layout.JOURNAL, layout.MODELS, layout.PROFILES)
+LINKED = (layout.WAREHOUSE, layout.SNAPSHOTS, layout.JOURNAL, layout.MODELS, layout.PROFILES)
 
 
 def read_ledger(folder: Path, now: datetime) -> Ledger:
@@ -52,24 +53,23 @@ def last_run(folder: Path, ledger: Ledger) -> LastRun | None:
     )
 
 
-def backfilled_by(folder: Path, ledger: Ledger, run_id: str) -> list[date]:
-    """The cutoffs that still have the scores of this run, if it made no list."""
-    if any(each.run_id == run_id for each in ledger.lists):
-        return []
-    return [row["cutoff_date"] for row in stored(folder, "from cutoffs where run_id = $1 order by 1", [run_id])]
+def backfilled_by(folder: Path, run_id: str) -> list[date]:
+    """The cutoffs that have this run's scores, with no list that counts."""
+    rows = stored(folder, "select cutoff_date from cutoffs where run_id = $1 and backfilled order by 1", [run_id])
+    return [row["cutoff_date"] for row in rows]
 
 
 @contextmanager
 def scratch_record(project: Project) -> Iterator[Project]:
-    """The project, pointed at a copy of its record that is thrown away. The warehouse is only ever replaced, never
-    written, so a link stands in for it."""
+    """The project, pointed at a copy of its record that is thrown away. Its files are only ever replaced, never
+    written, so links stand in for them."""
     layout.make_private(project.cache)
     (spill := project.cache / "spill").mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=spill) as scratch:
         (Path(scratch) / layout.OUTPUT).mkdir()
-        for part in COPIED:
+        for part in LINKED:
             if (original := project.record / part).is_dir():
-                shutil.copytree(original, scratch / part)
+                shutil.copytree(original, scratch / part, copy_function=os.symlink)
             elif original.exists():
                 (scratch / part).symlink_to(original)
         yield project.pointed_at(Path(scratch))

@@ -136,7 +136,7 @@ def describe_cutoff(db: DuckDBPyConnection, cutoff: date) -> list[str]:
     if len(offers := records(db, f"from offers {own} and contact_count > 0 order by contact_count desc, offer")) > 1:
         parts = ["{offer} {contact_count:,} (saves {save_rate:.0%})".format(**row) for row in offers]
         lines.append(f"By offer: {', '.join(parts)}.")
-    if month["backfilled"] and not records(db, f"from ledger where run_id = {literal(month['run_id'])}"):
+    if month["backfilled"]:
         lines.append(f"`churn withdraw {month['run_id']}` removes that run's scores again.")
     if records(db, f"from ledger where status = 'replay' and run_id = {literal(month['run_id'])}"):
         lines.append("The data already cover this list's window, so it is a replay and counts as no campaign.")

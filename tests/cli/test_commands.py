@@ -46,7 +46,7 @@ def test_status_shows_the_list_sources_and_runs(live_project):
 
 
 def test_an_export_has_names_and_no_controls(live_copy, tmp_path):
-    churn("export", "--out", tmp_path / "list.csv", "--project", live_copy)
+    assert "window ended on 2025-07-31" in churn("export", "--out", tmp_path / "list.csv", "--project", live_copy)
     exported = pd.read_csv(tmp_path / "list.csv")
     actions = query("from latest_risk_scores", live_copy).set_index("customer_id").action
     assert list(exported.contact_rank) == list(range(1, 126)) and set(actions[exported.customer_id]) == {"contact"}
@@ -71,7 +71,7 @@ def test_measure_adds_a_closed_window_and_changes_no_list(live_copy):
 def test_text_stays_text_in_spreadsheets(live_project, tmp_path):
     texts = ["=1+1", "+49 30", "-x", "@home", "{=A1}", "007", "Zoë"]
     for name in ("list.xlsx", "list.csv", "list.parquet"):
-        writer_for(Project.open(live_project), tmp_path / name)(pd.DataFrame({"=name": texts, "profit": -1.5}))
+        writer_for(Project.open(live_project), tmp_path / name)(pd.DataFrame({"=name": pd.Categorical(texts), "profit": -1.5}))
     cells = openpyxl.load_workbook(tmp_path / "list.xlsx").active["A"]
     assert [(cell.value, cell.data_type) for cell in cells] == [(text, "s") for text in ["=name", *texts]]
     written = pd.read_csv(io.StringIO((tmp_path / "list.csv").read_text("utf-8-sig")))
