@@ -5,6 +5,7 @@ from collections.abc import Callable
 from datetime import date
 from pathlib import Path
 
+import duckdb
 import numpy as np
 import pandas as pd
 import tomli_w
@@ -45,6 +46,14 @@ def simulate(folder: Path, customers: int) -> None:
         write_parquet(logins.sort_values("logged_in_at"), folder / f"logins/{month}.parquet")
     write_parquet(pd.concat(business.tickets), folder / "tickets.parquet")
     write_parquet(business.subscriptions(), folder / "subscriptions.parquet")
+
+
+def multiply(history: Path, folder: Path, copies: int) -> None:
+    """Each customer several times under new ids, which takes far less memory than simulating as many."""
+    (folder / "logins").mkdir()
+    for file in [*history.glob("logins/*"), history / "tickets.parquet", history / "subscriptions.parquet"]:
+        rows = "select rows.* replace (customer_id || '-' || range as customer_id) from read_parquet($1) as rows, range($2)"
+        duckdb.sql(rows, params=[str(file), copies]).write_parquet(str(folder / file.relative_to(history)))
 
 
 def export(history: Path, project: Path, cutoff: date, **settings: object) -> None:

@@ -9,10 +9,11 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, suppress
 from datetime import date
 from functools import cache, partial
 from multiprocessing import get_context
@@ -22,7 +23,9 @@ from typing import NamedTuple
 import fsspec
 import inputs
 import pandas as pd
+import psutil
 import psycopg
+from distributed import LocalCluster
 from inputs import FIRST, KNOWN_UNTIL, NEXT
 from sklearn.metrics import roc_auc_score
 
@@ -138,6 +141,31 @@ def peers(customers: int) -> None:
 def limited(customers: int) -> None:
     for limit in ("2GB", "500MB"):
         churn(f"{customers:,}: first run in {limit}", fresh_project(customers, run={"memory_limit": limit}), "score")
+
+
+def on_dask(customers: int, copies: int = 5) -> None:
+    """One worker, which DuckDB spreads over all cores. Memory leaves out the files that are mapped."""
+    history, project = WORK / f"history-{customers * copies}", emptied("dask")
+    if not (history / "subscriptions.parquet").exists():
+        inputs.multiply(history_of(customers), emptied(history.name), copies)
+    peaks, is_over = [], threading.Event()
+
+    def watch() -> None:
+        while not is_over.wait(0.2):
+            with suppress(psutil.Error):
+                each = [process.memory_info() for process in psutil.Process().children(recursive=True)]
+                peaks.append(sum(own.rss - own.shared for own in each))
+
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "memory_limit": "4GB"}
+    with LocalCluster(n_workers=1, threads_per_worker=1, **options) as cluster:
+        threading.Thread(target=watch, daemon=True).start()
+        for label, cutoff in {"first run": FIRST, "next month": NEXT}.items():
+            run = {"dask_scheduler": cluster.scheduler_address, "memory_limit": "1GB"}
+            inputs.export(history, project, cutoff, run=run)
+            churn(f"{customers * copies:,}: {label} on Dask", project, "score")
+        is_over.set()
+    print(f"    {max(peaks) / 2**30:.2f} GB in the flow and the worker together")
+    print_steps(project)
 
 
 # Commands
@@ -329,6 +357,7 @@ def benchmarks(sizes: Sizes) -> Iterator[tuple[str, Callable[[], object]]]:
             yield f"places:{name}", partial(place, name, customers, size)
     yield "extra:backfill", partial(backfill, large)
     yield "extra:memory", partial(limited, large)
+    yield "extra:dask", partial(on_dask, large)
     yield "extra:database", partial(database, sizes.database_rows)
 
 

@@ -24,7 +24,9 @@ def write_parquet(table: pd.DataFrame, path: Path) -> None:
 
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:
-    texts = {name: table[name].astype(object).map(csv_cell) for name in table.select_dtypes(["str", "object", "category"])}
+    texts = {
+        name: table[name].astype(object).map(csv_cell) for name in table.select_dtypes(["str", "object", "category"])
+    }
     safe = table.assign(**texts).rename(columns=csv_cell)
     # Excel reads UTF-8 only after a byte-order mark, and some importers trip on one, so it is added only if needed.
     is_ascii = all(str(text).isascii() for column in [safe.columns, *texts.values()] for text in column.unique())

@@ -71,7 +71,9 @@ def test_measure_adds_a_closed_window_and_changes_no_list(live_copy):
 def test_text_stays_text_in_spreadsheets(live_project, tmp_path):
     texts = ["=1+1", "+49 30", "-x", "@home", "{=A1}", "007", "Zoë"]
     for name in ("list.xlsx", "list.csv", "list.parquet"):
-        writer_for(Project.open(live_project), tmp_path / name)(pd.DataFrame({"=name": pd.Categorical(texts), "profit": -1.5}))
+        writer_for(Project.open(live_project), tmp_path / name)(
+            pd.DataFrame({"=name": pd.Categorical(texts), "profit": -1.5})
+        )
     cells = openpyxl.load_workbook(tmp_path / "list.xlsx").active["A"]
     assert [(cell.value, cell.data_type) for cell in cells] == [(text, "s") for text in ["=name", *texts]]
     written = pd.read_csv(io.StringIO((tmp_path / "list.csv").read_text("utf-8-sig")))

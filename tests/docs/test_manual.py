@@ -79,7 +79,7 @@ def test_the_example_config_with_own_features_and_models(in_demo):
     (in_demo / "features").mkdir()
     (in_demo / "features/weekends.sql").write_text(*blocks("docs/models.md", "sql"))
     assert training_table("2025-07-01").long_weekend_logins.max() > 1
-    score(in_demo)
+    score(in_demo, accept_changes=True)  # the example has no `exclude_when`
     board = query("from leaderboard where cutoff_date = '2025-07-01' and kind = 'model'")
     assert {"bayes", "forest"} < set(board.candidate) and board.own_metrics.str.contains('"precision":0.').all()
 
