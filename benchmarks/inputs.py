@@ -52,7 +52,7 @@ def multiply(history: Path, folder: Path, copies: int) -> None:
     """Each customer several times under new ids, which takes far less memory than simulating as many."""
     (folder / "logins").mkdir()
     for file in [*history.glob("logins/*"), history / "tickets.parquet", history / "subscriptions.parquet"]:
-        rows = "select rows.* replace (customer_id || '-' || range as customer_id) from read_parquet($1) as rows, range($2)"
+        rows = "select own.* replace (range || customer_id as customer_id) from read_parquet($1) as own, range($2)"
         duckdb.sql(rows, params=[str(file), copies]).write_parquet(str(folder / file.relative_to(history)))
 
 
