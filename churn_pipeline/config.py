@@ -225,7 +225,7 @@ class SourceConfig(TableConfig):
             raise ValueError("give either `customer` or `via`")
         if self.kind == "states" and not (self.ended_when or self.end or self.every):
             raise ValueError('nothing ends a state: give `ended_when`, `end` or every = "month"')
-        for key, needed in (("resumed_at", "paused_at"), ("per_order", "id"), ("end_known_at", "end")):
+        for key, needed in (("per_order", "id"), ("end_known_at", "end")):
             if getattr(self, key) and not getattr(self, needed):
                 raise ValueError(f"`{key}` needs the key `{needed}`")
         return self

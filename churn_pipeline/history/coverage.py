@@ -84,11 +84,14 @@ class Coverage:
         """Implausible silences inside the history, each as its first and last day."""
         days = self.live_days(before)
         allowed = plausible_silence(days)
-        return [
-            (earlier + DAY, later - DAY)
-            for earlier, later in pairwise(days)
-            if (later - earlier).days > allowed and self.quiet_days(earlier, later) > allowed
-        ]
+        gaps = []
+        for place, (earlier, later) in enumerate(pairwise(days)):
+            if (later - earlier).days > allowed:
+                # A young business has longer silences than today's.
+                nearby = days[max(place - 2 * FEW_DAYS, 0) : place + 2 * FEW_DAYS]
+                if self.quiet_days(earlier, later) > max(allowed, plausible_silence(nearby)):
+                    gaps.append((earlier + DAY, later - DAY))
+        return gaps
 
     def quiet_days(self, last: date, until: date) -> int:
         """Working days between the two, less holidays: those that were quiet a year earlier, and a first year's end."""

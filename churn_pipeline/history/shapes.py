@@ -63,6 +63,9 @@ def _reshape(project: Project, source: Source) -> Source:
         source = _rewritten(project, source, "migration", days=days)
     if config.paused_at:
         source = _rewritten(project, source, "pauses", has_counts=has_counts)
+        return _with_keys(source, trial_end=config.trial_end or config.resumed_at)
+    if config.resumed_at:
+        return _rewritten(project, source, "returns")
     return source
 
 

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Callable
 
 import pandas as pd
 
@@ -27,7 +28,8 @@ FLAGS = {
     "undone": ("void", "yes"),
     "refunded": ("refund", "yes"),
 }
-LATEST_ARRIVAL = pd.Timedelta(days=14)
+MAX_OUTCOMES = 8  # values of a column that could say how an event went
+LATEST_ARRIVAL = LATEST_RETRY = pd.Timedelta(days=14)
 
 
 def event_time(profile: Profile) -> str | None:
@@ -38,7 +40,7 @@ def event_time(profile: Profile) -> str | None:
     partitions = partition_values(profile.inputs[0].labels[0])
     customer = next(iter(profile.named_customers()), None)
     if customer and likeliest[1:]:
-        rows = profile.sample.head(20_000)
+        rows = profile.sample
         variety = {name: len(rows.drop_duplicates([customer, name])) for name in likeliest}
         likeliest = [
             name
@@ -55,7 +57,8 @@ def failures(profile: Profile, *meanings: str) -> str:
     conditions = []
     for name in profile.categories():
         values = profile.values_meaning(name, *meanings)
-        if not names.fits(name, "outcome_of_event"):  # a "return" may be a kind of ticket, and "test" a group
+        is_status = names.fits(name, "status_of_event")
+        if not (is_status or names.fits(name, "kind_of_event")):  # a "return" may be a ticket, and "test" a group
             values = [value for value in values if UNMISTAKABLE.search(value)]
         elif "void" in meanings and "type" not in name.lower():
             values += [value for value in profile.values_meaning(name, "ended") if "cancel" in value.lower()]
@@ -72,18 +75,46 @@ def failures(profile: Profile, *meanings: str) -> str:
     return " or ".join(conditions)
 
 
+def none_of(*conditions: str) -> str:
+    """SQL for the rows that meet none of them. Some may be empty."""
+    return f"not ({' or '.join(filter(None, conditions))})" if any(conditions) else "true"
+
+
+def failed_attempts(profile: Profile) -> str:
+    """SQL for failed charges, unless they are invoices whose status is overwritten once a later attempt succeeds."""
+    failed, time = failures(profile, "failed"), event_time(profile)
+    if not (failed and time and "invoice" in profile.name):
+        return failed
+    times = profile.dates(time).sort_values()
+    is_retried = times.groupby(profile.sample[profile.owner]).shift(-1) - times <= LATEST_RETRY
+    return failed if is_retried[profile.passes(failed)].mean() > 0.5 else ""
+
+
+def are_sales(profile: Profile) -> bool:
+    return bool(profile.best("amount", profile.numbers())) or profile.is_named("sales_table")
+
+
+def is_usage(profile: Profile) -> bool:
+    return profile.is_named("usage_table") and not profile.is_named("sales_table")
+
+
+def months_to_next(profile: Profile, owner: str, time: str) -> pd.Series:
+    """From each row to the customer's next, if that is no retry. 0 where it is not whole months, as bills are."""
+    days = profile.dates(time).dt.normalize().sort_values()
+    gaps = (days.groupby(profile.sample[owner]).shift(-1) - days).dt.days
+    months = gaps[gaps > 7] / DAYS_PER_MONTH
+    return months.round().where((months - months.round()).abs() < 0.1, 0)
+
+
 def describe_events(profile: Profile, churn: Section | None = None) -> None:
     """`churn` is given if these events define it."""
     section, time = profile.section, event_time(profile) or ""
-    section.set("kind", "events", f"It looks like an export from {profile.vendor}." if profile.vendor else "")
+    section.set("kind", "events", profile.origin)
     set_time(profile, time)
     amount = _propose_amount(profile)
-    _propose_orders(profile, time, bool(amount))
-    section.set(
-        "noun",
-        _noun(profile, bool(amount and churn) and not names.rank(profile.name, "event_table")),
-        "What reasons call one row.",
-    )
+    _propose_orders(profile, time)
+    are_purchases = bool(amount and churn) and (profile.is_named("sales_table") or not profile.is_named("event_table"))
+    section.set("noun", _noun(profile, are_purchases), "What reasons call one row.")
     replaced = _propose_outcomes(profile, amount, churn)
 
     others = profile.others()
@@ -101,16 +132,18 @@ def describe_events(profile: Profile, churn: Section | None = None) -> None:
     set_ignored(profile, groups)
 
 
-def _noun(profile: Profile, are_sales: bool) -> str:
+def _noun(profile: Profile, are_purchases: bool) -> str:
     """From the table's name, or else from its ids, as in `InvoiceNo`."""
     name = snake_case(profile.name).replace("_", " ")
     ids = [names.entity(column, profile.name) for column in profile.names if is_identifier(column)]
     if names.fits((singular(name) or "").rpartition(" ")[2], "noun"):
         return singular(name) or name
     words = [*(singular(word) or word for word in name.split()), *ids]
-    return next((word for word in words if names.fits(word, "noun")), None) or (
-        "purchase" if are_sales else singular(name) or (f"{name} event" if names.fits(name, "event_table") else "event")
-    )
+    if noun := next((word for word in words if names.fits(word, "noun")), None):
+        return noun
+    if are_purchases:
+        return "purchase"
+    return singular(name) or (f"{name} event" if profile.is_named("event_table") else "event")
 
 
 def set_time(profile: Profile, time: str) -> None:
@@ -119,7 +152,7 @@ def set_time(profile: Profile, time: str) -> None:
     if profile.sample[time].isna().any():
         section.set("where", f"{identifier(time)} is not null", "Some rows have no time, so they are left out.")
     # A table that is reloaded whole has a load time too, which says nothing about when rows were known.
-    arrival = profile.best("arrival", filter(profile.is_time, profile.others()))
+    arrival = profile.best("arrival", profile.other_dates())
     if arrival and pd.Timedelta(0) <= (profile.dates(arrival) - profile.dates(time)).median() <= LATEST_ARRIVAL:
         section.set("known_at", arrival, "Rows count only from when they arrived.")
 
@@ -153,22 +186,14 @@ def _propose_amount(profile: Profile) -> str | None:
     return amount and identifier(amount)
 
 
-def _propose_orders(profile: Profile, time: str, is_money: bool) -> None:
+def _propose_orders(profile: Profile, time: str) -> None:
     """Whatever it is called, an id whose rows all have one customer and day is an order's."""
-    unnamed = [name for name in profile.id_like() if name in profile.others()] if is_money else []
-    for order in profile.candidates("order_id") or [name for name in unnamed if not profile.is_number(name)]:
-        lines = profile.sample[profile.sample[order].duplicated(keep=False)].assign(
-            **{time: profile.dates(time).dt.normalize()}
-        )
-        by_order = lines.groupby(order)
-        # Attempts to pay one invoice share its number too, but not their day or their outcome.
-        together = [
-            profile.owner,
-            time,
-            *profile.candidates(
-                "outcome_of_event", [name for name in profile.categories() if "status" in name.lower()]
-            ),
-        ]
+    unnamed = [name for name in profile.id_like() if name in profile.others()] if are_sales(profile) else []
+    # Attempts to pay one invoice share its number too, but not their day or their outcome.
+    together = [profile.owner, time, *profile.candidates("status_of_event", profile.categories())]
+    rows = profile.sample.assign(**{time: profile.dates(time).dt.normalize()})
+    for order in profile.candidates("order_id") or unnamed:
+        by_order = rows[rows[order].duplicated(keep=False)].groupby(order)
         if profile.repeats(order) <= REPEATED or (by_order[together].nunique() > 1).any(axis=1).mean() > 0.02:
             continue
         profile.section.set("id", order, "Rows that share it are the lines of one order.")
@@ -184,17 +209,16 @@ def _propose_orders(profile: Profile, time: str, is_money: bool) -> None:
 def _propose_outcomes(profile: Profile, amount: str | None, churn: Section | None) -> list[str]:
     """Leaves out void orders, and keeps failures and refunds from counting. Returns the columns that it replaces."""
     section, column = profile.section, amount_of(profile)
-    is_money = bool(amount) or names.rank(profile.name, "event_table") == 0
-    undone_at = profile.best("undone", filter(profile.is_time, profile.others()))
+    is_money = are_sales(profile)
+    undone_at = profile.best("undone", profile.other_dates())
     void = failures(profile, "void", "never_paid") or (undone_at and f"{identifier(undone_at)} is not null")
     if (is_money or churn) and void:
         section.set("void_when", void, "These orders were called off.")
     failed, refund = failures(profile, "failed"), failures(profile, "refund") if is_money or churn else ""
-    # An invoice's status is overwritten when a later attempt succeeds. An attempt's is not.
-    if failed and "invoice" not in profile.name:
+    if failed_attempts(profile):
         section.set("derive", {"is_failure": failed}, "Failures are a feature.")
     if churn:
-        _propose_activity(churn, profile, [failed, refund, _negative_rows(profile)], is_money)
+        _propose_activity(churn, profile, [failed, refund, _negative_rows(profile)])
     if not amount or not (failed or refund):
         return []
     # A refund with a row of its own takes money back. An order that is marked as refunded brought none in.
@@ -209,33 +233,74 @@ def _propose_outcomes(profile: Profile, amount: str | None, churn: Section | Non
     return [column] if column else []
 
 
-def _propose_activity(churn: Section, profile: Profile, idle: list[str], is_money: bool) -> None:
-    statuses = [name for name in profile.categories() if names.rank(name, "outcome_of_event") == 0]
+def _propose_activity(churn: Section, profile: Profile, idle: list[str]) -> None:
+    status = profile.best("status_of_event", profile.categories())
 
     def counts(*more: str) -> str:
-        condition = f"not ({' or '.join(filter(None, [*idle, *more])) or 'false'})"
-        if statuses and "id" in profile.section.values and _is_on_one_line(profile, statuses[0]):
-            return f"if({identifier(statuses[0])} is null, null, {condition})"  # so that line decides for the order
+        condition = none_of(*idle, *more)
+        if status and "id" in profile.section.values and _is_on_one_line(profile, status):
+            return f"if({identifier(status)} is null, null, {condition})"  # so that line decides for the order
         return condition
 
-    for name in statuses[:1] if is_money else []:
-        shares = profile.text(name).value_counts(normalize=True)
-        if unknown := [value for value in shares.index[1:] if shares[value] >= 0.01 and not vocabulary.meaning(value)]:
-            answers = {"they are": counts(), "none is": counts(profile.holds(name, unknown))}
-            answers |= {
-                f"all but {value} are": counts(profile.holds(name, [value])) for value in unknown if unknown[1:]
-            }
-            churn.ask_for("counts_when", f"Are rows with {name} {' or '.join(unknown)} purchases?", {**answers})
-            return
-    if any(idle):
+    if not ask_which_rows_count(churn, "counts_when", profile, counts) and any(idle):
         churn.set("counts_when", counts(), "Failures and refunds are no sign of activity.")
+
+
+def ask_which_rows_count(section: Section, key: str, profile: Profile, without: Callable[..., str]) -> bool:
+    """Asks about values that could mean "cancelled" or "failed" in some language or code, if there are any.
+
+    `without` gives the key's SQL for leaving out the rows that meet its conditions, or none.
+    """
+    void = profile.section.values.get("void_when", "false")
+    counted = profile.passes(without()) & ~profile.passes(void)
+    doubted: dict[str, str] = {}
+    single: dict[str, str] = {}
+    for name in profile.categories():
+        if values := _unknown_values(profile, name, counted):
+            doubted[f"{name} {' or '.join(values)}"] = profile.holds(name, values)
+            single |= {f"{name} {value}": profile.holds(name, [value]) for value in values}
+    # A date that few rows have may be that of a cancellation, and one that few lack that of the payment.
+    for name in profile.other_dates():
+        filled = profile.sample[name][counted].notna().mean()
+        if 0.02 < min(filled, 1 - filled) < 0.4:
+            rows, test = (f"a {name}", "is not null") if filled < 0.5 else (f"no {name}", "is null")
+            doubted[rows] = f"{identifier(name)} {test}"
+    if not doubted or is_usage(profile):  # any use is activity
+        return False
+    answers = {"they all do": without()}
+    answers |= {f"all do but those with {rows}": without(sql) for rows, sql in (doubted | single).items()}
+    if len(doubted) > 1:
+        answers["none of those does"] = without(*doubted.values())
+    question = (
+        f"Do all rows of {profile.name} count? Some may have failed or been called off: those with "
+        f"{'; '.join(doubted)}."
+    )
+    section.ask_for(key, question, answers)
+    return True
+
+
+def _unknown_values(profile: Profile, name: str, counted: pd.Series) -> list[str]:
+    """The rarer values of a status, or of any column that is like one: mostly the same, but not for each customer."""
+    values = profile.text(name)[counted]
+    shares = values.value_counts(normalize=True)
+    rarer = [value for value in shares.index[1:] if shares[value] >= 0.01]
+    if not rarer:
+        return []
+    if names.fits(name, "status_of_event"):
+        return [value for value in rarer if vocabulary.meaning(value) in (None, "yes", "no", "unpaid")]
+    is_explained = any(names.fits(name, role) for role in ("descriptive", "amount", "quantity", "measure"))
+    varies = (values.groupby(profile.sample[profile.owner]).nunique() > 1).any()
+    if is_explained or not varies or len(shares) > MAX_OUTCOMES or shares.iloc[0] < 0.6:
+        return []
+    return [value for value in rarer if vocabulary.meaning(value) not in ("live", "settled")]
 
 
 def _negative_rows(profile: Profile) -> str:
     """SQL for rows that take goods or money back, if any figure shows some."""
     numbers = profile.numbers()
     named = [*profile.candidates("quantity", numbers), *profile.candidates("amount", numbers)]
-    signed = [name for name in named or ([] if numbers[1:] else numbers) if 0 < (profile.sample[name] < 0).mean() < 0.4]
+    unnamed = [] if is_usage(profile) else numbers
+    signed = [name for name in named or unnamed if 0 < (profile.sample[name] < 0).mean() < 0.4]
     return f"coalesce({identifier(signed[0])}, 0) < 0" if signed else ""
 
 

@@ -31,20 +31,25 @@ def find_label(profile: Profile) -> str | None:
 
 def possible_labels(profile: Profile) -> list[str]:
     """Columns of yes and no, the last first, as that is where labels usually stand."""
-    pairs = [name for name in reversed(profile.categories()) if profile.sample[name].nunique() == 2]
+    pairs = [name for name in reversed(profile.categories()) if profile.distinct(name) == 2]
     return [name for name in pairs if len(profile.values_meaning(name, "yes", "no")) == 2]
 
 
 def describe_labelled(churn: Section, profile: Profile, label: str | None) -> None:
-    if label:
-        churn.set("label", label)
-    else:
+    if not label:
         options = possible_labels(profile)
-        question = (
-            f"Which column of {profile.name} is yes for those who churned? It may be {names.listing(options, 12)}."
-        )
-        label = churn.ask_for("label", question, {f"it is {name}": name for name in options})
-    assert label
+        question = f"Which column of {profile.name} says who churned? It may be {names.listing(options, 12)}."
+        marks = {
+            f"those with {name} {value} did": (name, value)
+            for name in options
+            for meaning in ("yes", "no")
+            for value in profile.values_meaning(name, meaning)
+        }
+        columns = {answer: name for answer, (name, _) in marks.items()}
+        also = {answer: {"churned": value} for answer, (_, value) in marks.items()}
+        ignore_outcomes(profile, churn.ask_for("label", question, columns, also))
+        return
+    churn.set("label", label)
     values = list(profile.text(label).value_counts(ascending=True).index)
     gone = profile.values_meaning(label, "ended")
     gone = gone or profile.values_meaning(
@@ -55,7 +60,7 @@ def describe_labelled(churn: Section, profile: Profile, label: str | None) -> No
     elif not gone:
         question = f'Does "{values[0]}" or "{values[-1]}" in {label} mean churned?'
         churn.ask_for("churned", question, {f"{value} does": value for value in values})
-    elif "label" in churn.values:
+    else:
         churn.set("churned", gone[0])
     ignore_outcomes(profile, label)
 
@@ -80,14 +85,12 @@ def _derive_label(churn: Section, profile: Profile, status: str, values: list[st
     labels = dict(zip(derived, ("churned_if_clear", "churned_or_unclear", "churned_for_certain"), strict=True))
     profile.section.set("derive", {labels[meaning]: sql for meaning, sql in derived.items()}, "The possible labels.")
     profile.section.set("ignore", list(labels.values()))
-    del churn.values["label"]
-    churn.ask_for(
-        "label", f"{status} has more than two values. What of customers with {' or '.join(unclear)}?", {**labels}
-    )
+    question = f"{status} has more than two values. What of customers with {' or '.join(unclear)}?"
+    churn.ask_for("label", question, labels)
 
 
 def ignore_outcomes(profile: Profile, label: str) -> None:
-    related = [name for name in profile.others() if name != label and names.rank(name, "label") in (0, 1)]
+    related = [name for name in profile.candidates("after_leaving") if name != label]
     profile.unreadable.pop(label, None)
     set_ignored(profile, {"Named after the outcome, so probably written after it.": related})
 

@@ -21,13 +21,17 @@ def _expanded(pattern: str) -> str:
 
 
 @cache
-def patterns(role: str) -> list[re.Pattern[str]]:
-    return [re.compile(_expanded(pattern)) for pattern in _data("names.toml")["roles"].get(role, [])]
+def _patterns(role: str) -> list[re.Pattern[str]]:
+    found = []
+    for entry in _data("names.toml")["roles"].get(role, []):
+        found += _patterns(entry[1:]) if entry.startswith("@") else [re.compile(_expanded(entry))]
+    return found
 
 
+@cache
 def rank(name: str, role: str) -> int | None:
     """0 for the likeliest names, and None for one that does not suggest the role."""
-    return next((place for place, pattern in enumerate(patterns(role)) if pattern.search(snake_case(name))), None)
+    return next((place for place, pattern in enumerate(_patterns(role)) if pattern.search(snake_case(name))), None)
 
 
 def fits(name: str, role: str) -> bool:

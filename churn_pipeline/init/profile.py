@@ -1,10 +1,11 @@
 """A first look at a table: a sample of its rows, and what its columns could be."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import wraps
 from pathlib import Path
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import pandas as pd
 
@@ -26,14 +27,31 @@ from churn_pipeline.sources.readings import TIMES, ColumnReader, Evidence, Undec
 from churn_pipeline.sources.source import Source
 from churn_pipeline.sources.spec import ROLES, Spec
 
-SAMPLE_ROWS = 200_000
+SAMPLE_ROWS = 50_000
 REPEATED = 1.02  # rows for each value; up to this many are stray duplicates
 # Only a time's name or role has the loader read these as dates: 2024-02, 202402, Feb 2024, 20240214, epoch seconds.
 UNREAD_DATE = re.compile(
     r"(19|20)\d\d[-/]?(0\d|1[0-2])|[A-Za-z]{3,9}[ -]20\d\d|\d\d?/20\d\d|(19|20|99)\d\d[01]\d[0-3]\d"
 )
+MONTH_HEADER = re.compile(r"[^\W\d]{3,9}[ .'_-]*(20)?\d\d|(\D*_)?20\d\d[-/_.]?[01]\d|[01]?\d/20\d\d")
 COUNTED_TIME = re.compile(r"[34]\d{4}(\.\d+)?|1\d{9}(\d{3})?|0")
-TIME_ROLES = ("start", "end", "trial_end", "paid_through", "valid_from")
+TIME_ROLES = ("start", "end", "trial_end", "paid_through", "valid_from", "timestamp")
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+def per_sample(method: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Keeps the results of a function of a profile until that reads a new sample."""
+
+    @wraps(method)
+    def kept(*arguments: Any) -> Result:
+        results, key = arguments[0].results, (method, *arguments[1:])
+        if key not in results:
+            results[key] = method(*arguments)  # type: ignore[call-arg]
+        return results[key]
+
+    return kept  # type: ignore[return-value]
 
 
 @dataclass(frozen=True)
@@ -68,9 +86,10 @@ class Profile:
     joined: dict[str, dict[str, Any]] = field(default_factory=dict)  # its lookups, as they can be read now
     unreadable: dict[str, str] = field(default_factory=dict)  # columns, and what is wrong with them
     evidence: dict[str, Evidence] = field(default_factory=dict)
-    sample: pd.DataFrame = field(default_factory=pd.DataFrame)  # the first rows, under their written names
+    sample: pd.DataFrame = field(default_factory=pd.DataFrame)  # under the columns' written names
     inputs: list[Input] = field(default_factory=list)
     plain: Source = field(init=False)  # with no roles
+    results: dict[object, Any] = field(default_factory=dict, repr=False)
 
     @property
     def name(self) -> str:
@@ -102,7 +121,25 @@ class Profile:
         listed = [f"{identifier(each.key)} as {identifier(each.name)}" for each in columns if not is_unnamed(each.name)]
         if not self.plain.rows or not listed:
             raise ChurnError(f"{self.plain.parts[0].label} has no table: it needs a header with rows below it.")
-        self.sample = self.query(f"select {', '.join(listed)} from ({self.plain.sql}) limit {SAMPLE_ROWS}")
+        rows = f"select {', '.join(listed)} from ({self.plain.sql})"
+        self.sample, self.results = self.query(f"{rows} limit {SAMPLE_ROWS}"), {}
+        # The first rows may be the oldest, or all active. Whole histories of some customers show more.
+        ids = self.named_customers() or sorted(self.id_like(), key=lambda name: self.repeats(name) <= REPEATED)
+        if ids and self.plain.rows > SAMPLE_ROWS:
+            some = f"hash({identifier(ids[0])}) % {self.plain.rows // SAMPLE_ROWS + 1} = 1"
+            self.sample, self.results = self.query(f"from ({rows}) where {some} limit {2 * SAMPLE_ROWS}"), {}
+
+    def read_whole(self) -> None:
+        """In place of an excerpt."""
+        if self.table.whole:
+            self.table = self.table.whole
+            _survey(self)
+
+    def passes(self, condition: str) -> pd.Series:
+        """For each row of the sample, whether the SQL is true."""
+        with connect(self.workspace.project({})) as db:
+            db.register("sampled", self.sample)
+            return fetch(db, f"select coalesce({condition}, false) as passes from sampled").passes
 
     # Columns
 
@@ -119,6 +156,13 @@ class Profile:
     @property
     def vendor(self) -> str | None:
         return names.vendor_of(self.names)
+
+    @property
+    def origin(self) -> str:
+        return f"It looks like an export from {self.vendor}." if self.vendor else ""
+
+    def is_named(self, role: str) -> bool:
+        return names.fits(self.name, role)
 
     def candidates(self, role: str, among: Iterable[str] | None = None) -> list[str]:
         """By default, among the columns that fill no role yet."""
@@ -147,6 +191,16 @@ class Profile:
         dated = {name for name, each in self.evidence.items() if each.rows(TIMES) > 0.02 * each.rows(each.forms)}
         return [name for name in self.names if self.is_time(name) or name in dated]
 
+    @property
+    def service_dates(self) -> list[str]:
+        """Those of `times` that could start or end a service, unlike a birthday or a last login."""
+        return [name for name in self.times if not names.fits(name, "not_service") and self.dates(name).count()]
+
+    def other_dates(self) -> list[str]:
+        """The columns that hold only dates, and fill no role yet."""
+        return list(filter(self.is_time, self.others()))
+
+    @per_sample
     def dates(self, name: str) -> pd.Series:
         """NaT for words, and for dates that stand for "never"."""
         values = self.sample[name]
@@ -155,6 +209,7 @@ class Profile:
             values = values.dt.tz_localize(None)
         return values.where(values.dt.year.between(1901, 2997) & (values.dt.normalize() != "1970-01-01"))
 
+    @per_sample
     def text(self, name: str) -> pd.Series:
         """As SQL's cast to varchar would spell the values, less a float's `.0`."""
         values = self.sample[name]
@@ -163,14 +218,24 @@ class Profile:
             return spelt.str.removesuffix(".0")
         return spelt.str.lower() if pd.api.types.infer_dtype(values) == "boolean" else spelt
 
+    @per_sample
     def repeats(self, name: str) -> float:
         """Rows for each distinct value."""
-        return self.sample[name].count() / max(self.sample[name].nunique(), 1)
+        return self.sample[name].count() / max(self.distinct(name), 1)
+
+    @per_sample
+    def distinct(self, name: str) -> int:
+        return self.sample[name].nunique()
 
     def categories(self) -> list[str]:
         """The columns with few values."""
-        few = [name for name in self.others() if self.sample[name].head(2000).nunique() <= MAX_STATUSES]
-        return [name for name in few if not self.is_time(name) and 0 < self.sample[name].nunique() <= MAX_STATUSES]
+        return [name for name in self.others() if not self.is_time(name) and 0 < self.distinct(name) <= MAX_STATUSES]
+
+    def month_columns(self) -> list[str]:
+        """Those of a sheet that has a column for each month."""
+        months = [name for name in self.names if MONTH_HEADER.fullmatch(name)]
+        words = {re.sub(r"[\d\W_]", "", name) for name in months}
+        return months if len(months) >= 6 and (len(words) >= 6 or all("20" in name for name in months)) else []
 
     def values_meaning(self, name: str, *meanings: str) -> list[str]:
         return vocabulary.meaning_any(self.text(name).dropna().unique(), *meanings)
@@ -193,6 +258,11 @@ class Profile:
 
     # Ids
 
+    @per_sample
+    def ids(self, name: str) -> pd.Series:
+        return self.text(name).dropna().drop_duplicates()
+
+    @per_sample
     def id_like(self) -> list[str]:
         """Columns that could hold ids, whatever they are called."""
         enough, times = max(3, min(50, len(self.sample) / 4)), self.times
@@ -200,25 +270,24 @@ class Profile:
         def could_be_ids(name: str) -> bool:
             if self.is_number(name):
                 is_measure = any(names.fits(name, role) for role in ("amount", "quantity", "measure"))
-                return not is_measure and bool((self.sample[name].head(20_000).dropna() % 1 == 0).all())
+                return not is_measure and bool((self.sample[name].dropna() % 1 == 0).all())
             return name not in times and not self.text(name).dropna().head(100).str.match(r"\d\d?:\d\d").all()
 
-        return [
-            name for name in self.names if could_be_ids(name) and self.sample[name].head(20_000).nunique() >= enough
-        ]
+        return [name for name in self.names if could_be_ids(name) and self.distinct(name) >= enough]
 
+    @per_sample
     def named_customers(self) -> list[str]:
         """The columns that are called so, the likeliest first."""
         times = self.times
         filled = [name for name in self.names if name not in times and self.sample[name].count()]
         named = self.candidates("customer", filled)
         # Such as `customer_group_id`, beside a column that tells far more customers apart.
-        distinct = {name: self.sample[name].head(20_000).nunique() for name in named}
-        named = [name for name in named if distinct[name] > min(MAX_STATUSES, max(distinct.values()) / 50)]
+        most = max(map(self.distinct, named), default=0)
+        named = [name for name in named if self.distinct(name) > min(MAX_STATUSES, most / 50)]
         # In a table of users, their own id comes before that of their organisation.
         own = [name for name in filled if names.entity(name, self.name) == names.entity("", self.name)]
-        own = own if names.fits(self.name, "party_table") else []
-        likeliest = list(dict.fromkeys([*(name for name in named if names.rank(name, "customer") == 0), *own, *named]))
+        own = own if self.is_named("party_table") else []
+        likeliest = list(dict.fromkeys([*(name for name in named if names.fits(name, "buyer_id")), *own, *named]))
         # A warehouse gives each version of a customer a key of its own, beside the id that stays.
         alike = [name for name in likeliest if names.entity(name, self.name) == names.entity(likeliest[0], self.name)]
         if alike[1:] and self.repeats(alike[0]) <= REPEATED:
@@ -265,12 +334,25 @@ def _survey(profile: Profile) -> None:
 
 
 def _join_date_parts(profile: Profile) -> None:
-    year, month, day = (profile.best(part, profile.numbers()) for part in ("year", "month", "day"))
-    if year and month and profile.sample[month].between(1, 12).all() and profile.repeats(profile.names[0]) > REPEATED:
-        parts = [f"{identifier(part)}::integer" if part else "1" for part in (year, month, day)]
-        profile.section.set("derive", {"dated": f"make_date({', '.join(parts)})"}, "The date is in several columns.")
-        profile.section.set("ignore", [part for part in (year, month, day) if part])
-        profile.read_sample()
+    year, month, day = (_date_part(profile, *part) for part in (("year", 1900, 2100), ("month", 1, 12), ("day", 1, 31)))
+    if not (year and month):
+        return
+    if all(profile.repeats(name) <= REPEATED for name in profile.named_customers()[:1] or profile.names[:1]):
+        return
+    parts = [f"{identifier(part)}::integer" if part else "1" for part in (year, month, day)]
+    profile.section.set("derive", {"dated": f"make_date({', '.join(parts)})"}, "The date is in several columns.")
+    profile.section.set("ignore", [part for part in (year, month, day) if part])
+    if names.fits(year, "fiscal"):
+        question = f"Are {year} and {month} those of the calendar? If not, shift the date under `derive`."
+        profile.section.ask_for("time", question, {"they are": "dated"})
+    profile.read_sample()
+
+
+def _date_part(profile: Profile, role: str, least: int, most: int) -> str | None:
+    named = profile.candidates(role)
+    return next(
+        (name for name in named if pd.to_numeric(profile.text(name), "coerce").between(least, most).all()), None
+    )
 
 
 def _holds_unread_dates(profile: Profile, name: str) -> bool:

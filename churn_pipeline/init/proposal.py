@@ -1,7 +1,7 @@
 """A config in the making: each key with the reason for it, and the open questions, written as commented TOML."""
 
 import textwrap
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -33,7 +33,7 @@ class Section:
     asker: Asker = ask_nobody
     values: dict[str, Any] = field(default_factory=dict)
     reasons: dict[str, str] = field(default_factory=dict)
-    offers: list[tuple[str, dict[str, Any]]] = field(default_factory=list)  # keys to write as comments, and why
+    offers: list[tuple[str, dict[str, Any]]] = field(default_factory=list)  # comments, and keys to write as such
     questions: list[str] = field(default_factory=list)
     assumed: dict[str, Any] = field(default_factory=dict)  # answers to open questions, for trial loads only
 
@@ -41,22 +41,18 @@ class Section:
     def trial(self) -> dict[str, Any]:
         return {key: value for key, value in (self.values | self.assumed).items() if key != "unanswered"}
 
-    def set(self, key: str, value: object, why: str = "") -> None:
-        self.values[key] = self._merged(key, value)
-        self.reasons[key] = " ".join(dict.fromkeys(filter(None, [self.reasons.get(key), why])))
+    def is_open(self, key: str) -> bool:
+        return key in self.values.get("unanswered", {})
 
-    def _merged(self, key: str, value: Any) -> object:
-        """Lists, tables and filters add to what the key holds. Other values replace it."""
-        match self.values.get(key):
-            case list(held):
-                return list(dict.fromkeys([*held, *value]))
-            case dict(held) if isinstance(value, dict):
-                return held | value
-            case str(held) if key in ("where", "counts_when"):
-                return f"{held} and {value}"
-            case str(held) if key == "void_when":
-                return f"{held} or {value}"
-        return value
+    def set(self, key: str, value: object, why: str = "") -> None:
+        if self.is_open(key):
+            # To write the key would answer the question, so each answer takes the value in.
+            for keys in (self.assumed, *(offered for _, offered in self.offers if key in offered)):
+                keys[key] = _merged(key, keys[key], value)
+            return
+        self.values[key] = _merged(key, self.values.get(key), value)
+        if why not in self.reasons.setdefault(key, ""):
+            self.reasons[key] = f"{self.reasons[key]} {why}".strip()
 
     def take(self, remedy: Remedy, why: str) -> None:
         for key, value in remedy.keys.items():
@@ -75,35 +71,38 @@ class Section:
             self.take(answers[choice], f"You answered that {answers[choice].meaning}.")
             return True
         self.questions.append(question)
+        self.offers.append((f"QUESTION: {question}", {}))
         for answer in answers:
-            self.offers.append(
-                (f"If {answer.meaning}:", {key: self._merged(key, each) for key, each in answer.keys.items()})
-            )
+            keys = {key: _merged(key, self.values.get(key), value) for key, value in answer.keys.items()}
+            self.offers.append((f"If {answer.meaning}:", keys))
         return False
 
-    def ask_for(self, key: str, question: str, values: dict[str, object]) -> Any:
-        """`values` go by what each means. Until the key is set runs stop, and the first stands in for it here."""
-        if not self.ask(question, [Remedy(meaning, {key: value}) for meaning, value in values.items()]):
+    def ask_for(
+        self, key: str, question: str, values: Mapping[str, object], also: dict[str, dict[str, Any]] | None = None
+    ) -> Any:
+        """`values` go by what each means, as do any keys that an answer sets `also`.
+
+        Until the key is set runs stop, and the first value stands in for it here.
+        """
+        answers = [Remedy(meaning, {key: value} | (also or {}).get(meaning, {})) for meaning, value in values.items()]
+        if not self.ask(question, answers):
+            self.assume(key, answers[0].keys[key])
+            self.values.pop(key, None)
             self.set("unanswered", {key: question}, "Runs stop until each of these keys is set.")
-            self.assume(key, next(iter(values.values())))
         return self.trial[key]
 
     def assume(self, key: str, value: Any) -> None:
-        held = self.trial.get(key)
-        self.assumed[key] = held | value if isinstance(held, dict) and isinstance(value, dict) else value
+        self.assumed[key] = _merged(key, self.trial.get(key), value)
 
     def as_toml(self) -> str:
         lines = [f"[{self.title}]"]
         for key, value in self.values.items():
             lines += [*comment(self.reasons[key]), f"{key} = {inline_toml(value)}"]
-        for question in self.questions:
-            lines += comment(f"QUESTION: {question}")
         for why, keys in self.offers:
             lines += comment(why)
             for key, value in keys.items():
-                lines.append(
-                    f"# {key} = {inline_toml(value)}{'  # in place of the one above' if key in self.values else ''}"
-                )
+                replaces = "  # in place of the one above" if key in self.values else ""
+                lines.append(f"# {key} = {inline_toml(value)}{replaces}")
         return "\n".join(lines) + "\n"
 
     def guesses(self) -> list[str]:
@@ -113,6 +112,20 @@ class Section:
             if key != "unanswered":
                 lines.append(f"  {written}  # {self.reasons[key]}" if self.reasons[key] else f"  {written}")
         return lines
+
+
+def _merged(key: str, held: object, value: Any) -> object:
+    """Lists, tables and filters add to what the key holds. Other values replace it."""
+    match held:
+        case list():
+            return list(dict.fromkeys([*held, *value]))
+        case dict() if isinstance(value, dict):
+            return held | value
+        case str() if key in ("where", "counts_when"):
+            return f"{held} and {value}"
+        case str() if key in ("void_when", "paused_when"):
+            return f"{held} or {value}"
+    return value
 
 
 @dataclass
@@ -141,7 +154,8 @@ def asking(section: Section) -> Iterator[None]:
     try:
         yield
     except ChurnError as fault:
-        section.questions += [problem for problem in fault.problems if problem not in section.questions]
+        for problem in fault.problems:
+            section.ask(problem, [])
 
 
 def comment(text: str) -> list[str]:

@@ -1,6 +1,7 @@
 """`churn init`: from tables to a commented `churn.toml`. Names propose, the data decide, and the rest is asked."""
 
 import tempfile
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,15 +9,15 @@ from churn_pipeline import layout
 from churn_pipeline.errors import ChurnError
 from churn_pipeline.history.contradictions import find_contradictions
 from churn_pipeline.history.shapes import source_loader
-from churn_pipeline.init import events, labels, names, revenue, subscriptions
-from churn_pipeline.init.definition import Activity, Candidate, Label, choose_definition, join_lookups
+from churn_pipeline.init import definition, events, labels, names, revenue, subscriptions
+from churn_pipeline.init.definition import Activity, Candidate, Label
 from churn_pipeline.init.links import Link, Linker, own_keys
 from churn_pipeline.init.profile import REPEATED, Profile, Workspace, profile_table
 from churn_pipeline.init.proposal import Asker, Proposal, Section, ask_nobody, asking
 from churn_pipeline.init.states import States, describe_states, marks_of_last_rows
 from churn_pipeline.init.static import propose_static, set_ignored
 from churn_pipeline.init.subscriptions import Service
-from churn_pipeline.init.tables import Table, find_tables, whole_folder
+from churn_pipeline.init.tables import Table, excerpt, find_tables, whole_folder
 from churn_pipeline.project import Project
 from churn_pipeline.sources.names import fold, numbered
 from churn_pipeline.sources.source import Source
@@ -50,17 +51,21 @@ class _Proposer:
         self.linker = Linker()
         self.used: list[Profile] = []
         self.offers: list[str] = []
+        self.unread: list[str] = []
 
     def propose(self, tables: list[Table]) -> Proposal:
-        profiles = join_lookups(self._profile(tables), self.linker)
-        chosen = choose_definition(profiles, self.linker, self.proposal.remarks)
+        profiles = definition.join_lookups(self._profile(tables), self.linker)
+        chosen = definition.choose_definition(profiles, self.linker, self.proposal.remarks)
+        chosen.profile.read_whole()
         self._name_customer(chosen, profiles)
         base = self._define(chosen)
-        self._add_others(chosen.profile, profiles, base)
-        if not isinstance(chosen.shape, Label):
-            revenue.propose_revenue(self.proposal, chosen.profile)
+        if isinstance(chosen.shape, Activity):
+            hints = [*definition.hints_at_endings(chosen.profile, profiles, self.linker), *self.unread]
+            definition.ask_about_inactivity(self.churn, chosen.profile, hints)
+        self._add_others(chosen, profiles, base)
+        revenue.propose_revenue(self.proposal, self.used)
         revenue.propose_export(self.proposal, self.used)
-        revenue.propose_campaign(self.proposal, self.offers)
+        revenue.propose_campaign(self.proposal, self.used, self.offers)
         self.proposal.sources = [profile.section for profile in self.used]
         return self.proposal
 
@@ -68,13 +73,14 @@ class _Proposer:
         by_columns: dict[frozenset[str], list[Profile]] = {}
         for table, name in zip(tables, numbered([table.name for table in tables], "{}_{}"), strict=True):
             try:
-                profile = profile_table(replace(table, name=name), self.workspace)
+                profile = self._read(replace(table, name=name))
                 by_columns.setdefault(frozenset(map(fold, profile.names)), []).append(profile)
             except ChurnError as fault:
                 # Without it, another table would be taken to define churn.
                 if len(tables) == 1 or names.fits(name, "subscription_table"):
                     raise
                 self.proposal.leave_out(table.name, str(fault))
+                self.unread.append(f"{table.name} could not be read.")
         profiles = []
         for alike in by_columns.values():
             # Such as jan.csv and feb.csv.
@@ -82,6 +88,16 @@ class _Proposer:
             is_free = joined and joined.name not in {table.name for table in tables}
             profiles += [profile_table(joined, self.workspace)] if joined and is_free else alike
         return profiles
+
+    def _read(self, table: Table) -> Profile:
+        """A large log is known well enough by its newest files, unless anything in them needs a second look."""
+        if newest := excerpt(table, self.workspace.scratch):
+            with suppress(ChurnError):
+                profile = profile_table(newest, replace(self.workspace, asker=ask_nobody))
+                if definition.is_plain_log(profile) and not (profile.section.questions or profile.unreadable):
+                    profile.workspace, profile.section.asker = self.workspace, self.workspace.asker
+                    return profile
+        return profile_table(table, self.workspace)
 
     def _project(self) -> Project:
         return self.workspace.project({each.name: each.keys for each in self.used}, self.churn.trial)
@@ -112,10 +128,11 @@ class _Proposer:
         pointed_to = (
             [name for name in options if self.linker.is_pointed_to(profile, name, profiles)] if options[1:] else []
         )
-        options = pointed_to[:1] or options
+        rivals = definition.rival_customers(profile, options[0]) if profile.named_customers() else []
+        options = pointed_to[:1] or [*options, *rivals]
         if is_of_one_order and profile.repeats(options[0]) <= REPEATED:
             question = f"Does {options[0]} name the customer? Hardly any has two rows, so nearly all would churn."
-        elif options[1:] and not profile.named_customers():
+        elif options[1:] and (rivals or not profile.named_customers()):
             question = f"Which column of {profile.name} names the customer: {names.listing(options)}?"
         else:
             _set_customer(profile, options[0])
@@ -169,22 +186,19 @@ class _Proposer:
             seen.add(fault.found)
             if fault.is_settled:
                 profile.section.take(fault.remedies[0], fault.found[0].upper() + fault.found[1:])
-            else:
+            # One that depends on an open question is left for the first run to find.
+            elif not any(profile.section.is_open(key) for remedy in fault.remedies for key in remedy.keys):
                 profile.section.ask(f"In {profile.name}, {fault.found}", fault.remedies)
         return None
 
     # The other tables
 
-    def _add_others(self, defining: Profile, profiles: list[Profile], base: Source | None) -> None:
-        root = self.used[-1]  # the one that names the customer
-        others = [profile for profile in profiles if profile not in self.used and not self._is_twin(profile, defining)]
-        for profile in [each for each in others if base and _is_earlier_system(each, defining)]:
-            others.remove(profile)
-            self.proposal.leave_out(
-                profile.name,
-                f"its subscriptions all ended long ago, as an earlier system's do. History starts with "
-                f"{defining.name}. To learn from both, give them the same columns, and have `path` find both.",
-            )
+    def _add_others(self, chosen: Candidate, profiles: list[Profile], base: Source | None) -> None:
+        defining, root = chosen.profile, self.used[-1]  # the root names the customer
+        others = [each for each in profiles if each not in self.used and not self._add_to_score(each, defining)]
+        if rest := [each for each in others if definition.is_rest_of(each, chosen, self.linker)]:
+            _ask_about_rest(defining, rest)
+            others = [each for each in others if each not in rest]
         customer = root.section.trial.get("customer")
         links = self.linker.tree(root, customer, others) if customer in root.names else {}
         for profile in others:
@@ -198,37 +212,26 @@ class _Proposer:
                 self._add(
                     link, is_direct=(link.target, link.key) == (root, customer), is_target=profile in targets, base=base
                 )
-        if (
-            defining.section.values["kind"] == "states"
-            and (failed := events.failures(defining, "failed"))
-            and "end_known_at" in defining.section.values
-        ):
+        is_prepaid = isinstance(chosen.shape, States) and "end_known_at" in chosen.shape.keys
+        if is_prepaid and (failed := events.failed_attempts(defining)):
             self._add_failed_payments(defining, failed)
 
-    def _is_twin(self, profile: Profile, defining: Profile) -> bool:
-        """Deals with a table that has the columns of the defining one."""
+    def _add_to_score(self, profile: Profile, labelled: Profile) -> bool:
+        """Adds it, and says so, if it has the columns of the labelled table and no label."""
         label = self.churn.trial.get("label")
-        if label and "score" not in self.churn.values and labels.is_table_to_score(profile, defining, label):
-            self.churn.set("score", profile.name, "It has the same columns and no label.")
-            if customer := defining.section.values.get("customer"):
-                _set_customer(profile, customer)
-            labels.ignore_outcomes(profile, label)
-            self.used.append(profile)
-            return True
-        if set(map(fold, profile.names)) != set(map(fold, defining.names)):
+        if not label or "score" in self.churn.values or not labels.is_table_to_score(profile, labelled, label):
             return False
-        question = f"Is {profile.name}, which has the same columns, part of this table? If so, have a glob find both."
-        location = next(key for key in ("sheet", "table", "path") if key in defining.table.written)
-        if defining.section.values.pop(location, None):
-            defining.section.ask_for(
-                location, question, {f"only {defining.name} counts": defining.table.written[location]}
-            )
+        self.churn.set("score", profile.name, "It has the same columns and no label.")
+        if customer := labelled.section.values.get("customer"):
+            _set_customer(profile, customer)
+        labels.ignore_outcomes(profile, label)
+        self.used.append(profile)
         return True
 
     def _add(self, link: Link, is_direct: bool, is_target: bool, base: Source | None) -> None:
         profile, section = link.table, link.table.section
         kind = _kind_of(profile, link.column, is_target)
-        if self.churn.values["definition"] == "labelled" and (
+        if self.churn.trial["definition"] == "labelled" and (
             kind != "attributes" or profile.repeats(link.column) > REPEATED
         ):
             self.proposal.leave_out(profile.name, "a label has no date, so these rows could come from after it.")
@@ -260,7 +263,7 @@ class _Proposer:
                 labels.ignore_outcomes(profile, self.churn.trial["label"])
             case _:
                 set_ignored(profile, {})
-                is_subscribed = self.churn.values["definition"] == "subscription"
+                is_subscribed = self.churn.trial["definition"] == "subscription"
                 propose_static(profile, self._load(profile), base if is_subscribed else None)
         self._settle(profile)
 
@@ -274,8 +277,7 @@ class _Proposer:
         events.set_time(profile, events.event_time(profile) or keys["time"])
         section.set("where", f"({failed})")
         section.set("ignore", profile.others())
-        if "invoice" not in payments.name:
-            self.used.append(profile)
+        self.used.append(profile)
 
 
 def _set_customer(profile: Profile, customer: str) -> None:
@@ -284,31 +286,26 @@ def _set_customer(profile: Profile, customer: str) -> None:
         profile.section.set("lowercase_ids", True, "The ids are email addresses, whose letter case varies.")
 
 
-def _is_earlier_system(profile: Profile, defining: Profile) -> bool:
-    start = defining.section.trial.get("start")
-    if start not in defining.times or len(profile.times) < 2 or not names.fits(profile.name, "subscription_table"):
-        return False
-    dates = [profile.dates(name) for name in profile.times]
-    return max(each.max() for each in dates) < defining.dates(start).max() - 2 * subscriptions.MONTH
+def _ask_about_rest(defining: Profile, rest: list[Profile]) -> None:
+    question = (
+        f"Are the rows of {names.listing([each.name for each in rest])} more of those in {defining.name}? If so, save "
+        "them as files with the same columns in one folder, and run `churn init` on that."
+    )
+    location = next(key for key in ("sheet", "table", "path") if key in defining.table.written)
+    defining.section.ask_for(location, question, {f"only {defining.name} counts": defining.table.written[location]})
 
 
 def _kind_of(profile: Profile, column: str, is_target: bool) -> str:
     """Of a table that does not define churn. "history" is attributes with `valid_from`."""
-    time, is_log = events.event_time(profile), names.fits(profile.name, "event_table")
+    time, is_log = events.event_time(profile), profile.is_named("event_table")
     if not time:
         return "attributes"
     if is_target and not is_log:
         moves = any(profile.sample.groupby(key)[column].nunique().max() > 1 for key in own_keys(profile, column))
         return "history" if moves or profile.best("valid_from", profile.times) else "attributes"
-    is_metered = any(
-        word in name.lower() for name in profile.names for word in ("duration", "minutes", "seconds", "created", "sign")
-    )
-    is_outreach = names.fits(time, "contacted") or (names.fits(profile.name, "contact_table") and not is_metered)
-    if is_outreach or (
-        labels.find_arms(profile)
-        and not names.fits(profile.name, "party_table")
-        and names.rank(profile.name, "event_table") not in (0, 1)
-    ):
+    is_outreach = names.fits(time, "contacted") or (profile.is_named("contact_table") and not profile.best("metered"))
+    may_be_test = not any(map(profile.is_named, ("party_table", "sales_table", "usage_table")))
+    if is_outreach or (may_be_test and labels.find_arms(profile)):
         return "contacts"
     if profile.repeats(column) > 1 and profile.best("valid_from", profile.times):
         return "history"

@@ -1,16 +1,18 @@
 """Tables in which each row is a customer's state from some time on: panels, logs, snapshots and prepaid periods."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import permutations
 from typing import Any
 
 import pandas as pd
 
 from churn_pipeline.dates import DAY
+from churn_pipeline.history.contradictions import FEW
 from churn_pipeline.init import names
-from churn_pipeline.init.events import event_time, failures
+from churn_pipeline.init.events import are_sales, ask_which_rows_count, event_time, failures, months_to_next, none_of
 from churn_pipeline.init.profile import Profile
-from churn_pipeline.init.static import set_ignored
+from churn_pipeline.init.static import PERSONAL, set_ignored
 from churn_pipeline.quoting import identifier
 from churn_pipeline.sources import vocabulary
 
@@ -24,6 +26,7 @@ class States:
     keys: dict[str, Any]  # of the config
     endings: dict[str, list[str]] = field(default_factory=dict)  # columns, and their values that end the service
     is_sure: bool = True  # those values say so themselves
+    is_panel: bool = False  # a state has a row for each month, week or day that it lasts
 
 
 def find_states(profile: Profile, customer: str) -> States | None:
@@ -32,9 +35,9 @@ def find_states(profile: Profile, customer: str) -> States | None:
     # A customer with several subscriptions has a chain of states for each.
     chain = next((name for name in profile.candidates("agreement_id") if profile.repeats(name) > SEVERAL_ROWS), None)
     keys = {"id": chain} if chain and chain != customer else {}
-    for find in (_panel, _snapshots, _prepaid, _log):
+    for find in (_panel, _snapshots, _prepaid, _log, _recurring):
         if states := find(profile, chain or customer):
-            return States(states.why, states.keys | keys, states.endings, states.is_sure)
+            return replace(states, keys=states.keys | keys)
     return None
 
 
@@ -79,26 +82,41 @@ def _endings(profile: Profile, rows: pd.DataFrame, may_come_first: float = 0.1) 
 
 
 def _panel(profile: Profile, owner: str) -> States | None:
-    for time in profile.candidates("time", profile.times) + profile.times:
-        days = profile.dates(time).dropna()
-        if not (days.dt.is_month_start.all() or days.dt.is_month_end.all()) or days.nunique() < 3:
+    """A list of the customers for each month, week or day. Those who leave drop off it, or are marked."""
+    for time in dict.fromkeys(profile.candidates("time", profile.times) + profile.times):
+        if not (keys := _cadence(profile, owner, time)):
             continue
-        rows = _in_order(profile, owner, time).drop_duplicates(["owner", "time"])
-        goes_on = (rows.next - rows.time).dropna() <= 31 * DAY
-        if len(goes_on) < rows.owner.nunique() or goes_on.mean() < 0.9:
-            continue
-        endings = _endings(profile, _in_order(profile, owner, time), may_come_first=0.5)
+        why, rows = "It lists the customers at regular times.", _in_order(profile, owner, time)
+        endings = _endings(profile, rows, may_come_first=0.5)
         amount = profile.best("amount", profile.numbers())
         if not endings and amount and names.fits(amount, "per_month") and (profile.sample[amount] == 0).any():
             endings = {amount: ["0"]}
-        if endings or (rows.time[rows.is_last] < days.max()).mean() > 0.02:
-            return States("It has a row for each customer and month.", {"time": time, "every": "month"}, endings)
+        if not endings and (closing := _closing_values(profile, rows, are_repeated=True)):
+            return States(why, keys, closing, is_sure=False, is_panel=True)
+        if endings or (rows.time[rows.is_last] < rows.time.max() - DAY).mean() > 0.02:
+            return States(why, keys, endings, is_panel=True)
     return None
+
+
+def _cadence(profile: Profile, owner: str, time: str) -> dict[str, Any] | None:
+    """The keys of a panel, if each customer has a row on one such date after another."""
+    rows = _in_order(profile, owner, time)
+    gaps = (rows.next.dt.normalize() - rows.time.dt.normalize()).dt.days.loc[lambda days: days > 0]
+    if len(gaps) < max(rows.owner.nunique(), 1) or rows.time.nunique() < 3:
+        return None
+    if rows.time.dt.is_month_start.all() or rows.time.dt.is_month_end.all():
+        return {"time": time, "every": "month"} if (gaps <= 31).mean() >= 0.9 else None
+    days = int(gaps.median())
+    is_shared = rows.time.dt.normalize().nunique() <= 1.1 * (rows.time.max() - rows.time.min()).days / days + 1
+    if days > 14 or (gaps == days).mean() < 0.98 or not is_shared or not profile.is_time(time):
+        return None
+    until = f"{identifier(time)}::date + interval {days} day"
+    return {"time": time, "derive": {"listed_until": until}, "end": "listed_until"}
 
 
 def _snapshots(profile: Profile, owner: str) -> States | None:
     """Each row is valid until the next begins. An ending is then a row of its own, or a last row that is closed."""
-    times = [name for name in profile.times if not names.fits(name, "not_service")]
+    times = profile.service_dates
     dated = profile.best("valid_from", times), profile.best("valid_to", times)
     since, until = dated if all(dated) else (profile.best("start", times), profile.best("end", times))
 
@@ -130,7 +148,7 @@ def _snapshots(profile: Profile, owner: str) -> States | None:
 
 
 def _prepaid(profile: Profile, owner: str) -> States | None:
-    times = [name for name in profile.times if not names.fits(name, "not_service")]
+    times = profile.service_dates
     named = profile.candidates("paid_through", times)[:1]
     found = (_paid_until(profile, owner, times, until, bool(named)) for until in named or times)
     return next(filter(None, found), None)
@@ -151,84 +169,161 @@ def _paid_until(profile: Profile, owner: str, times: list[str], until: str, is_n
     # Periods that were cut short when customers left were not known in advance.
     if (lengths.dt.days / 7).round().value_counts(normalize=True).head(8).sum() < 0.9:
         return None
-    if ends.isna().any() and not failures(profile, "failed") and not names.fits(profile.name, "payment_table"):
+    if ends.isna().any() and not failures(profile, "failed") and not profile.is_named("payment_table"):
         return None
     return States("Each row pays for a period.", {"time": since, "end": until, "end_known_at": since})
 
 
+def _recurring(profile: Profile, owner: str) -> States | None:
+    """Payments that name no period, but come each month, or at a pace that a column such as the plan decides."""
+    time = event_time(profile)
+    if not time or not profile.is_time(time) or not are_sales(profile):
+        return None
+    months = months_to_next(profile, owner, time)
+    if len(months) < len(profile.sample) / 4:
+        return None
+    length = "1" if (months == 1).mean() > 0.99 else None
+    for name in [] if length else profile.categories():
+        usual = months.groupby(profile.text(name)).median()
+        is_whole = len(usual) == profile.distinct(name) and usual.min() >= 1
+        if not length and is_whole and (months == profile.text(name)[months.index].map(usual)).mean() > 0.99:
+            cases = " ".join(f"when {profile.holds(name, [value])} then {each:.0f}" for value, each in usual.items())
+            unknown = f"concat('a new value: ', {identifier(name)})::integer"  # stops the run
+            length = f"case {cases} else {unknown} end"
+    if not length:
+        return None
+    derived = {"paid_until": f"{identifier(time)} + to_months({length})"}
+    keys = {"time": time, "derive": derived, "end": "paid_until", "end_known_at": time}
+    return States("Each row is taken to pay until the next is due.", keys, is_sure=False)
+
+
 def _log(profile: Profile, owner: str) -> States | None:
     time = profile.best("valid_from", profile.times) or event_time(profile)
-    ends = [
-        name
-        for name in profile.candidates("end", profile.times)
-        if name != time and not names.fits(name, "not_service")
-    ]
+    ends = [name for name in profile.candidates("end", profile.service_dates) if name != time]
     if not time or ends:
         return None
     rows, why = _in_order(profile, owner, time), "It logs each change of state."
     if endings := _endings(profile, rows):
         return States(why, {"time": time}, endings)
-    is_of_orders = profile.best("order_id") or names.rank(profile.name, "event_table") == 0
+    is_of_orders = profile.best("order_id") or profile.is_named("sales_table")
     final = {} if is_of_orders else _closing_values(profile, rows)
     return States(why, {"time": time}, final, is_sure=False) if final else None
 
 
-def _closing_values(profile: Profile, rows: pd.DataFrame) -> dict[str, list[str]]:
-    """No word says so, but a value that never opens a history and mostly closes it may be an ending."""
-    final = {}
+def _transitions(values: pd.Series, rows: pd.DataFrame, are_repeated: bool = False) -> pd.DataFrame:
+    """By value: its `size` in rows, the shares of them that are `first` and `last`, and any usual `successor`."""
+    values = values[rows.index].fillna("")
+    if are_repeated:  # a state that goes on counts once
+        values = values[values != values.groupby(rows.owner).shift()]
+    by_owner = values.groupby(rows.owner)
+    following = by_owner.shift(-1)
+
+    def usual(successors: pd.Series) -> str | None:
+        counts = successors.value_counts()
+        is_usual = len(counts) and counts.iloc[0] >= max(0.7 * counts.sum(), 0.4 * len(successors))
+        return counts.index[0] if is_usual else None
+
+    steps = pd.DataFrame({"first": by_owner.cumcount() == 0, "last": following.isna()})
+    return (
+        steps.groupby(values).mean().assign(size=values.value_counts(), successor=following.groupby(values).agg(usual))
+    )
+
+
+def _closing_values(profile: Profile, rows: pd.DataFrame, are_repeated: bool = False) -> dict[str, list[str]]:
+    """No word says so, but a value that hardly ever opens a history and mostly closes it may be an ending."""
+    columns = {name: profile.text(name) for name in _current_states(profile, rows) if not profile.is_number(name)}
+    for name in profile.numbers():
+        if profile.sample[name].min() >= 0:  # a change in an amount is no state
+            is_code = name in profile.categories() and not (are_repeated and names.fits(name, "amount"))
+            columns[name] = profile.text(name).where(is_code | (profile.sample[name] == 0), "more")
+    closing = {}
+    for name, values in columns.items():
+        steps = _transitions(values, rows, are_repeated).drop("more", errors="ignore")
+        steps = steps[
+            (steps["size"] >= FEW) & (steps["first"] < (0.1 if are_repeated else 0.02)) & (steps["last"] > 0.7)
+        ]
+        likeliest = steps.sort_values("last", ascending=False).index
+        if found := [
+            value for value in likeliest if vocabulary.meaning(value) in (None, "no", "yes", "free", "unpaid")
+        ]:
+            closing[name] = found
+    return closing
+
+
+def _doubted_endings(profile: Profile, states: States, rows: pd.DataFrame) -> list[tuple[str, list[str]]]:
+    """Each column and set of its values that could be the endings. With only one, the words have settled it."""
+    if not states.is_sure:
+        singles = [(name, [value]) for name, values in states.endings.items() if values[1:] for value in values]
+        return [*states.endings.items(), *singles]
+    [(name, gone)] = states.endings.items()
+    gone = [*gone, *profile.values_meaning(name, "free")]
+    if name not in profile.categories():
+        return [(name, gone)]
+    steps = _transitions(profile.text(name), rows, states.is_panel)
+    # An unknown word after which nothing follows may be one more way to end.
+    final = steps.index[(steps["size"] >= 5) & (steps["first"] == 0) & (steps["last"] > 0.95)]
+    unknown = [value for value in final if value not in gone and not vocabulary.meaning(value)]
+    # Of two endings in a row, the first may be the notice.
+    last = [value for value in gone if steps.successor.get(value) not in set(gone) - {value}]
+    return [(name, gone)] if [*last, *unknown] == gone else [(name, [*last, *unknown]), (name, gone)]
+
+
+def _propose_endings(profile: Profile, states: States, rows: pd.DataFrame) -> None:
+    section, options = profile.section, _doubted_endings(profile, states, rows)
+    if states.is_sure and len(options) == 1:
+        section.set("ended_when", profile.holds(*options[0]), "These values close a customer's history.")
+        return
+    marks = {
+        f"{name} {' or '.join(each or BLANK for each in some)}": profile.holds(name, some) for name, some in options
+    }
+    answers = {f"it is {mark}": sql for mark, sql in marks.items()}
+    if states.is_panel and not states.is_sure:
+        answers["those who left just have no more rows"] = "false"
+    question = f"Which rows say that a customer left? It may be {'; or '.join(list(marks)[:6])}."
+    section.ask_for("ended_when", question, answers)
+
+
+def _propose_pauses(profile: Profile, states: States, rows: pd.DataFrame) -> None:
     for name in _current_states(profile, rows):
-        shares = rows.groupby(profile.text(name).fillna("")).agg(
-            size=("time", "size"), first=("is_first", "mean"), last=("is_last", "mean")
-        )
-        closing = shares[(shares["size"] >= 20) & (shares["first"] < 0.02) & (shares["last"] > 0.7)]
-        values = closing.sort_values("last", ascending=False).index
-        if values := [value for value in values if vocabulary.meaning(value) in (None, "no", "yes", "free", "unpaid")]:
-            final[name] = values
-    return final
+        if (resting := profile.values_meaning(name, "paused", "trial")) and _changes(profile, name):
+            why = "A customer is not active during a trial or a pause, and has not churned."
+            profile.section.set("paused_when", profile.holds(name, resting), why)
+    for name in [name for name in states.endings if name in profile.categories()][:1]:
+        steps = _transitions(profile.text(name), rows, are_repeated=True)
+        gone = [*states.endings[name], *profile.gone_values(name)]
+        # A customer gets there only later, and comes out of it always in the same way.
+        detours = steps[(steps["size"] >= 5) & (steps["first"] == 0) & steps.successor.notna()]
+        detours = detours[~detours.successor.isin(gone) & ~detours.index.isin(gone)]
+        if unknown := [value for value in detours.index if not vocabulary.meaning(value)]:
+            answers = {f"{value} is a pause": profile.holds(name, [value]) for value in unknown} | {"they are": "false"}
+            question = f"Are customers served while their {name} is {' or '.join(unknown)}?"
+            profile.section.ask_for("paused_when", question, answers)
 
 
 def describe_states(profile: Profile, states: States) -> None:
     section = profile.section
     section.set("kind", "states", states.why)
     for key, value in states.keys.items():
-        section.set(key, value)
-    if not states.is_sure:
-        answers = {
-            f"it is {name} {value or BLANK}": profile.holds(name, [value])
-            for name, values in states.endings.items()
-            for value in values
-        }
-        closing = [f"{name} {value or BLANK}" for name, values in states.endings.items() for value in values]
-        question = f"Which rows say that a customer left? Histories often close with {names.listing(closing)}."
-        section.ask_for("ended_when", question, {**answers})
-    elif states.endings:
-        unpaid = {name: profile.values_meaning(name, "free") for name in states.endings}
-        ended = [profile.holds(name, [*gone, *unpaid[name]]) for name, gone in states.endings.items()]
-        section.set("ended_when", " or ".join(ended), "These values close a customer's history.")
-    current = _current_states(profile, _in_order(profile, states.keys.get("id") or profile.owner, states.keys["time"]))
-    resting = {name: profile.values_meaning(name, "paused", "trial") for name in current}
-    if resting := {name: values for name, values in resting.items() if values and _changes(profile, name)}:
-        paused = " or ".join(profile.holds(name, values) for name, values in resting.items())
-        section.set("paused_when", paused, "A customer is not active during a trial or a pause, and has not churned.")
+        if not section.is_open(key):
+            section.set(key, value)
+    owner = states.keys.get("id") or profile.owner
+    rows = _in_order(profile, owner, states.keys["time"])
+    if states.endings:
+        _propose_endings(profile, states, rows)
+    elif not states.is_sure:
+        question = f"The rows of {profile.name} recur as bills do. Has a customer left once one is overdue?"
+        section.ask_for("end", question, {"they have": states.keys["end"]})
+    _propose_pauses(profile, states, rows)
     if "end_known_at" in states.keys:
         _keep_paid_rows(profile, states)
-    flags = vocabulary.named(profile.others(), "has_left", "has_stayed") + profile.candidates("label")
-    flags += marks_of_last_rows(profile, states.keys.get("id") or profile.owner, states.keys["time"])
-    reasons = [name for name in profile.others() if names.fits(name, "reason")]
+    outcomes = vocabulary.named(profile.others(), "has_left", "has_stayed")
+    outcomes += [*profile.candidates("after_leaving"), *profile.candidates("reason")]
+    outcomes += marks_of_last_rows(profile, owner, states.keys["time"])
+    if "end_known_at" in states.keys:  # a payment's status is edited later, unlike its note of a cancellation
+        edited = [name for name in profile.candidates("overwritten") if name not in profile.times]
+        outcomes += [name for name in edited if "cancel" not in name.lower()]
     personal = [name for name in profile.candidates("personal") if name not in profile.categories()]
-    is_payment = "end_known_at" in states.keys
-    edited = [
-        name
-        for name in profile.candidates("overwritten")
-        if is_payment and name not in profile.times and "cancel" not in name.lower()
-    ]
-    set_ignored(
-        profile,
-        {
-            "These are about the ending, or may be written after it.": [*flags, *reasons, *edited],
-            "Personal details are for exports only.": personal,
-        },
-    )
+    set_ignored(profile, {"These are about the ending, or may be written after it.": outcomes, PERSONAL: personal})
 
 
 def marks_of_last_rows(profile: Profile, owner: str, time: str) -> list[str]:
@@ -250,7 +345,8 @@ def _changes(profile: Profile, name: str) -> bool:
 
 
 def _keep_paid_rows(profile: Profile, states: States) -> None:
-    if unpaid := failures(profile, "failed", "void", "refund", "unpaid"):
-        profile.section.set("where", f"not ({unpaid})", "A payment that failed or was undone pays for nothing.")
-    if profile.dates(states.keys["end"]).isna().any():
-        profile.section.set("where", f"{identifier(states.keys['end'])} is not null", "Some rows pay for no period.")
+    section, unpaid = profile.section, failures(profile, "failed", "void", "refund", "unpaid")
+    if states.keys["end"] in profile.names and profile.dates(states.keys["end"]).isna().any():
+        section.set("where", f"{identifier(states.keys['end'])} is not null", "Some rows pay for no period.")
+    if not ask_which_rows_count(section, "where", profile, partial(none_of, unpaid)) and unpaid:
+        section.set("where", none_of(unpaid), "A payment that failed or was undone pays for nothing.")

@@ -11,6 +11,7 @@ from churn_pipeline.init.profile import Profile
 from churn_pipeline.sources.names import is_identifier
 from churn_pipeline.sources.source import Source
 
+PERSONAL = "Personal details are for exports only."
 MAX_CATEGORIES = 100
 SCREENED_CUSTOMERS = 30_000
 
@@ -42,9 +43,7 @@ def propose_static(profile: Profile, source: Source | None, subscriptions: Sourc
     if others:
         section.set("static", static, why)
     example = next((f" For {name}, {why}." for name, why in leaks.items()), "")
-    set_ignored(
-        profile, {f"These give endings away.{example}": list(leaks), "Personal details are for exports only.": personal}
-    )
+    set_ignored(profile, {f"These give endings away.{example}": list(leaks), PERSONAL: personal})
 
 
 def _has_many_values(profile: Profile, name: str) -> bool:
@@ -54,20 +53,16 @@ def _has_many_values(profile: Profile, name: str) -> bool:
 
 def _is_fixed(profile: Profile, name: str) -> bool:
     values = profile.sample[name].dropna()
-    if (
-        values.empty
-        or names.rank(name, "changing") in range(3)
-        or (is_identifier(name) and not names.fits(name, "fixed"))
-    ):
+    if values.empty or names.fits(name, "changing") or (is_identifier(name) and not names.fits(name, "fixed")):
         return False
     if profile.is_number(name):
-        return names.rank(name, "fixed") == 0
+        return names.fits(name, "at_sign_up")
     if name in profile.times:
         return names.fits(name, "fixed")
     if values.nunique() > min(MAX_CATEGORIES, max(len(values) / 2, 5)):
         return False
     # A subscription's other columns are its terms, which change. A customer's mostly say who they are.
-    is_trait = profile.section.values["kind"] == "attributes" and not names.fits(name, "changing")
+    is_trait = profile.section.values["kind"] == "attributes" and not names.fits(name, "terms")
     is_state = profile.values_meaning(name, "live", "ended", "paused", "unpaid", "trial", "free", "yes")
     return names.fits(name, "fixed") or (is_trait and not is_state)
 
@@ -75,12 +70,8 @@ def _is_fixed(profile: Profile, name: str) -> bool:
 def _changes_by_new_rows(profile: Profile, name: str) -> bool:
     """Where a change of plan ends one row and starts the next, rows keep the terms that they began with."""
     keys = profile.section.trial
-    is_term = names.rank(name, "changing") == 3 or names.fits(name, "amount")
-    if (
-        not is_term
-        or names.rank(name, "changing") in range(3)
-        or not {keys.get("customer"), keys.get("end")} <= set(profile.names)
-    ):
+    is_term = names.fits(name, "terms") or names.fits(name, "amount")
+    if not is_term or names.fits(name, "changing") or not {keys.get("customer"), keys.get("end")} <= set(profile.names):
         return False
     rows = profile.sample[profile.sample[keys["customer"]].duplicated(keep=False)].sort_values(keys["start"])
     before = rows.groupby(keys["customer"])[[keys["end"], name]].shift()

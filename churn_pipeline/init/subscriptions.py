@@ -59,7 +59,7 @@ def find_status(profile: Profile) -> Status | None:
 
 def find_service(profile: Profile, customer: str) -> Service | None:
     """The start and end, if the rows are subscriptions."""
-    times = [name for name in profile.times if not names.fits(name, "not_service") and profile.dates(name).count()]
+    times = profile.service_dates
     status, start = find_status(profile), _find_start(profile, times)
     if not start:
         return None
@@ -88,10 +88,11 @@ def find_service(profile: Profile, customer: str) -> Service | None:
 
 def _find_start(profile: Profile, times: list[str]) -> str | None:
     """The first of the likeliest names that does not move with the billing period."""
-    filled = [name for name in times if profile.dates(name).notna().mean() > 0.6]
+    own = [name for name in times if name in profile.evidence or not profile.joined]
+    filled = [name for name in own if profile.dates(name).notna().mean() > 0.6]
     periods = [name for name in profile.candidates("start", times) if names.fits(name, "billing_period")]
     starts = [
-        name for name in profile.candidates("start", filled) if name not in periods and names.rank(name, "end") != 0
+        name for name in profile.candidates("start", filled) if name not in periods and not names.fits(name, "ended")
     ]
     steady = [name for name in starts if not any(_moves(profile, name, other, periods) for other in starts)]
     # Each row may be one period of a longer subscription. Else no name helps, and the earliest is the start.
@@ -111,7 +112,8 @@ def _moves(profile: Profile, start: str, other: str, periods: list[str]) -> bool
     renews = ((dates.dt.day - first.dt.day).abs() <= 1) | ((dates - first).dt.days % 30 == 0)
     on_renewal = renews[is_ahead].mean() > 0.9 and (dates == first).any() and not dates.dt.is_month_start.all()
     is_recent = (dates[is_ahead] > dates.max() - MONTH).mean() > 0.4
-    return bool(on_period or on_renewal or is_recent or names.rank(other, "start") == names.rank(start, "start") == 0)
+    are_both_starts = names.fits(start, "service_start") and names.fits(other, "service_start")
+    return bool(on_period or on_renewal or is_recent or are_both_starts)
 
 
 def _lasts(profile: Profile, start: str, end: str) -> bool:
@@ -126,22 +128,25 @@ def _agreement(profile: Profile, start: str, end: str, status: Status) -> float:
     return (found.mean() + (spared.mean() if len(spared) else 1)) / 2
 
 
+def _follows_notice(profile: Profile, notice: str, end: str) -> bool:
+    gaps = (profile.dates(end) - profile.dates(notice))[profile.dates(notice).notna()]
+    return bool((gaps >= -DAY).mean() > 0.8 and DAY / 2 < gaps.mean() < 13 * MONTH)
+
+
 def _last_of_ends(profile: Profile, ends: list[str]) -> str:
     """Of a notice and the end that follows it, the end."""
-    first = ends[0]
-    for other in ends[1:] if names.fits(first, "notice") else []:
-        gaps = (profile.dates(other) - profile.dates(first))[profile.dates(first).notna()]
-        is_ending = not names.fits(other, "billing_period") and gaps.notna().mean() > 0.8
-        if is_ending and (gaps >= -DAY).mean() > 0.8 and pd.Timedelta(0) < gaps.mean() < 13 * MONTH:
-            return other
-    return first
+    first, *others = ends
+    later = [
+        name for name in others if not names.fits(name, "billing_period") and _follows_notice(profile, first, name)
+    ]
+    return later[0] if later and names.fits(first, "notice") else first
 
 
 def _are_ongoing(profile: Profile, customer: str, start: str, end: str) -> bool:
     """Unlike orders that were cancelled or rentals that came back, a customer's subscriptions follow each other."""
-    if names.fits(profile.name, "event_table"):
+    if profile.is_named("event_table"):
         return False
-    if names.fits(profile.name, "subscription_table") or (profile.vendor and not profile.best("order_id")):
+    if profile.is_named("subscription_table") or (profile.vendor and not profile.best("order_id")):
         return True
     if profile.best("order_id") and not profile.best("agreement_id"):
         return False
@@ -160,42 +165,53 @@ def _follows_a_category(profile: Profile, end: str) -> bool:
 
 def describe_subscriptions(profile: Profile, service: Service) -> None:
     section, start, end = profile.section, service.start, service.end
-    section.set("kind", "subscriptions", f"It looks like an export from {profile.vendor}." if profile.vendor else "")
+    section.set("kind", "subscriptions", profile.origin)
     section.set("start", start)
-    if service.is_sure:
-        section.set("end", end)
-    else:
-        section.ask_for(
-            "end",
-            f"Is {end} the day on which a customer left?",
-            {"it is": end} | {f"{name} is": name for name in service.other_ends},
-        )
+    _propose_end(profile, service)
     if profile.dates(start).isna().any() and service.status:
         section.set("where", f"{identifier(start)} is not null", "Some subscriptions never started.")
     if not profile.is_time(end):
-        words = sorted(
-            profile.sample[end][profile.dates(end).isna()]
-            .dropna()
-            .loc[lambda each: ~each.str.contains(r"\d|^#")]
-            .unique()
-        )
+        undated = profile.text(end)[profile.dates(end).isna()].dropna()
+        words = sorted(undated[~undated.str.contains(r"\d|^#")].unique())
         if 0 < len(words) <= 3 and not vocabulary.meaning_any(words, "ended", "paused", "unpaid"):
             section.set("no_end", words, "These stand where a date would, so they are taken as no end yet.")
     _propose_id(profile, service)
     _propose_notice(profile, service)
-    _complete_end(profile, service)
+    if section.values.get("end") == end:
+        _complete_end(profile, service)
     _propose_trials(profile, service)
-    times = list(filter(profile.is_time, profile.others()))
+    _ask_about_free_plans(profile, service)
+    times = profile.other_dates()
     if paused_at := profile.best("paused_at", times):
         section.set("paused_at", paused_at, "A customer is not active during a pause, and has not churned.")
         if resumed_at := profile.best("resumed_at", times) or _end_of_pause(profile, paused_at):
             section.set("resumed_at", resumed_at)
 
 
+def _propose_end(profile: Profile, service: Service) -> None:
+    section, end = profile.section, service.end
+    may_be_notice = not profile.vendor and not names.fits(end, "service_end") and profile.is_time(end)
+    later = [name for name in profile.other_dates() if name in profile.service_dates]
+    served = next((name for name in later if may_be_notice and _follows_notice(profile, end, name)), None)
+    if served:
+        section.set("derive", {"service_end": f"if({identifier(end)} is null, null, {identifier(served)})"})
+        question = f"Those who left have a date in {end}, and a later one in {served}. Until when were they served?"
+        answers = {f"until {served}": "service_end", f"until {end}": end}
+        section.ask_for("end", question, answers, also={f"until {served}": {"end_known_at": end}})
+    elif service.is_sure:
+        section.set("end", end)
+    else:
+        answers = {"it is": end} | {f"{name} is": name for name in service.other_ends}
+        way_out = f" If not, run `churn init` without {names.listing(list(profile.joined))}." * (
+            end not in profile.evidence
+        )
+        section.ask_for("end", f"Is {end} the day on which a customer left?{way_out}", answers)
+
+
 def _end_of_pause(profile: Profile, paused_at: str) -> str | None:
     """A date that only those who paused have, and that follows the pause."""
     paused = profile.dates(paused_at)
-    others = filter(profile.is_time, profile.others())
+    others = profile.other_dates()
     return next(
         (name for name in others if (profile.dates(name) >= paused)[profile.dates(name).notna()].mean() > 0.95), None
     )
@@ -203,7 +219,7 @@ def _end_of_pause(profile: Profile, paused_at: str) -> str | None:
 
 def _end_of_trial(profile: Profile, service: Service) -> str | None:
     """A date that comes a fixed few weeks after the start, and on which many leave."""
-    for name in filter(profile.is_time, profile.others()):
+    for name in profile.other_dates():
         days = (profile.dates(name) - profile.dates(service.start)).dt.days.dropna()
         leave_then = profile.dates(name).dt.normalize() == profile.dates(service.end).dt.normalize()
         is_fixed = len(days) and days.value_counts().head(3).sum() > 0.9 * len(days) and 2 < days.median() < 27
@@ -214,13 +230,9 @@ def _end_of_trial(profile: Profile, service: Service) -> str | None:
 
 def _propose_trials(profile: Profile, service: Service) -> None:
     """A trial shows as its end, as its length, or as a row of its own."""
-    section, why = (
-        profile.section,
-        "A customer counts from the end of their trial, and not at all if they left by then.",
-    )
-    if trial_end := profile.best("trial_end", filter(profile.is_time, profile.others())) or _end_of_trial(
-        profile, service
-    ):
+    section = profile.section
+    why = "A customer counts from the end of their trial, and not at all if they left by then."
+    if trial_end := profile.best("trial_end", profile.other_dates()) or _end_of_trial(profile, service):
         section.set("trial_end", trial_end, why)
         return
     if days := profile.best("trial_days", profile.numbers()):
@@ -234,6 +246,19 @@ def _propose_trials(profile: Profile, service: Service) -> None:
         # Where marked rows go on for long, the mark only says how a customer came.
         if values and (lengths[profile.text(name).isin(values)] <= 2 * MONTH).mean() > 0.95:
             section.set("where", f"not {profile.holds(name, values)}", "A trial makes no customer.")
+
+
+def _ask_about_free_plans(profile: Profile, service: Service) -> None:
+    is_open = profile.dates(service.end).isna()
+    free = {name: profile.values_meaning(name, "free") for name in profile.categories()}
+    free |= {name: ["0"] for name in profile.candidates("amount", profile.numbers())[:1]}
+    for name, values in free.items():
+        if 0.02 < (share := profile.text(name)[is_open].isin(values).mean()) < 1:
+            # An ended row stays in, as its plan may have been overwritten when the customer left.
+            paying = f"not ({profile.holds(name, values)} and {identifier(service.end)} is null)"
+            question = f"{share:.0%} of the open rows have {name} {' or '.join(values)}. Are they customers?"
+            profile.section.ask_for("where", question, {"they are not": paying, "they are": "true"})
+            return
 
 
 def _propose_id(profile: Profile, service: Service) -> None:
@@ -260,9 +285,9 @@ def _propose_id(profile: Profile, service: Service) -> None:
 
 
 def _propose_notice(profile: Profile, service: Service) -> None:
-    for notice in profile.candidates("notice", filter(profile.is_time, profile.others())):
+    for notice in profile.candidates("notice", profile.other_dates()):
         gaps = (profile.dates(service.end) - profile.dates(notice)).dropna()
-        if (gaps >= pd.Timedelta(0)).mean() >= 0.5:
+        if notice != service.end and (gaps >= pd.Timedelta(0)).mean() >= 0.5:
             profile.section.set("end_known_at", notice, f"It comes before {service.end}, so it is taken as the notice.")
             return
 
@@ -271,10 +296,8 @@ def _complete_end(profile: Profile, service: Service) -> None:
     """Where no one column holds the end of all who left and of nobody else, derives one that does."""
     section, status, end = profile.section, service.status, identifier(service.end)
     is_open, derived, why = profile.dates(service.end).isna(), None, ""
-    others = [
-        name for name in profile.candidates("end", profile.times) if name != service.end and profile.is_time(name)
-    ]
-    others = [name for name in others if not names.fits(name, "not_service") and not names.fits(name, "billing_period")]
+    dated = [name for name in profile.other_dates() if name in profile.service_dates]
+    others = [name for name in profile.candidates("end", dated) if not names.fits(name, "billing_period")]
     if status and names.fits(service.end, "billing_period") and profile.repeats(profile.owner) < 2:
         derived = f"if({profile.holds(status.column, status.gone_values)}, {end}, null)"
         why = f"{service.end} moves on with each bill, so it is an end only for those who left."
@@ -292,7 +315,7 @@ def _complete_end(profile: Profile, service: Service) -> None:
             continue
         why = f"Some left on {other}."
         break
-    if derived and service.is_sure:
+    if derived:
         section.set("derive", {"service_end": derived}, why)
         section.set("end", "service_end")
 

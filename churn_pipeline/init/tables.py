@@ -4,13 +4,13 @@ import glob
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from churn_pipeline.errors import ChurnError
 from churn_pipeline.layout import OUTPUT
 from churn_pipeline.sources.inputs import JSON_LINES, PARQUET, WORKBOOKS, suffix_of
-from churn_pipeline.sources.locate import DELTA_LOG, find_files
+from churn_pipeline.sources.locate import DELTA_LOG, find_files, table_files
 from churn_pipeline.sources.names import snake_case
 from churn_pipeline.sources.objects import as_url
 
@@ -22,6 +22,7 @@ GENERATED = re.compile(
     r"[\da-f]{8}-?[\da-f]{4}-?[\da-f]{4}-?[\da-f]{4}-?[\da-f]{12}|^part[-.]\d+\b.*parquet$|^\d{6}_\d+$"
 )
 LAYER = re.compile(r"^(raw|stg|fct|fact|dim)_|_(daily|raw)$")  # says nothing in a feature's name
+EXCERPT_BYTES = 8_000_000
 PASSWORD_VARIABLE = "CHURN_DB_PASSWORD"
 
 
@@ -31,6 +32,31 @@ class Table:
     written: dict[str, str]  # the keys that locate it in churn.toml
     readable: dict[str, str] = field(repr=False)  # the same, with absolute paths and any password
     advice: str = ""
+    whole: "Table | None" = None  # given if this is an excerpt of it
+
+
+def excerpt(table: Table, scratch: Path) -> Table | None:
+    """The newest files of a large table, as links in `scratch`."""
+    if table.readable.keys() != {"path"} or as_url(table.readable["path"]):
+        return None
+    files = table_files(Path.cwd(), table.readable["path"])
+    newest, size = [], 0
+    for file in reversed(files):
+        newest.append(file)
+        size += file.stat().st_size
+        if size >= EXCERPT_BYTES:
+            break
+    if len(files) <= 3 * len(newest):
+        return None
+    root, folder = os.path.commonpath(files), scratch / "excerpts" / table.name
+    try:
+        for file in newest:
+            link = folder / file.relative_to(root)
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(file)
+    except OSError:  # Windows may allow no links
+        return None
+    return replace(table, readable={"path": str(folder)}, whole=table)
 
 
 def find_tables(folder: Path, inputs: list[str]) -> list[Table]:

@@ -1,13 +1,30 @@
--- One row: how many customers a table of endings has had for months, and how many of them never left.
-with endings as (
-    select _customer, max(_time) as ended_at
+-- One row: how a date in another table compares with the ends, over a sample of the customers.
+with dates as (
+    select _customer, max({{ date | identifier }}) as dated_at
     from ({{ rows }})
+    where hash(_customer) % {{ one_in }} = 0
     group by _customer
-    having ended_at < (select max(_time) from ({{ defining }})) - interval 2 months
 ),
 
-open as (
-    select _customer, min(_time) as started_at from ({{ defining }}) where _end is null group by _customer
+subscriptions as (
+    select _customer, _time, _end from ({{ defining }}) where hash(_customer) % {{ one_in }} = 0
+),
+
+customers as (
+    select
+        dated_at,
+        dated_at < max(max(_time)) over () - interval 2 months as is_old,
+        min(_time) filter (_end is null) as open_since,
+        bool_or(abs(date_diff('day', _end, dated_at)) <= 1) as left_then
+    from subscriptions
+    left join dates using (_customer)
+    group by _customer, dated_at
 )
 
-select count(*), count(*) filter (started_at < ended_at) from endings left join open using (_customer)
+select
+    count(*) filter (is_old) as listed,
+    count(*) filter (is_old and open_since < dated_at) as still_open,
+    coalesce(avg(left_then::int) filter (is_old and open_since is null), 0) as on_the_day_share,
+    count(*) filter (is_old and open_since is null) as ended,
+    coalesce(avg((dated_at is not null)::int) filter (open_since is not null), 0) as dated_share_of_open
+from customers

@@ -3,6 +3,7 @@ with subscriptions as (
     select
         *,
         {{ "" if has_counts else "true as _counts," }}
+        {{ "" if config.trial_end else "null::timestamp as _trial_end," }}
         coalesce(_paused_at >= _time and _paused_at < coalesce(_end, 'infinity'), false) as _pauses
     from ({{ rows }})
 )
@@ -17,7 +18,14 @@ select * exclude (_pauses) replace (
 from subscriptions
 {% if config.resumed_at %}
 union all
-select * exclude (_pauses) replace (_resumed_at as _time{{ ", _id || ' resumed' as _id" if config.id else "" }})
+-- A return is often booked ahead, so it must not pass for the source's newest row. It waits as a trial does.
+select * exclude (_pauses) replace (
+{% if config.id %}
+    _id || ' resumed' as _id,
+{% endif %}
+    _paused_at{{ " - interval 2 days" if config.end_inclusive else "" }} as _time,
+    greatest(_trial_end, _resumed_at{{ " - interval 1 day" if config.end_inclusive else "" }}) as _trial_end
+)
 from subscriptions
 where _pauses and _resumed_at >= _paused_at and _resumed_at < coalesce(_end, 'infinity')
 {% endif %}

@@ -1,16 +1,14 @@
 """Each contradiction stops a hand-written config, and its remedy gives the true labels."""
 
-from datetime import date
-
 import numpy as np
 import pandas as pd
 import pytest
 from businesses import DAY, EXPORTED, members, members_labels, purchases, purchases_labels
 from loading import refusal
-from projects import INACTIVITY, SUBSCRIPTION, churn, labels, table_of
+from projects import INACTIVITY, SUBSCRIPTION, churn, labels, table_of, write_project
 
-from churn_pipeline.history.history import load_history
-from churn_pipeline.project import Project
+from churn_pipeline.history.contradictions import find_contradictions
+from churn_pipeline.history.history import load_sources
 
 ROWS, ORDERS = members(), purchases()
 HAS_LEFT = ROWS.end.notna()
@@ -29,6 +27,14 @@ def ordered(folder, rows, **keys):
     return table_of(folder, INACTIVITY, {"orders.csv": rows}, sources={"orders": keys})
 
 
+def found(folder, base, files, **sources):
+    """The contradictions alone, which is much quicker than a training table."""
+    project = write_project(
+        folder, base, {name: rows.to_csv(index=False) for name, rows in files.items()}, sources=sources
+    )
+    return find_contradictions(project, load_sources(project)[0])
+
+
 @pytest.mark.parametrize(
     ("column", "live", "dead"),
     [("status", "active", "unpaid"), ("state", "laufend", "verstummt"), ("is_active", True, False), ("churn", 0, 1)],
@@ -42,8 +48,8 @@ def test_a_dead_row_with_no_end(tmp_path, column, live, dead):
         f"{HAS_LEFT[::4].sum()} row(s) have" in said and f"in `{column}`" in said and "they ended at period_end" in said
     )
     ends = {"derive": {"left": f"""if("{column}"::varchar <> "live"::varchar, period_end, null)"""}, "end": "left"}
-    assert labels(subscribed(tmp_path, rows.assign(live=live), **ends)) == members_labels(ROWS)
-    assert len(subscribed(tmp_path, rows, confirmed=[column])) > len(members_labels(ROWS))
+    assert not found(tmp_path, SUBSCRIPTION, {"subs.csv": rows.assign(live=live)}, subs=ends)
+    assert not found(tmp_path, SUBSCRIPTION, {"subs.csv": rows}, subs={"confirmed": [column]})
 
 
 def test_check_gives_the_same_verdict(tmp_path):
@@ -59,7 +65,7 @@ def test_a_live_status_with_an_old_end(tmp_path):
 def test_a_churn_flag_or_a_table_of_cancellations_elsewhere(tmp_path):
     files = {"subs.csv": NO_END, "crm.csv": ROWS[["customer"]].assign(churned=HAS_LEFT)}
     assert "`subs` has them as active" in refusal(table_of, tmp_path, SUBSCRIPTION, files, sources=CRM)
-    assert len(table_of(tmp_path, SUBSCRIPTION, files | {"subs.csv": ROWS}, sources=CRM))
+    assert not found(tmp_path, SUBSCRIPTION, files | {"subs.csv": ROWS}, **CRM)
     log = {"cancellations": {"kind": "events", "path": "log.csv", "customer": "customer", "time": "end"}}
     files = {"subs.csv": ROWS.assign(end=ROWS.end.where(ROWS.index % 2 == 0)), "log.csv": ROWS.dropna()}
     assert "still open months later" in refusal(table_of, tmp_path, SUBSCRIPTION, files, sources=log)
@@ -69,7 +75,7 @@ def test_one_id_with_a_fifth_of_all_orders(tmp_path):
     rows = pd.concat([ORDERS, ORDERS[::4].assign(customer=4711)])
     assert "the id 4711 has 20% of all rows" in refusal(ordered, tmp_path, rows)
     assert labels(ordered(tmp_path, rows, where="customer <> '4711'")) == purchases_labels(ORDERS)
-    assert "4711" in ordered(tmp_path, rows, confirmed=["4711"]).index
+    assert not found(tmp_path, INACTIVITY, {"orders.csv": rows}, orders={"confirmed": ["4711"]})
 
 
 def test_one_email_with_many_ids(tmp_path):
@@ -103,8 +109,8 @@ def test_copies_of_survivors_with_their_old_start(tmp_path, rows, remedy, keys):
 def test_no_endings_for_years_and_then_many(tmp_path):
     rows = members(1500)
     is_purged = rows.end < "2023-10-01"
-    subscribed(tmp_path, rows[~is_purged])
-    assert "none end before 2023-10" in " ".join(load_history(Project.open(tmp_path), date.max).notes)
+    [note] = found(tmp_path, SUBSCRIPTION, {"subs.csv": rows[~is_purged]})
+    assert "none end before 2023-10" in note.found and not note.stops
     with_strays = rows[~is_purged | (rows.index % 60 == 0)]
     assert "complete_from = 2023-10" in refusal(subscribed, tmp_path, with_strays)
     assert labels(subscribed(tmp_path, with_strays, complete_from="2023-10-01")) == members_labels(rows)
@@ -113,5 +119,63 @@ def test_no_endings_for_years_and_then_many(tmp_path):
 def test_a_minimum_term_explains_a_late_first_ending(tmp_path):
     rows = members(3000)
     end = rows.end + 400 * DAY
-    subscribed(tmp_path, rows.assign(end=end.where(end < EXPORTED)))
-    assert load_history(Project.open(tmp_path), date.max).notes == ()
+    assert not found(tmp_path, SUBSCRIPTION, {"subs.csv": rows.assign(end=end.where(end < EXPORTED))})
+
+
+MISSED, BACK = ROWS.end.where(ROWS.index % 4 == 0), (ROWS.end + 60 * DAY).where(ROWS.index % 5 == 0)
+BACK = BACK.where(BACK < EXPORTED)
+PARTLY_ENDED = NO_END.drop(columns="period_end")
+REMEDIED = {
+    "lies ahead until they leave": (PARTLY_ENDED.assign(x=ROWS.end.fillna(EXPORTED + 9 * DAY)), ROWS),
+    "which those with an end lack": (PARTLY_ENDED.assign(x=MISSED), ROWS),
+    "may have come back": (
+        ROWS.assign(x=BACK),
+        pd.concat([ROWS, ROWS.assign(start=BACK, end=pd.NaT).dropna(subset="start")]),
+    ),
+    "marked as tests": (ROWS.assign(livemode=ROWS.index > 40), ROWS[41:]),
+    "marked as deleted": (ROWS.assign(_fivetran_deleted=ROWS.index <= 40), ROWS[41:]),
+    "have 3.0 in `x`": (PARTLY_ENDED.assign(x=np.select([MISSED.notna(), HAS_LEFT], [3, 2], 1)), ROWS[MISSED.isna()]),
+}
+
+
+@pytest.mark.parametrize("words", REMEDIED)
+def test_a_column_that_the_config_does_not_account_for(tmp_path, words):
+    rows, truth = REMEDIED[words]
+    [contradiction] = found(tmp_path, SUBSCRIPTION, {"subs.csv": rows})
+    assert words in contradiction.found and contradiction.stops
+    assert labels(subscribed(tmp_path, rows, **contradiction.remedies[0].keys)) == members_labels(truth)
+
+
+def test_ordinary_dates_contradict_nothing(tmp_path):
+    updated = ROWS.end.fillna(ROWS.start + DAY)
+    rows = ROWS.assign(a=updated, b=ROWS.start + 700 * DAY, c=(ROWS.start + 9 * DAY)[::7], d=ROWS.end.fillna(EXPORTED))
+    assert not found(tmp_path, SUBSCRIPTION, {"subs.csv": rows, "crm.csv": ROWS[["customer"]].assign(a=updated)}, **CRM)
+
+
+def test_dates_elsewhere_that_fall_on_the_ends(tmp_path):
+    files = {"subs.csv": PARTLY_ENDED, "crm.csv": ROWS[["customer"]].assign(x=ROWS.end)}
+    assert "still open months later" in found(tmp_path, SUBSCRIPTION, files, **CRM)[0].found
+
+
+def test_a_date_after_which_nobody_orders(tmp_path):
+    closed = pd.Series(EXPORTED - np.arange(1, 51) * 4 * DAY, range(1, 51), name="x").rename_axis("customer")
+    orders = ORDERS[~(ORDERS.time >= ORDERS.customer.map(closed))]
+    files = {"orders.csv": orders, "crm.csv": closed.reset_index()}
+    assert "once their `x` has passed" in found(tmp_path, INACTIVITY, files, **CRM)[0].found
+    assert not found(tmp_path, INACTIVITY, files | {"orders.csv": ORDERS}, **CRM)
+
+
+@pytest.mark.parametrize(
+    ("rows", "known_at", "words"),
+    [
+        (ROWS, "start", "each end is known from the start"),
+        (
+            ROWS.assign(end=ROWS.end.fillna(EXPORTED + 9 * DAY), term=lambda each: each.end - 28 * DAY),
+            "term",
+            "moves on",
+        ),
+    ],
+    ids=["filled in later", "overwritten"],
+)
+def test_ends_that_were_not_known_when_the_config_says(tmp_path, rows, known_at, words):
+    assert words in found(tmp_path, SUBSCRIPTION, {"subs.csv": rows}, subs={"end_known_at": known_at})[0].found

@@ -88,3 +88,18 @@ def test_a_low_season_is_no_stall_but_a_lone_row_hides_none():
     seasons = Coverage({day.date(): 200 if 3 < day.month < 11 else 6 for day in days}, None)
     assert seasons.quiet_since(date(2024, 3, 1)) is None
     assert feed(days[:-16], rows=1, extra=[date(2024, 2, 29)]).quiet_since(date(2024, 3, 1)) == date(2024, 2, 13)
+
+
+def test_a_young_feeds_silences_are_no_outage():
+    young = pd.date_range("2021-01-01", "2022-01-01", freq="9D")
+    days = [*young, *pd.date_range("2022-01-02", "2023-06-01"), *pd.date_range("2023-06-20", "2024-01-01")]
+    assert feed(days).gaps(date.max) == [(date(2023, 6, 2), date(2023, 6, 19))]
+
+
+def test_a_pause_that_ends_after_the_export_does_not_move_the_cutoff(tmp_path):
+    rows = pd.DataFrame({"start": pd.date_range(end="2024-02-15", periods=80), "end": None}).rename_axis("customer")
+    rows["paused"] = pd.Series(pd.Timestamp("2024-02-01"), range(12))
+    rows["resumed"] = pd.Series(pd.date_range("2024-03-05", periods=12))
+    keys = {"complete_through": None, "paused_at": "paused", "resumed_at": "resumed"}
+    project = write_project(tmp_path, SUBSCRIPTION, {"subs.csv": rows.to_csv()}, sources={"subs": keys})
+    assert load_history(project, date(2024, 4, 2)).latest_cutoff() == date(2024, 2, 1)

@@ -10,7 +10,9 @@ from loading import refusal
 from projects import labels
 
 from churn_pipeline import training_table
+from churn_pipeline.init.proposal import Section
 from churn_pipeline.init.propose import write_config
+from churn_pipeline.project import Project
 
 ROWS, ORDERS = members(300), purchases()
 HAS_LEFT = ROWS.end.notna()
@@ -222,7 +224,7 @@ def test_rounded_ids_are_named(tmp_path):
     ],
 )
 def test_events_get_a_noun(tmp_path, file, columns, noun):
-    init(tmp_path, {file: ORDERS.assign(**columns)})
+    init(tmp_path, {file: ORDERS.assign(**columns)[:300]})
     assert f'noun = "{noun}"' in (tmp_path / "churn.toml").read_text()
 
 
@@ -275,3 +277,148 @@ UNNAMED = {
 def test_the_data_decide_where_names_say_nothing(tmp_path, kind):
     files, answers = UNNAMED[kind]
     assert labels(table_from(tmp_path, files(), *answers)) == members_labels(ROWS)
+
+
+def moves(*steps):
+    """A log from pairs of a word and each customer's time."""
+    logs = [ROWS[["customer"]].assign(time=times, step=word) for word, times in steps]
+    return {"log.csv": pd.concat(logs).dropna().sort_values("time", kind="stable")}
+
+
+def roster():
+    rows = ROWS.merge(pd.DataFrame({"day": pd.date_range("2023-12-01", "2024-04-20")}), how="cross")
+    return rows[(rows.start <= rows.day) & ~(rows.end <= rows.day)][["customer", "day"]]
+
+
+def charges():
+    rows = ROWS.merge(pd.DataFrame({"bill": range(30)}), how="cross").query("bill % 3 == 0 or customer < 'm200'")
+    paid_on = rows.start.dt.to_period("M").add(rows.bill).dt.start_time + 9 * DAY
+    rows = rows.assign(paid_on=paid_on, cycle=np.where(rows.customer < "m200", "a", "b"), amount=9)
+    return rows[paid_on < rows.end.fillna(EXPORTED)][["customer", "paid_on", "cycle", "amount"]]
+
+
+WRITTEN_OFF = renewals().drop_duplicates("member", keep="last").pipe(shifted).query("paid_on < @EXPORTED")
+# No word says what these mean, so each is asked. The answer gives the true labels.
+DOUBTED = {
+    "a notice or the end": (
+        lambda: {"subs.csv": ROWS.drop(columns="end").assign(cancelled=ROWS.end - 9 * DAY, period_end=PERIOD_END)},
+        "until period_end",
+    ),
+    "ends in a table with no telling name": (
+        lambda: {
+            "people.csv": ROWS[["customer", "start"]],
+            "adieux.csv": ROWS.dropna().set_axis(["customer", "_", "jour"], axis=1).drop(columns="_"),
+        },
+        "it is",
+    ),
+    "a second way out": (
+        lambda: moves(("active", ROWS.start), (np.where(LAPSED, "zapped", "closed"), ROWS.end)),
+        "or zapped",
+    ),
+    "a notice in a log": (
+        lambda: moves(("active", ROWS.start), ("cancelled", ROWS.end - 9 * DAY), ("expired", ROWS.end)),
+        "step expired",
+    ),
+    "months that go on at zero": (
+        lambda: {
+            "sums.csv": pd.concat(
+                [
+                    months().assign(revenue=9),
+                    ROWS.dropna().assign(month=ROWS.end.dt.to_period("M").dt.start_time, revenue=0),
+                ]
+            )[["customer", "month", "revenue"]]
+        },
+        "revenue 0",
+    ),
+    "bills that were never paid": (
+        lambda: {"renewals.csv": pd.concat([renewals(), WRITTEN_OFF.assign(result="oninbaar")])},
+        "but those",
+    ),
+    "a free plan": (
+        lambda: {
+            "subs.csv": pd.concat(
+                [ROWS.assign(plan="Pro"), ROWS[:40].assign(customer="f" + ROWS.customer, end=pd.NaT, plan="Free")]
+            )
+        },
+        "are not",
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", DOUBTED)
+def test_what_no_word_explains_is_asked(tmp_path, kind):
+    files, answer = DOUBTED[kind]
+    assert labels(table_from(tmp_path, files(), answer)) == members_labels(ROWS)
+
+
+def test_a_daily_list_of_customers(tmp_path):
+    assert labels(table_from(tmp_path, {"list.csv": roster()})) == members_labels(ROWS)
+
+
+def test_charges_pay_until_the_next_is_due(tmp_path):
+    rows = charges()
+    last = rows.drop_duplicates("customer", keep="last").set_index("customer")
+    ends = (last.paid_on.dt.to_period("M") + last.cycle.map({"a": 1, "b": 3})).dt.start_time + 9 * DAY
+    served = pd.DataFrame({"start": rows.groupby("customer").paid_on.min(), "end": ends}).reset_index()
+    assert labels(table_from(tmp_path, {"charges.csv": rows}, "they have")) == members_labels(served)
+
+
+def test_a_detour_may_be_a_pause(tmp_path):
+    rests = ROWS.start.where(~HAS_LEFT & (ROWS.start < "2024-01-01"))
+    steps = [("active", ROWS.start), ("jaassa", rests + DAY), ("active", rests + 9 * DAY), ("closed", ROWS.end)]
+    assert "Question: Are customers served while their step is jaassa?" in init(tmp_path, moves(*steps))
+
+
+@pytest.mark.parametrize(
+    ("good", "bad"),
+    [({"stav": "vyrizeno"}, {"stav": "zruseno"}), ({}, {"peruttu": LATER.time}), ({"maksettu": ORDERS.time}, {})],
+    ids=["a word", "a date", "no date"],
+)
+def test_rows_that_may_be_no_purchases_are_asked_about(tmp_path, good, bad):
+    rows = pd.concat([ORDERS.assign(**good), LATER.assign(**bad)])
+    assert labels(table_from(tmp_path, {"sales.csv": rows}, "but those")) == purchases_labels(ORDERS)
+
+
+VISITS = ORDERS[["customer", "time"]].assign(customer=ORDERS.customer.map("m{:03}".format))
+WIDE = pd.DataFrame(1, ROWS.customer, ["Jan-24", "Feb-24", "Mar-24", "Apr-24", "May-24", "Jun-24"]).reset_index()
+DELTAS = moves((9, ROWS.start), (-9, ROWS.end))
+UNSETTLED = {
+    "no column says when they end": {"contracts.csv": ROWS[["customer", "start"]], "visits.csv": VISITS},
+    "a column for each month": {"sums.csv": WIDE, "visits.csv": VISITS},
+    "step adds up to zero": DELTAS,
+    "rows of legacy more of those in subs": {
+        "subs.csv": ROWS[100:],
+        "legacy.csv": ROWS[:100].rename(columns={"start": "begun", "end": "ended"}),
+    },
+    "rows of sales more of those in orders": {
+        "orders.csv": ORDERS,
+        "sales.csv": ORDERS[:600].assign(customer=ORDERS.customer + 100, till=1),
+    },
+    "names the customer: user_id, partner_id": {
+        "orders.csv": ORDERS.rename(columns={"customer": "partner_id"}).assign(user_id=ORDERS.index % 30)
+    },
+}
+
+
+@pytest.mark.parametrize("words", UNSETTLED)
+def test_a_likely_misreading_stops_runs(tmp_path, words):
+    init(tmp_path, UNSETTLED[words])
+    assert words in refusal(Project.open, tmp_path)
+
+
+def test_an_end_that_customers_outlive_defines_no_churn(tmp_path):
+    people = pd.DataFrame({"customer": range(1, 151), "joined": pd.Timestamp("2022-01-01")})
+    people["unsubscribed"] = pd.Series(pd.Timestamp("2023-03-01"), range(50))
+    assert 'definition = "inactivity"' in init(tmp_path, {"people.csv": people, "orders.csv": ORDERS})
+
+
+def test_a_label_may_mark_those_who_stayed(tmp_path):
+    rows = ROWS[["customer"]].assign(ativo=(~HAS_LEFT).astype(int), lost_card=ROWS.index % 2, age=ROWS.index % 50)
+    assert table_from(tmp_path, {"base.csv": rows}, "ativo 0").churned.tolist() == HAS_LEFT.tolist()
+
+
+def test_a_later_filter_does_not_answer_an_open_question():
+    section = Section("sources.bills")
+    section.ask_for("where", "Do they count?", {"they do": "true", "they do not": "paid"})
+    section.set("where", "real")
+    assert "where" not in section.values and '# where = "paid and real"' in section.as_toml()

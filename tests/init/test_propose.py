@@ -136,7 +136,13 @@ def test_stripe(tmp_path, subs):
         "static": [],
         "ignore": ["Customer Email"],
     }
-    assert config["export"]["columns"] == ["Customer Email", "Canceled At (UTC)", "Ended At (UTC)"]
+    assert config["export"]["columns"] == [
+        "Customer Email",
+        "Canceled At (UTC)",
+        "Ended At (UTC)",
+        "Current Period End (UTC)",
+    ]
+    assert config["revenue"]["renews_on"] == "Current Period End (UTC)"
 
 
 def test_a_dated_export_becomes_a_glob_that_finds_next_months(tmp_path, subs):
@@ -151,6 +157,27 @@ def test_revenue_puts_yearly_plans_on_a_monthly_footing(tmp_path, subs):
     assert duckdb.from_df(rows).select(config["revenue"]["amount"]).distinct().fetchall() == [(20,)]
     config, _, said = init(tmp_path / "two", {"subs.csv": rows.assign(currency=np.resize(["eur", "jpy"], CUSTOMERS))})
     assert "revenue" not in config and "several currencies" in said
+
+
+def test_a_log_of_seat_changes_and_an_owner_are_proposed(tmp_path, subs):
+    log = subs[["customer_id"]].assign(changed_at=subs.started_at + days(1), old_seats=1, new_seats=2)
+    tables = {"subs.csv": subs.assign(mrr=9, account_owner="Ana"), "seat_changes.csv": pd.concat([log, log[:50]])}
+    config, text, _ = init(tmp_path, tables, loads=False)
+    assert config["revenue"]["changes"] == {"source": "seat_changes", "old": "old_seats", "new": "new_seats"}
+    assert '# owner = "subs_account_owner"' in text
+
+
+def test_a_large_log_is_known_by_its_newest_files_and_a_large_table_by_some_customers(
+    tmp_path, monkeypatch, subs, orders
+):
+    monkeypatch.setattr("churn_pipeline.init.tables.EXCERPT_BYTES", 1)
+    monkeypatch.setattr("churn_pipeline.init.profile.SAMPLE_ROWS", 150)
+    logs = {f"usage/{day}.csv": orders[["user", "created_at"]][day::16] for day in range(1, 5)}
+    config, text, _ = init(
+        tmp_path, {"subs.csv": subs.sort_values("ended_at", na_position="first"), **logs}, loads=False
+    )
+    assert (config["sources"]["subs"]["end"], config["sources"]["usage"]["path"]) == ("ended_at", "usage/[0-9]*.csv")
+    assert "QUESTION" not in text
 
 
 def test_the_items_of_a_subscription_all_count(tmp_path, subs):
@@ -193,7 +220,9 @@ def test_shopify(tmp_path, orders):
 
 def test_a_labelled_table_and_one_to_score(tmp_path, rng):
     table = pd.DataFrame({"age": rng.integers(18, 80, 50), "Exited": rng.integers(0, 2, 50), "Churn Reason": "x"})
-    config, _, _ = init(tmp_path, {"past.csv": table, "current.csv": table[["age"]]})
+    table["monthly_fee"] = 9.5
+    config, _, _ = init(tmp_path, {"past.csv": table, "current.csv": table[["age", "monthly_fee"]]})
+    assert config["revenue"] == {"amount": '"monthly_fee"'}
     assert config["churn"] == {
         "definition": "labelled",
         "source": "past",
