@@ -49,24 +49,26 @@ class Writer:
 
     def replace_cutoffs(self, table: str, fresh: Mapping[date, str | None]) -> None:
         """None leaves a cutoff with no rows. Call it once for a table, before any other change to that."""
+        if not fresh:
+            return
         held, cutoffs = self._row_counts[table], sorted(fresh, reverse=True)
         selects = [fresh[cutoff] for cutoff in cutoffs]
-        if not held or not fresh:
-            self._insert_in_order(table, selects)
-        elif held <= REWRITTEN_ROWS and not (table == "risk_scores" and self._are_scores_appended):
+        if table == "risk_scores" and (held > REWRITTEN_ROWS or self._are_scores_appended):
+            if not self._are_scores_appended:
+                self.db.execute(f"alter table risk_scores rename to {APPENDED_SCORES}")
+            self._append(APPENDED_SCORES, cutoffs, selects)
+            show_scores_newest_first(self.db)
+        elif held > REWRITTEN_ROWS:
+            self._append(table, cutoffs, selects)
+        elif held:
             kept = [
                 f"published.{table} where cutoff_date < {literal(later)} and cutoff_date > {literal(earlier)}"
                 for later, earlier in pairwise(["infinity", *cutoffs, "-infinity"])
             ]
             self.db.execute(f"delete from {table}")
             self._insert_in_order(table, [rows for pair in zip(kept, [*selects, None], strict=True) for rows in pair])
-        elif table == "risk_scores":
-            if not self._are_scores_appended:
-                self.db.execute(f"alter table risk_scores rename to {APPENDED_SCORES}")
-            self._append(APPENDED_SCORES, cutoffs, selects)
-            show_scores_newest_first(self.db)
         else:
-            self._append(table, cutoffs, selects)
+            self._insert_in_order(table, selects)
 
     def _append(self, table: str, cutoffs: list[date], selects: list[str | None]) -> None:
         self.db.execute(f"delete from {table} where cutoff_date in ({', '.join(map(literal, cutoffs))})")

@@ -133,6 +133,9 @@ def test_a_mistyped_cutoff_needs_force(live_copy, given_scores):
     with pytest.raises(ChurnError, match=r"in the future.*--force"):
         score(live_copy, "2025-08-01", now=datetime(2025, 7, 30, tzinfo=UTC))
     assert score(live_copy, "2025-07-02", force=True).cutoff == date(2025, 7, 2)
+    slip = query("from current_cutoff", live_copy).run_id[0]
+    churn("withdraw", slip, "--project", live_copy)
+    assert query("from cutoffs", live_copy).cutoff_date.dt.day.tolist() == [1] * 4
 
 
 def test_assigned_customers_who_vanish_are_counted(live_copy):

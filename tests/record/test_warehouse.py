@@ -16,6 +16,7 @@ from projects import SUBSCRIPTION, backfill, churn, edit_config, score, write_bu
 from churn_pipeline import query
 from churn_pipeline.demo.business import business_until
 from churn_pipeline.errors import ChurnError, TooLittleHistory
+from churn_pipeline.warehouse import journal
 from churn_pipeline.warehouse.record import read_ledger
 
 WAREHOUSE = "warehouse/churn.duckdb"
@@ -98,7 +99,12 @@ def test_inside_a_window_nobody_changes_side_and_repeat_calls_add_to_its_cost(tm
     assert results.cost[0] == 30 * len(lists) and results.contact_count[0] == (~lists.is_carried_over).sum()
 
 
-def test_a_rerun_replaces_scores_and_keeps_every_list(live_copy):
+def test_a_rerun_replaces_scores_and_keeps_every_list_despite_half_written_files(live_copy):
+    journal.note_sent(live_copy, "20250101T0-0", "export")
+    journal.note_run(live_copy, {"run_id": "20250101T0-1", "status": "running"})
+    for file in [*live_copy.glob("warehouse/cache/**/*.*"), *live_copy.glob("warehouse/journal/**/*.json")]:
+        os.truncate(file, file.stat().st_size // 2)
+    assert list(journal.sent_lists(live_copy)) == ["20250101T0-0"]
     lists, before = query("from lists", live_copy), query("from latest_risk_scores", live_copy)
     edit_config(live_copy, campaign={"control_share": 0.6, "cooldown": "2 months"})
     umask = os.umask(0o077)

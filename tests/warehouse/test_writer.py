@@ -12,8 +12,8 @@ from churn_pipeline.errors import ChurnError
 from churn_pipeline.warehouse import writer
 from churn_pipeline.warehouse.writer import next_warehouse
 
-# Months with the run that scores them: a backfill, a rerun, and a month taken away.
-STEPS = [{3: "a"}, {4: "b"}, {5: "c"}, {1: "d", 2: "d"}, {5: "e"}, {4: None}]
+# Months with the run that scores them: a backfill, a rerun, a month taken away, and then all of them.
+STEPS = [{3: "a"}, {4: "b"}, {5: "c"}, {1: "d", 2: "d"}, {5: "e"}, {4: None}, dict.fromkeys([1, 2, 3, 5]), {6: "f"}]
 
 
 @pytest.fixture
@@ -49,7 +49,7 @@ def test_scores_read_newest_first_whether_they_are_rewritten_or_appended(project
         assert stored(project) == [(*each, rank) for each in newest_first for rank in (1, 2, 3)]
         if step == 2:  # the next one is rebuilt
             alter(project, "create view mine as select count(*) from risk_scores")
-    assert stored(project, "from mine") == [(12,)]
+    assert stored(project, "from mine") == [(3,)]
     assert stored(project, "select table_type from information_schema.tables where table_name = 'risk_scores'") == [
         (kind,)
     ]
