@@ -185,7 +185,11 @@ def ask_about_inactivity(churn: Section, events: Profile, hints: list[str]) -> N
 
 def hints_at_endings(events: Profile, profiles: list[Profile], linker: Linker) -> Iterator[str]:
     is_shop = are_sales(events)
-    months = months_to_next(events, events.owner, event_time(events) or "")
+    time = event_time(events) or ""
+    moments = events.dates(time).groupby(events.sample[events.owner]).nunique()
+    if events.repeats(events.owner) > 2 and (moments > 1).mean() < 0.02:
+        yield f"All rows of a customer have the same {time}. If they are lists of members, each needs its own date."
+    months = months_to_next(events, events.owner, time)
     if len(months) > len(events.sample) / 4 and (months > 0).mean() > 0.7:
         yield "They recur as bills do, but none says until when it pays."
     for name in events.numbers():

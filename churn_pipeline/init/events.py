@@ -265,7 +265,7 @@ def ask_which_rows_count(section: Section, key: str, profile: Profile, without: 
         if 0.02 < min(filled, 1 - filled) < 0.4:
             rows, test = (f"a {name}", "is not null") if filled < 0.5 else (f"no {name}", "is null")
             doubted[rows] = f"{identifier(name)} {test}"
-    if not doubted or is_usage(profile):  # any use is activity
+    if not doubted:
         return False
     answers = {"they all do": without()}
     answers |= {f"all do but those with {rows}": without(sql) for rows, sql in (doubted | single).items()}
@@ -289,6 +289,7 @@ def _unknown_values(profile: Profile, name: str, counted: pd.Series) -> list[str
     if names.fits(name, "status_of_event"):
         return [value for value in rarer if vocabulary.meaning(value) in (None, "yes", "no", "unpaid")]
     is_explained = any(names.fits(name, role) for role in ("descriptive", "amount", "quantity", "measure"))
+    is_explained |= is_usage(profile) and names.fits(name, "kind_of_event")  # any use is activity
     varies = (values.groupby(profile.sample[profile.owner]).nunique() > 1).any()
     if is_explained or not varies or len(shares) > MAX_OUTCOMES or shares.iloc[0] < 0.6:
         return []

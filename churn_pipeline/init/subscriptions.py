@@ -166,7 +166,7 @@ def _follows_a_category(profile: Profile, end: str) -> bool:
 def describe_subscriptions(profile: Profile, service: Service) -> None:
     section, start, end = profile.section, service.start, service.end
     section.set("kind", "subscriptions", profile.origin)
-    section.set("start", start)
+    _propose_start(profile, service)
     _propose_end(profile, service)
     if profile.dates(start).isna().any() and service.status:
         section.set("where", f"{identifier(start)} is not null", "Some subscriptions never started.")
@@ -186,6 +186,25 @@ def describe_subscriptions(profile: Profile, service: Service) -> None:
         section.set("paused_at", paused_at, "A customer is not active during a pause, and has not churned.")
         if resumed_at := profile.best("resumed_at", times) or _end_of_pause(profile, paused_at):
             section.set("resumed_at", resumed_at)
+
+
+def _propose_start(profile: Profile, service: Service) -> None:
+    """With no name to go by, the earliest date may as well be a birth or a registration."""
+    start, ends = service.start, profile.dates(service.end).dropna()
+
+    def is_rival(name: str) -> bool:
+        dates = profile.dates(name)
+        differs = ((dates - profile.dates(start)) > 7 * DAY).mean() > 0.05
+        # The last payment or login comes just before the end, and the start does not.
+        return differs and dates.notna().mean() > 0.9 and (ends - dates[ends.index] > 2 * MONTH).mean() > 0.5
+
+    is_named = start in profile.candidates("start", profile.times)
+    others = [] if is_named else [name for name in profile.service_dates if name != service.end]
+    if rivals := list(filter(is_rival, others)):
+        question = f"From which date on is a customer served: {names.listing([start, *rivals])}?"
+        profile.section.ask_for("start", question, {f"it is {name}": name for name in [start, *rivals]})
+    else:
+        profile.section.set("start", start)
 
 
 def _propose_end(profile: Profile, service: Service) -> None:

@@ -1,6 +1,7 @@
 """One business, exported in many shapes. From `churn init` alone, each gives the true labels or a question."""
 
 import re
+from datetime import date
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,8 @@ from loading import refusal
 from projects import labels
 
 from churn_pipeline import training_table
+from churn_pipeline.history.cohort import ALL_DATA, active_base
+from churn_pipeline.history.history import load_history
 from churn_pipeline.init.proposal import Section
 from churn_pipeline.init.propose import write_config
 from churn_pipeline.project import Project
@@ -23,7 +26,10 @@ STATUS = np.where(HAS_LEFT, "Cancelled", "Active")
 def init(folder, files, *answers):
     """What it prints. `answers` are words of the answers to give at its questions."""
     for name, rows in files.items():
-        rows.to_csv(folder / name, index=False)
+        if name.endswith(".csv"):
+            rows.to_csv(folder / name, index=False)
+        else:  # quicker to read, where the spelling of values is not the point
+            rows.to_parquet(folder / name, index=False)
     given = iter(answers)
 
     def answer(question, options):
@@ -39,6 +45,14 @@ def init(folder, files, *answers):
 def table_from(folder, files, *answers):
     init(folder, files, *answers)
     return training_table(CUTOFF.date(), folder).set_index("customer_id")
+
+
+def labels_from(folder, files, *answers):
+    """Without features, which take as long as all the rest."""
+    init(folder, files, *answers)
+    history = load_history(Project.open(folder), date.today())
+    history.require_reach(CUTOFF.date())
+    return labels(active_base(history, CUTOFF.date(), ALL_DATA).all_rows().set_index("customer_id"))
 
 
 def changes():
@@ -66,36 +80,40 @@ def validity():
 
 SUBSCRIBED = {
     "a start that moves": lambda: {
-        "billing.csv": ROWS.assign(start=PERIOD_END - 28 * DAY, created=ROWS.start, current_period_end=PERIOD_END)
+        "billing.parquet": ROWS.assign(start=PERIOD_END - 28 * DAY, created=ROWS.start, current_period_end=PERIOD_END)
     },
     "a notice before the end": lambda: {
-        "billing.csv": ROWS.rename(columns={"end": "expires_on"}).assign(cancelled_on=ROWS.end - 9 * DAY, state=STATUS)
+        "billing.parquet": ROWS.rename(columns={"end": "expires_on"}).assign(
+            cancelled_on=ROWS.end - 9 * DAY, state=STATUS
+        )
     },
     "only the period's end": lambda: {
-        "billing.csv": ROWS.drop(columns="end").assign(term_end=PERIOD_END, status=STATUS)
+        "billing.parquet": ROWS.drop(columns="end").assign(term_end=PERIOD_END, status=STATUS)
     },
     "names in another language": lambda: {
-        "jasenet.csv": ROWS.set_axis(["numero", "alku", "loppu"], axis=1).assign(tila=np.where(HAS_LEFT, "ohi", "on"))
+        "jasenet.parquet": ROWS.set_axis(["numero", "alku", "loppu"], axis=1).assign(
+            tila=np.where(HAS_LEFT, "ohi", "on")
+        )
     },
     "ends in a table of their own": lambda: {
-        "members.csv": ROWS[["customer", "start"]],
-        "cancellations.csv": ROWS.dropna()[["customer", "end"]],
+        "members.parquet": ROWS[["customer", "start"]],
+        "cancellations.parquet": ROWS.dropna()[["customer", "end"]],
     },
     "a log whose plans are looked up": lambda: {
-        "log.csv": changes().drop(columns="end").rename(columns={"step": "plan_id"}),
-        "plans.csv": pd.DataFrame({"id": [0, 1, 2], "title": ["Churned", "Small", "Large"]}),
+        "log.parquet": changes().drop(columns="end").rename(columns={"step": "plan_id"}),
+        "plans.parquet": pd.DataFrame({"id": [0, 1, 2], "title": ["Churned", "Small", "Large"]}),
     },
     "a panel": lambda: {"mrr.csv": months()[["customer"]].assign(period=months().month.dt.strftime("%Y%m"), mrr=9)},
-    "snapshots": lambda: {"history.csv": validity()},
-    "renewals": lambda: {"renewals.csv": renewals()},
+    "snapshots": lambda: {"history.parquet": validity()},
+    "renewals": lambda: {"renewals.parquet": renewals()},
 }
 
 
 @pytest.mark.parametrize("kind", SUBSCRIBED)
 def test_subscriptions(tmp_path, kind):
-    table = table_from(tmp_path, SUBSCRIBED[kind]())
-    assert labels(table) == members_labels(ROWS)
-    assert not table.filter(like="in_use").size
+    assert labels_from(tmp_path, SUBSCRIBED[kind]()) == members_labels(ROWS)
+    [source] = Project.open(tmp_path).config.sources.values()
+    assert ("in_use" in source.ignore) == (kind == "snapshots")
 
 
 def test_failed_renewals_pay_for_nothing_and_are_a_feature(tmp_path):
@@ -103,7 +121,7 @@ def test_failed_renewals_pay_for_nothing_and_are_a_feature(tmp_path):
     bounced = pd.concat([paid[::5], paid.drop_duplicates("member", keep="last").pipe(shifted)]).assign(
         result="Declined"
     )
-    table = table_from(tmp_path, {"renewals.csv": pd.concat([paid, bounced[bounced.paid_on < EXPORTED]])})
+    table = table_from(tmp_path, {"renewals.parquet": pd.concat([paid, bounced[bounced.paid_on < EXPORTED]])})
     assert labels(table) == members_labels(ROWS)
     failures = bounced.member[bounced.paid_on < CUTOFF].value_counts()
     assert table.failed_renewals_count_all.to_dict() == failures.reindex(table.index, fill_value=0).to_dict()
@@ -121,7 +139,8 @@ def test_small_numbers_link_only_where_the_names_agree(tmp_path):
     logins = ORDERS.rename(columns={"customer": "user_id"})
     staff = pd.DataFrame({"id": range(1, 301), "phone": [f"555 01{n}" for n in range(300)]})
     table = table_from(
-        tmp_path, {"contracts.csv": accounts, "users.csv": users, "logins.csv": logins, "staff.csv": staff}
+        tmp_path,
+        {"contracts.parquet": accounts, "users.parquet": users, "logins.parquet": logins, "staff.parquet": staff},
     )
     counts = (301 - logins.user_id[logins.time < CUTOFF]).astype(str).value_counts()
     assert table.logins_count_all.to_dict() == counts.reindex(table.index, fill_value=0).to_dict()
@@ -132,30 +151,30 @@ LATER = ORDERS[::6].assign(time=ORDERS.time[::6].sample(frac=1, random_state=0).
 BOUGHT = {
     "guests": lambda: {"sales.csv": pd.concat([ORDERS, LATER.assign(customer="walk-in")])},
     "failures and refunds": lambda: {
-        "sales.csv": pd.concat(
+        "sales.parquet": pd.concat(
             [ORDERS.assign(kind="Sale"), LATER.assign(kind=np.resize(["Refund", "Failed"], len(LATER)))]
         )
     },
     "an id for each order": lambda: {
-        "sales.csv": ORDERS.assign(customer=[f"k{n}" for n in ORDERS.index]),
-        "people.csv": pd.DataFrame({"customer": [f"k{n}" for n in ORDERS.index], "person_id": ORDERS.customer}),
+        "sales.parquet": ORDERS.assign(customer=[f"k{n}" for n in ORDERS.index]),
+        "people.parquet": pd.DataFrame({"customer": [f"k{n}" for n in ORDERS.index], "person_id": ORDERS.customer}),
     },
     "offers with a start and an end": lambda: {
-        "sales.csv": ORDERS,
-        "mailings.csv": ROWS[:60].assign(customer=range(1, 61)),
+        "sales.parquet": ORDERS,
+        "mailings.parquet": ROWS[:60].assign(customer=range(1, 61)),
     },
 }
 
 
 @pytest.mark.parametrize("kind", BOUGHT)
 def test_orders(tmp_path, kind):
-    assert labels(table_from(tmp_path, BOUGHT[kind]())) == purchases_labels(ORDERS)
+    assert labels_from(tmp_path, BOUGHT[kind]()) == purchases_labels(ORDERS)
 
 
 def test_lines_count_once_and_void_orders_never(tmp_path):
     orders = pd.concat([ORDERS.assign(status="paid"), LATER.assign(status="void")], ignore_index=True)
     orders = orders.rename(columns={"amount": "total"}).assign(receipt_no=orders.index)
-    table = table_from(tmp_path, {"sales.csv": pd.concat([orders, orders.assign(status=None)])})
+    table = table_from(tmp_path, {"sales.parquet": pd.concat([orders, orders.assign(status=None)])})
     assert labels(table) == purchases_labels(ORDERS)
     spent = ORDERS[ORDERS.time < CUTOFF].groupby(ORDERS.customer.astype(str)).amount.sum()
     assert table.sales_total_sum_all.to_dict() == spent[table.index].to_dict()
@@ -176,10 +195,10 @@ ASKED = {
 @pytest.mark.parametrize("words", ASKED)
 def test_a_question_stops_runs_until_it_is_answered(tmp_path, words):
     rows, answer = ASKED[words]
-    assert re.search(f"Question: .*{words}", init(tmp_path, {"billing.csv": rows()}))
+    assert re.search(f"Question: .*{words}", init(tmp_path, {"billing.parquet": rows()}))
     assert words in refusal(training_table, CUTOFF.date(), tmp_path)
     (tmp_path / "churn.toml").unlink()
-    assert labels(table_from(tmp_path, {}, answer)) == members_labels(ROWS)
+    assert labels_from(tmp_path, {}, answer) == members_labels(ROWS)
 
 
 @pytest.mark.parametrize(
@@ -192,7 +211,7 @@ def test_a_question_stops_runs_until_it_is_answered(tmp_path, words):
 )
 def test_labels_whose_dates_give_nothing_away(tmp_path, label):
     rows = ROWS.drop(columns="end").assign(months=(ROWS.end.fillna(EXPORTED) - ROWS.start).dt.days // 30, **label)
-    table = table_from(tmp_path, {"gym.csv": rows})
+    table = table_from(tmp_path, {"gym.parquet": rows})
     assert table.churned.tolist() == HAS_LEFT.tolist()
     assert list(table.columns) == ["cutoff_date", "churned", "gym_months"]
 
@@ -254,10 +273,10 @@ def tasters():
 
 # Here no name says what the deciding column is.
 UNNAMED = {
-    "a log with the state before": (lambda: {"log.csv": transitions()}, ()),
-    "versions that expire": (lambda: {"billing.csv": versions()}, ()),
-    "a history in codes": (lambda: {"dim.csv": coded_history()}, ("Q",)),
-    "a trial's end": (lambda: {"members.csv": tasters()}, ()),
+    "a log with the state before": (lambda: {"log.parquet": transitions()}, ()),
+    "versions that expire": (lambda: {"billing.parquet": versions()}, ()),
+    "a history in codes": (lambda: {"dim.parquet": coded_history()}, ("Q",)),
+    "a trial's end": (lambda: {"members.parquet": tasters()}, ()),
     "invoices with a due date": (
         lambda: {
             "laskut.csv": renewals()
@@ -267,7 +286,7 @@ UNNAMED = {
         (),
     ),
     "an end beside a renewal": (
-        lambda: {"keys.csv": ROWS.rename(columns={"end": "pulled"}).assign(due=PERIOD_END.where(~HAS_LEFT))},
+        lambda: {"keys.parquet": ROWS.rename(columns={"end": "pulled"}).assign(due=PERIOD_END.where(~HAS_LEFT))},
         ("it is",),
     ),
 }
@@ -276,13 +295,13 @@ UNNAMED = {
 @pytest.mark.parametrize("kind", UNNAMED)
 def test_the_data_decide_where_names_say_nothing(tmp_path, kind):
     files, answers = UNNAMED[kind]
-    assert labels(table_from(tmp_path, files(), *answers)) == members_labels(ROWS)
+    assert labels_from(tmp_path, files(), *answers) == members_labels(ROWS)
 
 
 def moves(*steps):
     """A log from pairs of a word and each customer's time."""
     logs = [ROWS[["customer"]].assign(time=times, step=word) for word, times in steps]
-    return {"log.csv": pd.concat(logs).dropna().sort_values("time", kind="stable")}
+    return {"log.parquet": pd.concat(logs).dropna().sort_values("time", kind="stable")}
 
 
 def roster():
@@ -301,13 +320,13 @@ WRITTEN_OFF = renewals().drop_duplicates("member", keep="last").pipe(shifted).qu
 # No word says what these mean, so each is asked. The answer gives the true labels.
 DOUBTED = {
     "a notice or the end": (
-        lambda: {"subs.csv": ROWS.drop(columns="end").assign(cancelled=ROWS.end - 9 * DAY, period_end=PERIOD_END)},
+        lambda: {"subs.parquet": ROWS.drop(columns="end").assign(cancelled=ROWS.end - 9 * DAY, period_end=PERIOD_END)},
         "until period_end",
     ),
     "ends in a table with no telling name": (
         lambda: {
-            "people.csv": ROWS[["customer", "start"]],
-            "adieux.csv": ROWS.dropna().set_axis(["customer", "_", "jour"], axis=1).drop(columns="_"),
+            "people.parquet": ROWS[["customer", "start"]],
+            "adieux.parquet": ROWS.dropna().set_axis(["customer", "_", "jour"], axis=1).drop(columns="_"),
         },
         "it is",
     ),
@@ -321,7 +340,7 @@ DOUBTED = {
     ),
     "months that go on at zero": (
         lambda: {
-            "sums.csv": pd.concat(
+            "sums.parquet": pd.concat(
                 [
                     months().assign(revenue=9),
                     ROWS.dropna().assign(month=ROWS.end.dt.to_period("M").dt.start_time, revenue=0),
@@ -331,12 +350,16 @@ DOUBTED = {
         "revenue 0",
     ),
     "bills that were never paid": (
-        lambda: {"renewals.csv": pd.concat([renewals(), WRITTEN_OFF.assign(result="oninbaar")])},
+        lambda: {"renewals.parquet": pd.concat([renewals(), WRITTEN_OFF.assign(result="oninbaar")])},
         "but those",
+    ),
+    "two dates that could be the start": (
+        lambda: {"subs.parquet": ROWS.rename(columns={"start": "d2"}).assign(d1=ROWS.start - ROWS.index % 90 * DAY)},
+        "d2",
     ),
     "a free plan": (
         lambda: {
-            "subs.csv": pd.concat(
+            "subs.parquet": pd.concat(
                 [ROWS.assign(plan="Pro"), ROWS[:40].assign(customer="f" + ROWS.customer, end=pd.NaT, plan="Free")]
             )
         },
@@ -348,11 +371,11 @@ DOUBTED = {
 @pytest.mark.parametrize("kind", DOUBTED)
 def test_what_no_word_explains_is_asked(tmp_path, kind):
     files, answer = DOUBTED[kind]
-    assert labels(table_from(tmp_path, files(), answer)) == members_labels(ROWS)
+    assert labels_from(tmp_path, files(), answer) == members_labels(ROWS)
 
 
 def test_a_daily_list_of_customers(tmp_path):
-    assert labels(table_from(tmp_path, {"list.csv": roster()})) == members_labels(ROWS)
+    assert labels_from(tmp_path, {"list.parquet": roster()}) == members_labels(ROWS)
 
 
 def test_charges_pay_until_the_next_is_due(tmp_path):
@@ -360,7 +383,7 @@ def test_charges_pay_until_the_next_is_due(tmp_path):
     last = rows.drop_duplicates("customer", keep="last").set_index("customer")
     ends = (last.paid_on.dt.to_period("M") + last.cycle.map({"a": 1, "b": 3})).dt.start_time + 9 * DAY
     served = pd.DataFrame({"start": rows.groupby("customer").paid_on.min(), "end": ends}).reset_index()
-    assert labels(table_from(tmp_path, {"charges.csv": rows}, "they have")) == members_labels(served)
+    assert labels_from(tmp_path, {"charges.parquet": rows}, "they have") == members_labels(served)
 
 
 def test_a_detour_may_be_a_pause(tmp_path):
@@ -376,26 +399,27 @@ def test_a_detour_may_be_a_pause(tmp_path):
 )
 def test_rows_that_may_be_no_purchases_are_asked_about(tmp_path, good, bad):
     rows = pd.concat([ORDERS.assign(**good), LATER.assign(**bad)])
-    assert labels(table_from(tmp_path, {"sales.csv": rows}, "but those")) == purchases_labels(ORDERS)
+    assert labels_from(tmp_path, {"sales.parquet": rows}, "but those") == purchases_labels(ORDERS)
 
 
 VISITS = ORDERS[["customer", "time"]].assign(customer=ORDERS.customer.map("m{:03}".format))
 WIDE = pd.DataFrame(1, ROWS.customer, ["Jan-24", "Feb-24", "Mar-24", "Apr-24", "May-24", "Jun-24"]).reset_index()
 DELTAS = moves((9, ROWS.start), (-9, ROWS.end))
 UNSETTLED = {
-    "no column says when they end": {"contracts.csv": ROWS[["customer", "start"]], "visits.csv": VISITS},
-    "a column for each month": {"sums.csv": WIDE, "visits.csv": VISITS},
+    "no column says when they end": {"contracts.parquet": ROWS[["customer", "start"]], "visits.parquet": VISITS},
+    "a column for each month": {"sums.parquet": WIDE, "visits.parquet": VISITS},
+    "have the same start": {"people.parquet": pd.concat([ROWS[["customer", "start"]]] * 3)},
     "step adds up to zero": DELTAS,
     "rows of legacy more of those in subs": {
-        "subs.csv": ROWS[100:],
-        "legacy.csv": ROWS[:100].rename(columns={"start": "begun", "end": "ended"}),
+        "subs.parquet": ROWS[100:],
+        "legacy.parquet": ROWS[:100].rename(columns={"start": "begun", "end": "ended"}),
     },
     "rows of sales more of those in orders": {
-        "orders.csv": ORDERS,
-        "sales.csv": ORDERS[:600].assign(customer=ORDERS.customer + 100, till=1),
+        "orders.parquet": ORDERS,
+        "sales.parquet": ORDERS[:600].assign(customer=ORDERS.customer + 100, till=1),
     },
     "names the customer: user_id, partner_id": {
-        "orders.csv": ORDERS.rename(columns={"customer": "partner_id"}).assign(user_id=ORDERS.index % 30)
+        "orders.parquet": ORDERS.rename(columns={"customer": "partner_id"}).assign(user_id=ORDERS.index % 30)
     },
 }
 
@@ -409,12 +433,12 @@ def test_a_likely_misreading_stops_runs(tmp_path, words):
 def test_an_end_that_customers_outlive_defines_no_churn(tmp_path):
     people = pd.DataFrame({"customer": range(1, 151), "joined": pd.Timestamp("2022-01-01")})
     people["unsubscribed"] = pd.Series(pd.Timestamp("2023-03-01"), range(50))
-    assert 'definition = "inactivity"' in init(tmp_path, {"people.csv": people, "orders.csv": ORDERS})
+    assert 'definition = "inactivity"' in init(tmp_path, {"people.parquet": people, "orders.parquet": ORDERS})
 
 
 def test_a_label_may_mark_those_who_stayed(tmp_path):
     rows = ROWS[["customer"]].assign(ativo=(~HAS_LEFT).astype(int), lost_card=ROWS.index % 2, age=ROWS.index % 50)
-    assert table_from(tmp_path, {"base.csv": rows}, "ativo 0").churned.tolist() == HAS_LEFT.tolist()
+    assert table_from(tmp_path, {"base.parquet": rows}, "ativo 0").churned.tolist() == HAS_LEFT.tolist()
 
 
 def test_a_later_filter_does_not_answer_an_open_question():

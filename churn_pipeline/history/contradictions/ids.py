@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from churn_pipeline.engine import render
-from churn_pipeline.history.contradictions.inspection import FEW, Contradiction, Inspection, Remedy
+from churn_pipeline.history.contradictions.inspection import FEW, SAMPLED_ROWS, Contradiction, Inspection, Remedy
 from churn_pipeline.quoting import identifier, is_among, literal
 from churn_pipeline.sources.source import Column
 from churn_pipeline.sources.vocabulary import meaning_any
@@ -90,12 +90,14 @@ class Ids(Inspection):
 
     def _shared_id(self) -> Iterator[Contradiction]:
         """Tills and web shops book every guest under one id."""
-        counts = f"select _customer, count(*), count(*) over () from ({self.source.sql}) group by 1"
+        one_in = self.source.rows // (10 * SAMPLED_ROWS) + 1
+        some = f"from ({self.source.sql}) where hash(_customer, _time) % {one_in} = 0"
+        counts = f"select _customer, count(*), count(*) over (), sum(count(*)) over () {some} group by 1"
         leaders = self._rows(f"{counts} order by 2 desc, 1 limit {FEW}")
-        if leaders[0][2] < 2.5 * FEW or self.source.config.via:
+        if not leaders or leaders[0][2] < 2.5 * FEW or self.source.config.via:
             return
-        for customer, rows, _ in leaders:
-            share, is_nobody = rows / self.source.rows, bool(NOBODY.fullmatch(customer))
+        for customer, rows, _, total in leaders:
+            share, is_nobody = rows / total, bool(NOBODY.fullmatch(customer))
             stands_out = rows >= 3 * leaders[-1][1] if is_nobody else share >= 0.01 and rows >= 5 * leaders[3][1]
             if (stands_out or share >= 0.15) and not self._is_confirmed(customer):
                 column = identifier(str(self.source.config.customer))
