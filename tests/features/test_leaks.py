@@ -76,7 +76,7 @@ def test_a_term_end_that_each_renewal_overwrites_stops_the_list(tmp_path, is_ove
         terms = [(customer, each, each + pd.Timedelta(days=91), each) for each in starts]
         rows += [(customer, start, *terms[-1][2:])] if is_overwritten else terms
     files = {"subs.csv": pd.DataFrame(rows, columns=["customer", "start", "end", "known"]).to_csv(index=False)}
-    write_project(tmp_path, SUBSCRIPTION, files, sources={"subs": {"end_known_at": "known"}})
+    write_project(tmp_path, SUBSCRIPTION, files, sources={"subs": {"end_known_at": "known", "confirmed": ["known"]}})
     if is_overwritten:
         with pytest.raises(ChurnError, match=r"main cause is `subs_days_until_end`.*--accept-changes"):
             score(tmp_path, "2024-06-01")
