@@ -237,10 +237,8 @@ def _candidates(profile: Profile) -> list[Candidate]:
     is_log = bool(event_time(profile)) and (bool(repeated) or profile.is_named("sales_table"))
     if not (named and repeated) and not (is_log and named):
         label = labels.find_label(profile)
-        if label or labels.possible_labels(profile):
-            unique = [
-                name for name in customers if name not in repeated and (named or names.fits(name, "agreement_id"))
-            ]
+        if label or (labels.possible_labels(profile) and not (is_log and are_sales(profile))):
+            unique = [name for name in customers if name not in repeated and (named or names.fits(name, "any_id"))]
             found.append(Candidate(profile, unique, Label(label)))
     if is_log and customers:
         found.append(Candidate(profile, repeated or customers, Activity()))

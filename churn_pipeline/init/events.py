@@ -98,6 +98,12 @@ def is_usage(profile: Profile) -> bool:
     return profile.is_named("usage_table") and not profile.is_named("sales_table")
 
 
+def is_of_one_day(profile: Profile, name: str) -> bool:
+    """Whether all rows with one value of the column share their day, as an order's lines do and no customer's."""
+    days = profile.dates(event_time(profile) or "").dt.normalize()
+    return bool((days.groupby(profile.sample[name]).nunique() <= 1).mean() > 0.98)
+
+
 def months_to_next(profile: Profile, owner: str, time: str) -> pd.Series:
     """From each row to the customer's next, if that is no retry. 0 where it is not whole months, as bills are."""
     days = profile.dates(time).dt.normalize().sort_values()

@@ -2,6 +2,7 @@
 
 import re
 
+from churn_pipeline.history.contradictions import FEW
 from churn_pipeline.init import names
 from churn_pipeline.init.profile import Profile
 from churn_pipeline.init.proposal import Section
@@ -30,9 +31,10 @@ def find_label(profile: Profile) -> str | None:
 
 
 def possible_labels(profile: Profile) -> list[str]:
-    """Columns of yes and no, the last first, as that is where labels usually stand."""
+    """Columns of yes and no, or else any with two values. The last comes first, as labels usually stand there."""
     pairs = [name for name in reversed(profile.categories()) if profile.distinct(name) == 2]
-    return [name for name in pairs if len(profile.values_meaning(name, "yes", "no")) == 2]
+    answers = [name for name in pairs if len(profile.values_meaning(name, "yes", "no")) == 2]
+    return answers or [name for name in pairs if profile.sample[name].value_counts().min() >= FEW]
 
 
 def describe_labelled(churn: Section, profile: Profile, label: str | None) -> None:
@@ -42,8 +44,7 @@ def describe_labelled(churn: Section, profile: Profile, label: str | None) -> No
         marks = {
             f"those with {name} {value} did": (name, value)
             for name in options
-            for meaning in ("yes", "no")
-            for value in profile.values_meaning(name, meaning)
+            for value in [*profile.values_meaning(name, "yes"), *sorted(profile.text(name).dropna().unique())]
         }
         columns = {answer: name for answer, (name, _) in marks.items()}
         also = {answer: {"churned": value} for answer, (_, value) in marks.items()}

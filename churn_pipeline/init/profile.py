@@ -28,6 +28,7 @@ from churn_pipeline.sources.source import Source
 from churn_pipeline.sources.spec import ROLES, Spec
 
 SAMPLE_ROWS = 50_000
+FEWEST_IDS = 100
 REPEATED = 1.02  # rows for each value; up to this many are stray duplicates
 # Only a time's name or role has the loader read these as dates: 2024-02, 202402, Feb 2024, 20240214, epoch seconds.
 UNREAD_DATE = re.compile(
@@ -270,6 +271,7 @@ class Profile:
         def could_be_ids(name: str) -> bool:
             if self.is_number(name):
                 is_measure = any(names.fits(name, role) for role in ("amount", "quantity", "measure"))
+                is_measure |= self.sample[name].max() < FEWEST_IDS and not is_identifier(name)  # such as an age
                 return not is_measure and bool((self.sample[name].dropna() % 1 == 0).all())
             return name not in times and not self.text(name).dropna().head(100).str.match(r"\d\d?:\d\d").all()
 

@@ -3,6 +3,7 @@
 import tempfile
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from churn_pipeline import layout
@@ -125,13 +126,16 @@ class _Proposer:
             return
         if is_of_one_order:
             options = [name for name in profile.named_customers() if profile.repeats(name) > REPEATED] or options
-        pointed_to = (
-            [name for name in options if self.linker.is_pointed_to(profile, name, profiles)] if options[1:] else []
-        )
+        if isinstance(chosen.shape, Activity):
+            options = [name for name in options if not events.is_of_one_day(profile, name)] or options
+        is_pointed_to = partial(self.linker.is_pointed_to, profile, profiles=profiles)
+        pointed_to = list(filter(is_pointed_to, options)) if options[1:] else []
         rivals = definition.rival_customers(profile, options[0]) if profile.named_customers() else []
         options = pointed_to[:1] or [*options, *rivals]
         if is_of_one_order and profile.repeats(options[0]) <= REPEATED:
             question = f"Does {options[0]} name the customer? Hardly any has two rows, so nearly all would churn."
+        elif not options[1:] and _is_bare_number(profile, options[0]) and not is_pointed_to(options[0]):
+            question = f"Does {options[0]} name the customer? It may as well be a count or an amount."
         elif options[1:] and (rivals or not profile.named_customers()):
             question = f"Which column of {profile.name} names the customer: {names.listing(options)}?"
         else:
@@ -278,6 +282,10 @@ class _Proposer:
         section.set("where", f"({failed})")
         section.set("ignore", profile.others())
         self.used.append(profile)
+
+
+def _is_bare_number(profile: Profile, name: str) -> bool:
+    return profile.is_number(name) and not (profile.named_customers() or names.fits(name, "any_id"))
 
 
 def _set_customer(profile: Profile, customer: str) -> None:

@@ -62,14 +62,19 @@ def _current_states(profile: Profile, rows: pd.DataFrame) -> list[str]:
     before = {name: each.groupby(rows.owner).shift() for name, each in values.items()}
 
     def lags(name: str, other: str) -> bool:
+        repeats = (values[name] == before[other])[before[other].notna()]
         changed = before[other].notna() & (before[other] != values[other])
-        return changed.sum() >= 20 and (values[name] == before[other])[changed].mean() > 0.9
+        return changed.sum() >= FEW and min(repeats.mean(), repeats[changed].mean()) > 0.9
 
     return [name for name in values if not any(lags(name, other) for other in values if other != name)]
 
 
 def _endings(profile: Profile, rows: pd.DataFrame, may_come_first: float = 0.1) -> dict[str, list[str]]:
-    """Values that say that the service ended, and that close histories, unlike the status of a cancelled order."""
+    """Values that say that the service ended, and that close histories, unlike the status of a cancelled order.
+
+    Of a column that marks the month of leaving and one that marks every month away, it is the second.
+    """
+    found = []
     for name in _current_states(profile, rows):
         values, gone = profile.text(name)[rows.index], profile.gone_values(name)
         marked = rows[values.isin(gone)]
@@ -77,8 +82,8 @@ def _endings(profile: Profile, rows: pd.DataFrame, may_come_first: float = 0.1) 
         stays_gone = values.groupby(rows.owner).shift(-1)[marked.index].isin(gone) | marked.is_last
         opens = (marked.is_first & ~marked.is_last).sum() > 0.05 * marked.owner.nunique()
         if len(marked) and stays_gone.mean() > 0.5 and not opens and marked.is_first.mean() <= may_come_first:
-            return {name: gone}
-    return {}
+            found.append((len(marked), {name: gone}))
+    return max(found, key=lambda each: each[0])[1] if found else {}
 
 
 def _panel(profile: Profile, owner: str) -> States | None:
@@ -319,6 +324,8 @@ def describe_states(profile: Profile, states: States) -> None:
     outcomes = vocabulary.named(profile.others(), "has_left", "has_stayed")
     outcomes += [*profile.candidates("after_leaving"), *profile.candidates("reason")]
     outcomes += marks_of_last_rows(profile, owner, states.keys["time"])
+    if ended_when := section.trial.get("ended_when"):
+        outcomes += _foresee_the_end(profile, rows[~profile.passes(ended_when)[rows.index]])
     if "end_known_at" in states.keys:  # a payment's status is edited later, unlike its note of a cancellation
         edited = [name for name in profile.candidates("overwritten") if name not in profile.times]
         outcomes += [name for name in edited if "cancel" not in name.lower()]
@@ -330,13 +337,23 @@ def marks_of_last_rows(profile: Profile, owner: str, time: str) -> list[str]:
     """Columns such as `is_current`, which are rewritten when a later row arrives."""
     rows = _in_order(profile, owner, time)
     facts = [rows.is_last, *(profile.dates(name)[rows.index].isna() for name in profile.times)]
+    values = {name: profile.text(name)[rows.index] for name in profile.categories()}
+    return [name for name in values if any(_follows(values[name], fact) for fact in facts)]
 
-    def is_mark(name: str) -> bool:
-        values = profile.text(name)[rows.index].fillna("")
-        agreements = (((values == values.iloc[0]) == fact).mean() for fact in facts if fact.nunique() == 2)
-        return values.nunique() == 2 and any(abs(share - 0.5) > 0.49 for share in agreements)
 
-    return list(filter(is_mark, profile.categories()))
+def _foresee_the_end(profile: Profile, served: pd.DataFrame) -> list[str]:
+    """Columns such as `is_last_month` and `last_active_month`, which say in advance which row will be the last."""
+    last = served.groupby("owner").time.transform("max")
+    return [
+        *(name for name in profile.categories() if _follows(profile.text(name)[served.index], served.time == last)),
+        *(name for name in profile.other_dates() if (profile.dates(name)[served.index] == last).mean() > 0.9),
+    ]
+
+
+def _follows(values: pd.Series, fact: pd.Series) -> bool:
+    """Whether one of two values stands where the fact holds, and the other where it does not."""
+    values = values.fillna("")
+    return values.nunique() == fact.nunique() == 2 and abs(((values == values.iloc[0]) == fact).mean() - 0.5) > 0.49
 
 
 def _changes(profile: Profile, name: str) -> bool:

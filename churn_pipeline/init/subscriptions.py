@@ -177,9 +177,9 @@ def describe_subscriptions(profile: Profile, service: Service) -> None:
             section.set("no_end", words, "These stand where a date would, so they are taken as no end yet.")
     _propose_id(profile, service)
     _propose_notice(profile, service)
+    _propose_trials(profile, service)
     if section.values.get("end") == end:
         _complete_end(profile, service)
-    _propose_trials(profile, service)
     _ask_about_free_plans(profile, service)
     times = profile.other_dates()
     if paused_at := profile.best("paused_at", times):
@@ -241,10 +241,16 @@ def _end_of_trial(profile: Profile, service: Service) -> str | None:
     for name in profile.other_dates():
         days = (profile.dates(name) - profile.dates(service.start)).dt.days.dropna()
         leave_then = profile.dates(name).dt.normalize() == profile.dates(service.end).dt.normalize()
-        is_fixed = len(days) and days.value_counts().head(3).sum() > 0.9 * len(days) and 2 < days.median() < 27
-        if is_fixed and leave_then.sum() >= max(10, 0.03 * len(days)):
+        is_short = _is_term(profile, service, name) and 2 < days.median() < 27
+        if is_short and leave_then.sum() >= max(10, 0.03 * len(days)):
             return name
     return None
+
+
+def _is_term(profile: Profile, service: Service, name: str) -> bool:
+    """Whether the date comes a fixed time after the start, and so records nothing that happened."""
+    weeks = (profile.dates(name) - profile.dates(service.start)).dt.days.dropna() // 7
+    return weeks.value_counts().head(3).sum() > 0.9 * len(weeks)
 
 
 def _propose_trials(profile: Profile, service: Service) -> None:
@@ -317,6 +323,7 @@ def _complete_end(profile: Profile, service: Service) -> None:
     is_open, derived, why = profile.dates(service.end).isna(), None, ""
     dated = [name for name in profile.other_dates() if name in profile.service_dates]
     others = [name for name in profile.candidates("end", dated) if not names.fits(name, "billing_period")]
+    others = [name for name in others if not _is_term(profile, service, name)]
     if status and names.fits(service.end, "billing_period") and profile.repeats(profile.owner) < 2:
         derived = f"if({profile.holds(status.column, status.gone_values)}, {end}, null)"
         why = f"{service.end} moves on with each bill, so it is an end only for those who left."

@@ -29,7 +29,8 @@ class Skew:
 
     @property
     def may_be_leak(self) -> bool:
-        return self.cause.is_undated or self.cause.shows_future
+        """Counts of events and times since a start cannot be rewritten, but a column can, even in a dated table."""
+        return bool(self.cause.column) or self.cause.shows_future
 
     def __str__(self) -> str:
         return (
@@ -39,13 +40,13 @@ class Skew:
 
     def refusal(self) -> str:
         remedy = (
-            f"Take `{self.cause.column.name}` out of `static`"
+            f"List `{self.cause.column.name}` under `ignore`"
             if self.cause.column
             else "Let `end` be the real end, and `end_known_at` the day on which each one became known"
         )
         return (
             f"{self} That happens when the export overwrites a value, or fills it in later, so that past months "
-            f"seemed to know their future. {remedy}, under [sources.{self.cause.source}]. If today's customers "
+            f"seemed to know their future. {remedy}, in [sources.{self.cause.source}]. If today's customers "
             "really differ, pass --accept-changes."
         )
 

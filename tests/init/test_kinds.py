@@ -446,3 +446,31 @@ def test_a_later_filter_does_not_answer_an_open_question():
     section.ask_for("where", "Do they count?", {"they do": "true", "they do not": "paid"})
     section.set("where", "real")
     assert "where" not in section.values and '# where = "paid and real"' in section.as_toml()
+
+
+def test_a_date_that_follows_from_the_start_is_no_second_end(tmp_path):
+    rows = ROWS[["customer", "start", "end"]].assign(price_held_until=ROWS.start + 70 * DAY)
+    assert labels_from(tmp_path, {"members.parquet": rows}) == members_labels(ROWS)
+
+
+def test_small_numbers_with_no_name_are_no_customers(tmp_path):
+    columns = {"medlemsnr": ROWS.index + 40_000, "ålder": 19 + ROWS.index % 60, "startdatum": ROWS.start}
+    rows = pd.DataFrame(columns).assign(kvar=np.where(HAS_LEFT, "nej", "ja"))
+    table = table_from(tmp_path, {"medlemmar.parquet": rows}, "kvar nej")
+    assert table.churned.to_dict() == dict(zip(rows.medlemsnr.astype(str), HAS_LEFT, strict=True))
+
+
+def test_every_month_away_ends_a_state_and_marks_of_the_last_month_are_no_features(tmp_path):
+    months = pd.date_range("2023-01-01", "2024-05-01", freq="MS")
+    rows = pd.MultiIndex.from_product([range(200), months], names=["customer", "month"]).to_frame(index=False)
+    number, leaves = rows.index % len(months), 3 + rows.customer % 20
+    is_away = (number >= leaves) & ((rows.customer % 7 > 0) | (number < leaves + 3))
+    last = rows.month.where(~is_away).groupby(rows.customer).transform("max")
+    rows = rows.assign(change=np.where(number == leaves, "churn", "none"), is_active=~is_away)
+    table = table_from(
+        tmp_path, {"mrr.parquet": rows.assign(is_first=number == 0, is_final=rows.month == last, final_month=last)}
+    )
+    assert set(table.index.astype(int)) == set(
+        rows.customer[(rows.month == CUTOFF - pd.DateOffset(months=1)) & ~is_away]
+    )
+    assert table.filter(like="final").empty

@@ -141,7 +141,10 @@ class Endings(Inspection):
                 unused = Remedy("they are to be left out", {"where": f"not ({holds} and {end} is null)"})
                 dates = [each.name for each in self.source.columns if each.kind == "time" and not each.uses]
                 dated = [
-                    self._with_end(f"they ended at {day}", f"least({{end}}, if({holds}, {identifier(day)}, null))")
+                    self._with_end(
+                        f"they ended at {day}, or were replaced then",
+                        f"least({{end}}, if({holds}, {identifier(day)}, null))",
+                    )
                     for day in list(dict.fromkeys([*named(dates, "left_on", "period_end", "updated"), *dates]))[:3]
                     if not is_settled
                 ]
