@@ -81,7 +81,7 @@ def sections(parent: type[Section] = Section) -> list[type[Section]]:
     return [parent, *(each for child in parent.__subclasses__() for each in sections(child))]
 
 
-def require_answers(keys: object) -> object:
+def _require_answers(keys: object) -> object:
     """`unanswered` holds the questions of `churn init`, each under the key that answers it."""
     if isinstance(keys, dict) and isinstance(asked := keys.get("unanswered"), dict):
         if still_open := [f"{question} Answer with `{key}`." for key, question in asked.items() if key not in keys]:
@@ -102,7 +102,7 @@ class Churn(Section):
     churned: str | bool | int | None = None
     score: str | None = None
 
-    _answered = model_validator(mode="before")(require_answers)
+    _answered = model_validator(mode="before")(_require_answers)
 
     @model_validator(mode="after")
     def keys_fit_definition(self) -> Self:
@@ -205,7 +205,7 @@ class SourceConfig(TableConfig):
     confirmed: list[str] = []
     lowercase_ids: bool = False
 
-    _answered = model_validator(mode="before")(require_answers)
+    _answered = model_validator(mode="before")(_require_answers)
 
     @property
     def is_history_table(self) -> bool:

@@ -90,11 +90,11 @@ def fetch(db: Connection, sql: str, values: object = None) -> "pd.DataFrame":
 
 def render(name: str, /, **values: object) -> str:
     """The text of `sql/<name>.sql`. Templates only list columns and relations; dates are parameters."""
-    return templates().get_template(f"{name}.sql").render(values)
+    return _templates().get_template(f"{name}.sql").render(values)
 
 
 @cache
-def templates() -> jinja2.Environment:
+def _templates() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(churn_pipeline.sql.__file__).parent),
         undefined=jinja2.StrictUndefined,

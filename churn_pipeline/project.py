@@ -31,7 +31,7 @@ class Project:
         except (tomllib.TOMLDecodeError, UnicodeDecodeError) as fault:
             raise ChurnError(f"{file} is not TOML in UTF-8: {fault}") from None
         except ValidationError as fault:
-            raise ChurnError(*(describe(each, file.name) for each in fault.errors())) from None
+            raise ChurnError(*(_describe(each, file.name) for each in fault.errors())) from None
 
     @property
     def record(self) -> Path:
@@ -51,7 +51,7 @@ class Project:
         return self.folder / layout.CACHE
 
 
-def describe(fault: ErrorDetails, file_name: str = layout.CONFIG) -> str:
+def _describe(fault: ErrorDetails, file_name: str = layout.CONFIG) -> str:
     where = ".".join(str(step) for step in fault["loc"] if "[" not in str(step) and "-float" not in str(step))
     message = fault["msg"].removeprefix("Value error, ")
     if fault["type"] == "extra_forbidden":

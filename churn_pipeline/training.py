@@ -151,9 +151,14 @@ def blank_before_feeds(plan: FeaturePlan, rows: pd.DataFrame, features: pd.DataF
             features.loc[is_before, [name for name in features if plan.everything[name].source == source.name]] = np.nan
 
 
+def slice_of(buckets: np.ndarray, count: int) -> np.ndarray:
+    """Splits customers into `count` groups. It reads the later digits of a bucket, and their fold the first."""
+    return ((buckets * 5000) % 1 * count).astype(int)
+
+
 def is_chooser(buckets: np.ndarray) -> np.ndarray:
     """The half of customers whose held-out rows may steer choices. Every figure shown comes from the others."""
-    return (buckets * 5000) % 1 < 0.5
+    return slice_of(buckets, 2) == 0
 
 
 def _weak_summaries(plan: FeaturePlan, rows: pd.DataFrame, executor: Executor) -> set[str]:

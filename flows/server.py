@@ -33,7 +33,7 @@ UNTIL_PARENT_ENDS = (
 def talking_to_server(say: Callable[[str], None]) -> Iterator[None]:
     """Checks the named server, and puts progress lines in place of Prefect's logs on the console."""
     logger, token = logging.getLogger("prefect"), listener.set(say)
-    with naming_server_faults():
+    with _naming_server_faults():
         _require_recent_server()
         is_wanted = "PREFECT_LOGGING_LEVEL" in os.environ or settings.get_current_settings().debug_mode
         propagated, logger.propagate, nowhere = logger.propagate, is_wanted, logging.NullHandler()
@@ -49,7 +49,7 @@ def talking_to_server(say: Callable[[str], None]) -> Iterator[None]:
 
 
 @contextmanager
-def naming_server_faults() -> Iterator[None]:
+def _naming_server_faults() -> Iterator[None]:
     try:
         yield
     except httpx.HTTPError as fault:

@@ -29,9 +29,9 @@ from churn_pipeline.history.history import History
 from churn_pipeline.model.additive import Additive
 from churn_pipeline.model.learner import Encoder
 from churn_pipeline.model.model import on_all_cores
-from churn_pipeline.model.validation import has_both, slice_of, thinned
+from churn_pipeline.model.validation import has_both, thinned
 from churn_pipeline.parallel import Executor
-from churn_pipeline.training import CONTROL, MIN_CUSTOMERS, TrainingSet
+from churn_pipeline.training import CONTROL, MIN_CUSTOMERS, TrainingSet, slice_of
 
 RELATIVE_RISKS = (0.2, 3)  # beyond these, a few rows would stand for too many
 STRATUM_WIDTH = 0.5  # in log-odds

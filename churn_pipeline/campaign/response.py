@@ -18,8 +18,8 @@ from churn_pipeline.features.feature import Feature
 from churn_pipeline.model.additive import Additive
 from churn_pipeline.model.learner import Encoder
 from churn_pipeline.model.model import on_all_cores
-from churn_pipeline.model.validation import has_both, slice_of, thinned
-from churn_pipeline.training import CONTROL, TrainingSet
+from churn_pipeline.model.validation import has_both, thinned
+from churn_pipeline.training import CONTROL, TrainingSet, slice_of
 
 RISKS = (0.002, 0.99)
 PATTERN_SPREAD = 0.05  # from which the T-learner is worth its time

@@ -20,14 +20,14 @@ def init(
 
     if sys.stdin.isatty() and sys.stdout.isatty():
         say("Profiling the data")
-        say(*write_config(project, inputs, ask))
+        say(*write_config(project, inputs, _ask))
         return
     with progress("Profiling the data"):
         lines = write_config(project, inputs)
     say(*lines)
 
 
-def ask(question: str, answers: list[str]) -> int | None:
+def _ask(question: str, answers: list[str]) -> int | None:
     from rich.prompt import IntPrompt
 
     say("", question, *(f"  {number}. {answer}" for number, answer in enumerate(answers, 1)), "  0. decide later")

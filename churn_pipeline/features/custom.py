@@ -85,11 +85,11 @@ def custom_families(history: History, cutoff: date) -> Iterator[CustomFamily]:
             )
             with family.results(db, midnight(cutoff), Shard()) as past:
                 columns = past.execute("select column_name, column_type from (describe _results)").fetchall()
-        features = [custom_feature(name, kind) for name, kind in columns if name.lower() != "customer_id"]
+        features = [_custom_feature(name, kind) for name, kind in columns if name.lower() != "customer_id"]
         yield replace(family, features=tuple(features))
 
 
-def custom_feature(column: str, sql_type: str) -> Feature:
+def _custom_feature(column: str, sql_type: str) -> Feature:
     name, sql = snake_case(column), identifier(column)
     feature = Feature(name, sql, name.replace("_", " "), name, source="")
     if sql_type.startswith(("DATE", "TIME", "INTERVAL")):

@@ -46,20 +46,20 @@ def screened(plan: FeaturePlan, rows: pd.DataFrame, executor: Executor = locally
         numbers = [name for name, each in undated.items() if each.unit == "number" and name not in reasons]
         # Of a date and a length of time, the date goes: in a table to be scored, its meaning has moved on.
         dates = [name for name in numbers if (column := undated[name].column) and column.kind == "time"]
-        pairs = screen_pairs(
+        pairs = _screen_pairs(
             values.loc[once_each, list(dict.fromkeys(dates + numbers))], rows.churned[once_each], dates
         )
         reasons |= {
             name: f"with {features[other].label}, it shows when customers left" for name, other in pairs.items()
         }
     if undated and plan.history.project.config.churn.definition == "subscription":
-        reasons |= screen_subscriptions(latest_subscriptions(plan, undated), plan.cutoff)
+        reasons |= screen_subscriptions(_latest_subscriptions(plan, undated), plan.cutoff)
     return replace(
-        plan, left_out={features[name].theme: sentence(features[name], why) for name, why in reasons.items()}
+        plan, left_out={features[name].theme: _sentence(features[name], why) for name, why in reasons.items()}
     )
 
 
-def sentence(feature: Feature, reason: str) -> str:
+def _sentence(feature: Feature, reason: str) -> str:
     assert feature.column
     return (
         f"Left out `{feature.column.name}` of `{feature.source}`: {reason}. "
@@ -80,7 +80,7 @@ def names_rows(values: pd.Series) -> str | None:
     return "it numbers the rows" if is_counter else None
 
 
-def latest_subscriptions(plan: FeaturePlan, features: dict[str, Feature]) -> pd.DataFrame:
+def _latest_subscriptions(plan: FeaturePlan, features: dict[str, Feature]) -> pd.DataFrame:
     history, defining = plan.history, plan.history.defining
     by_source = {
         source.name: {
@@ -114,11 +114,11 @@ def screen_labels(values: pd.DataFrame, churned: pd.Series) -> dict[str, str]:
     label = churned.to_numpy(bool)
     if min(label.sum(), (~label).sum()) < ENOUGH:
         return {}
-    found = {name: gives_label_away(comparable(values[name]), label) for name in values}
+    found = {name: _gives_label_away(_comparable(values[name]), label) for name in values}
     return {str(name): reason for name, reason in found.items() if reason}
 
 
-def screen_pairs(values: pd.DataFrame, churned: pd.Series, dates: list[str]) -> dict[str, str]:
+def _screen_pairs(values: pd.DataFrame, churned: pd.Series, dates: list[str]) -> dict[str, str]:
     """Columns that follow a later one exactly for stayers and not for churners, each with that other column.
 
     A start date and the months of membership do: they add up to today only for those who are still there.
@@ -148,24 +148,24 @@ def screen_subscriptions(frame: pd.DataFrame, cutoff: date) -> dict[str, str]:
     if ends.notna().sum() < ENOUGH:
         return {}
     ages = (ends.fillna(moment) - frame["_time"]).dt.days.to_numpy()
-    expected = expected_endings(ages, ends.notna().to_numpy())
+    expected = _expected_endings(ages, ends.notna().to_numpy())
     columns = frame.columns.drop(["_time", "_end"])
-    found = {name: gives_ending_away(comparable(frame[name]), ends, expected, frame["_time"]) for name in columns}
+    found = {name: _gives_ending_away(_comparable(frame[name]), ends, expected, frame["_time"]) for name in columns}
     return {name: reason for name, reason in found.items() if reason}
 
 
-def comparable(values: pd.Series) -> pd.Series:
+def _comparable(values: pd.Series) -> pd.Series:
     if pd.api.types.is_numeric_dtype(values) or pd.api.types.is_datetime64_any_dtype(values):
         return values
     return values.astype("str").str.lower()
 
 
-def gives_label_away(values: pd.Series, churned: np.ndarray) -> str | None:
+def _gives_label_away(values: pd.Series, churned: np.ndarray) -> str | None:
     blank = values.isna().to_numpy()
     agreement = (blank[churned].mean() + (~blank)[~churned].mean()) / 2
     if max(agreement, 1 - agreement) >= NEAR_PERFECT_AUC:
         return "whether it is blank nearly gives the outcome away"
-    if reason := certainty(blank, churned) or certainty(~blank, churned):
+    if reason := _certainty(blank, churned) or _certainty(~blank, churned):
         return f"whether it is blank gives the outcome away: {reason}"
     groups = pd.DataFrame({"value": values.to_numpy(), "churned": churned}).groupby("value").churned
     counts = groups.agg(["size", "sum"])
@@ -182,16 +182,16 @@ def gives_label_away(values: pd.Series, churned: np.ndarray) -> str | None:
         if max(auc, 1 - auc) >= NEAR_PERFECT_AUC:
             return f"its values alone nearly give the outcome away (AUC {max(auc, 1 - auc):.3f})"
     for step in (1, -1):
-        if reason := certain_group(churners[::step].cumsum(), stayers[::step].cumsum(), churned):
+        if reason := _certain_group(churners[::step].cumsum(), stayers[::step].cumsum(), churned):
             return f"its values give the outcome away: {reason}"
     return None
 
 
-def certainty(group: np.ndarray, churned: np.ndarray) -> str | None:
-    return certain_group(np.array([(group & churned).sum()]), np.array([(group & ~churned).sum()]), churned)
+def _certainty(group: np.ndarray, churned: np.ndarray) -> str | None:
+    return _certain_group(np.array([(group & churned).sum()]), np.array([(group & ~churned).sum()]), churned)
 
 
-def certain_group(churners: np.ndarray, stayers: np.ndarray, churned: np.ndarray) -> str | None:
+def _certain_group(churners: np.ndarray, stayers: np.ndarray, churned: np.ndarray) -> str | None:
     """Whether any of the groups with these counts is large and has one outcome only."""
     all_churners, all_stayers = churned.sum(), (~churned).sum()
     churner_share, stayer_share = churners / all_churners, stayers / all_stayers
@@ -205,13 +205,13 @@ def certain_group(churners: np.ndarray, stayers: np.ndarray, churned: np.ndarray
     return None
 
 
-def expected_endings(ages: np.ndarray, ended: np.ndarray) -> np.ndarray:
+def _expected_endings(ages: np.ndarray, ended: np.ndarray) -> np.ndarray:
     """Each subscription's cumulative hazard, so that a new plan is not expected to have endings yet."""
     at_risk = np.bincount(ages.clip(0))[::-1].cumsum()[::-1]
     return (np.bincount(ages.clip(0), weights=ended) / at_risk).cumsum()[ages.clip(0)]
 
 
-def gives_ending_away(values: pd.Series, ends: pd.Series, expected: np.ndarray, starts: pd.Series) -> str | None:
+def _gives_ending_away(values: pd.Series, ends: pd.Series, expected: np.ndarray, starts: pd.Series) -> str | None:
     ended = ends.notna().to_numpy()
     rows = pd.DataFrame({"value": values.to_numpy(), "ended": ended, "live": ~ended, "expected": expected})
     filled = rows.assign(value=np.where(values.isna(), "a blank", "having a value"))
@@ -224,12 +224,12 @@ def gives_ending_away(values: pd.Series, ends: pd.Series, expected: np.ndarray, 
         for value in groups.index[never_ends & (groups.live >= 0.15 * (~ended).sum())]:
             return f"{value} is common, yet no ended subscription has it"
     known = pd.DataFrame({"value": values, "end": ends.dt.floor("D"), "start": starts.dt.floor("D")})
-    if fixed_by(known[ended], "end") and not fixed_by(known[ended], "start"):
+    if _fixed_by(known[ended], "end") and not _fixed_by(known[ended], "start"):
         return "the end date fixes its value, so it was measured at the end"
     return None
 
 
-def fixed_by(rows: pd.DataFrame, day: str) -> bool:
+def _fixed_by(rows: pd.DataFrame, day: str) -> bool:
     """Whether the values vary, but not among rows that share the day."""
     rows = rows.dropna()
     rows = rows[rows.duplicated(day, keep=False)]

@@ -141,11 +141,11 @@ def current_names(config: Config, sources: Iterable[Source]) -> dict[str, tuple[
         for source in sources
         if source.name in describing_sources(config)
         for prefix in [config.churn.source.lower() if source.name == config.churn.score else source.key]
-        for column in [*role_columns(source), *source.columns]
+        for column in [*_role_columns(source), *source.columns]
     }
 
 
-def role_columns(source: Source) -> list[Column]:
+def _role_columns(source: Source) -> list[Column]:
     """A caller wants to see the notice date, though no model may."""
     written = {key: getattr(source.config, key) for key in ("id", "start", "end", "end_known_at")}
     return [Column(name, ROLES[key][0], "text" if key == "id" else "time") for key, name in written.items() if name]
@@ -162,7 +162,7 @@ def current_rows(
     frame = pd.DataFrame(index=customer_ids.index)
     with connect(project) as db:
         db.register("wanted", pa.table({"_customer": pa.array(customer_ids, pa.string()), "_index": frame.index}))
-        for source, columns in column_groups(wanted):
+        for source, columns in _column_groups(wanted):
             rows, roles = f"from ({source.sql}) semi join wanted using (_customer)", source.config
             if before and (roles.time or roles.start or roles.valid_from):
                 rows += f" where _time < {literal(before)}"
@@ -174,7 +174,7 @@ def current_rows(
     return frame
 
 
-def column_groups(wanted: dict[str, tuple[Source, Column]]) -> Iterable[tuple[Source, dict[str, Column]]]:
+def _column_groups(wanted: dict[str, tuple[Source, Column]]) -> Iterable[tuple[Source, dict[str, Column]]]:
     """Columns that come from one row. Each column of events has its own latest value."""
     groups: dict[str, tuple[Source, dict[str, Column]]] = {}
     for name, (source, column) in wanted.items():

@@ -33,7 +33,7 @@ class Coverage:
     def is_thin(self) -> bool:
         """Whether a working day with no rows is nothing unusual."""
         days = list(self.rows_by_day)
-        return usual_gaps(days, working_week(days))[1] > 1
+        return _usual_gaps(days, _working_week(days))[1] > 1
 
     def live_days(self, before: date) -> list[date]:
         """The days with rows, less any strays that follow the end of the real flow."""
@@ -50,7 +50,7 @@ class Coverage:
         if is_long and not self.is_low_season(days[last], days[-1]):
             return days[: last + 1]
         # In a thin feed one stray row is no trickle, but it follows a silence far too long.
-        is_lone = rows[-1] <= 2 and numbers[-1] - numbers[-2] > 3 * plausible_silence(days)
+        is_lone = rows[-1] <= 2 and numbers[-1] - numbers[-2] > 3 * _plausible_silence(days)
         return days[:-1] if is_lone else days
 
     def is_low_season(self, after: date, until: date) -> bool:
@@ -66,14 +66,14 @@ class Coverage:
         if self.declared:
             return min(self.declared, date.max - DAY) + DAY
         days = self.live_days(date.max)
-        return days[-1] + round(usual_gaps(days)[1]) * DAY if days else date.min
+        return days[-1] + round(_usual_gaps(days)[1]) * DAY if days else date.min
 
     def quiet_since(self, cutoff: date) -> date | None:
         """The last day with data, if the silence from then to the cutoff is not plausible."""
         if self.declared:
             return self.declared if self.declared < cutoff - DAY else None
         days = self.live_days(cutoff)
-        if not days or self.quiet_days(days[-1], cutoff) <= plausible_silence(days):
+        if not days or self.quiet_days(days[-1], cutoff) <= _plausible_silence(days):
             return None
         return days[-1]
 
@@ -83,20 +83,20 @@ class Coverage:
     def gaps(self, before: date) -> list[tuple[date, date]]:
         """Implausible silences inside the history, each as its first and last day."""
         days = self.live_days(before)
-        allowed = plausible_silence(days)
+        allowed = _plausible_silence(days)
         gaps = []
         for place, (earlier, later) in enumerate(pairwise(days)):
             if (later - earlier).days > allowed:
                 # A young business has longer silences than today's.
                 nearby = days[max(place - 2 * FEW_DAYS, 0) : place + 2 * FEW_DAYS]
-                if self.quiet_days(earlier, later) > max(allowed, plausible_silence(nearby)):
+                if self.quiet_days(earlier, later) > max(allowed, _plausible_silence(nearby)):
                     gaps.append((earlier + DAY, later - DAY))
         return gaps
 
     def quiet_days(self, last: date, until: date) -> int:
         """Working days between the two, less holidays: those that were quiet a year earlier, and a first year's end."""
         earlier = [day for day in self.rows_by_day if day <= last]
-        week, is_sparse = working_week(earlier), usual_gaps(earlier)[0] > 1
+        week, is_sparse = _working_week(earlier), _usual_gaps(earlier)[0] > 1
         trickle = TRICKLE * np.median([self.rows_by_day[day] for day in earlier[-RHYTHM_DAYS:]])
 
         def is_holiday(day: date) -> bool:
@@ -110,14 +110,14 @@ class Coverage:
         return sum(week[day.weekday()] and not is_holiday(day) for day in days)
 
 
-def working_week(days: list[date]) -> list[bool]:
+def _working_week(days: list[date]) -> list[bool]:
     """From Monday on, whether a daily source has rows on that day of the week."""
     counts = Counter(day.weekday() for day in days[-RHYTHM_DAYS:])
-    is_daily = len(days) >= 2 * FEW_DAYS and usual_gaps(days)[0] == 1
+    is_daily = len(days) >= 2 * FEW_DAYS and _usual_gaps(days)[0] == 1
     return [not is_daily or counts[weekday] >= max(counts.values()) / 5 for weekday in range(7)]
 
 
-def usual_gaps(days: list[date], week: Sequence[bool] = (True,) * 7) -> tuple[float, float]:
+def _usual_gaps(days: list[date], week: Sequence[bool] = (True,) * 7) -> tuple[float, float]:
     """The median and the long distance between days with rows; 1 means every day."""
     recent = np.array(days[-RHYTHM_DAYS:], "datetime64[D]")
     gaps = np.busday_count(recent[:-1], recent[1:], weekmask=week)
@@ -125,7 +125,7 @@ def usual_gaps(days: list[date], week: Sequence[bool] = (True,) * 7) -> tuple[fl
     return float(median), float(long)
 
 
-def plausible_silence(days: list[date]) -> float:
+def _plausible_silence(days: list[date]) -> float:
     """In working days. Random rows pass this about once in 10,000 times; a regular feed, by missing a turn."""
-    median, long = usual_gaps(days, working_week(days))
+    median, long = _usual_gaps(days, _working_week(days))
     return max(LONG_WEEKEND_DAYS, 1.5 * long + 2 * (long - median))

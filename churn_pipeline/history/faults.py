@@ -27,11 +27,11 @@ def find_faults(project: Project, sources: dict[str, Source]) -> Faults:
         with connect(project) as db:
             for source in sources.values():
                 if source.name == project.config.churn.source and not source.rows:
-                    faults.problems.append(f"{title(source)} has no rows. Check the export and any `where`.")
+                    faults.problems.append(f"{_title(source)} has no rows. Check the export and any `where`.")
                 elif source.config.kind == "subscriptions":
-                    check_subscriptions(db, project, source, faults)
+                    _check_subscriptions(db, project, source, faults)
                 elif source.config.kind == "attributes":
-                    check_attributes(db, project, source, faults)
+                    _check_attributes(db, project, source, faults)
         target.write_text(json.dumps(asdict(faults)))
 
     checked = [source for source in sources.values() if source.config.kind != "events" or not source.rows]
@@ -43,17 +43,17 @@ def find_faults(project: Project, sources: dict[str, Source]) -> Faults:
     return faults
 
 
-def title(source: Source) -> str:
+def _title(source: Source) -> str:
     return f"Source `{source.name}` ({source.config.path or source.parts[0].label})"
 
 
-def check_subscriptions(db: Connection, project: Project, source: Source, faults: Faults) -> None:
+def _check_subscriptions(db: Connection, project: Project, source: Source, faults: Faults) -> None:
     config, grace_days = source.config, max(7, project.config.churn.grace.days)
     sql = render("history/subscription_faults", subscriptions=source.sql)
     [(reversed_count, example, renewals, next_day)] = db.execute(sql, {"grace_days": grace_days}).fetchall()
     if reversed_count:
         found = (
-            f"{title(source)}: in {reversed_count:,} of {source.rows:,} rows `{config.end}` is before "
+            f"{_title(source)}: in {reversed_count:,} of {source.rows:,} rows `{config.end}` is before "
             f"`{config.start}`, such as customer {example}."
         )
         if reversed_count > TOLERATED_REVERSED_SHARE * source.rows:
@@ -62,12 +62,12 @@ def check_subscriptions(db: Connection, project: Project, source: Source, faults
             faults.notes.append(f"{found} They count as never started.")
     if config.end_inclusive is None and next_day > renewals / 2:
         faults.problems.append(
-            f"{title(source)}: {next_day:,} of {renewals:,} renewals start the day after `{config.end}`, so "
+            f"{_title(source)}: {next_day:,} of {renewals:,} renewals start the day after `{config.end}`, so "
             "it looks like the last day served. If so, set end_inclusive = true; if not, set it to false."
         )
 
 
-def check_attributes(db: Connection, project: Project, source: Source, faults: Faults) -> None:
+def _check_attributes(db: Connection, project: Project, source: Source, faults: Faults) -> None:
     churn = project.config.churn
     if source.config.is_history_table:
         return
@@ -77,13 +77,13 @@ def check_attributes(db: Connection, project: Project, source: Source, faults: F
     }
     if is_labelled and source.name == churn.source:
         compared["_label"] = str(churn.label)
-        faults.problems += label_problems(db, churn, source)
+        faults.problems += _label_problems(db, churn, source)
     sql = render("history/disagreements", rows=source.sql, columns=list(compared))
     for count, example, differs in db.execute(sql).fetchall() if compared else []:
         names = ", ".join(name for name, does in zip(compared.values(), differs, strict=True) if does)
         fix = "" if is_labelled else ", take those columns out of `static`, or name each row's date as `valid_from`"
         faults.problems.append(
-            f"{title(source)}: {count:,} ids in `{source.config.customer}` have duplicate rows that "
+            f"{_title(source)}: {count:,} ids in `{source.config.customer}` have duplicate rows that "
             f"disagree, such as {example} in {names}. Keep one row per customer{fix}."
         )
 
@@ -93,23 +93,23 @@ NO = ("0", "false", "no", "n", "f")
 MEANING = "lower(rtrim(_label, '.'))"
 
 
-def churned_spellings(churn: Churn) -> tuple[str, ...]:
+def _churned_spellings(churn: Churn) -> tuple[str, ...]:
     value = "true" if churn.churned is None else str(churn.churned).strip().lower().rstrip(".")
     return next((spellings for spellings in (YES, NO) if value in spellings), (value,))
 
 
 def churned_sql(churn: Churn) -> str:
-    return f"({MEANING} in ({', '.join(map(literal, churned_spellings(churn)))}))::tinyint"
+    return f"({MEANING} in ({', '.join(map(literal, _churned_spellings(churn)))}))::tinyint"
 
 
-def label_problems(db: Connection, churn: Churn, source: Source) -> list[str]:
+def _label_problems(db: Connection, churn: Churn, source: Source) -> list[str]:
     counts = db.execute(
         f"select {MEANING}, min(_label), count(*) from ({source.sql}) where _label is not null "
         "group by 1 order by 3 desc, 1"
     ).fetchall()
     listed = ", ".join(f'"{written}" ({count:,} rows)' for _, written, count in counts[:6])
     found = f"Column `{churn.label}` of source `{source.name}` holds {listed or 'no values'}"
-    others = {meaning for meaning, _, _ in counts} - set(churned_spellings(churn))
+    others = {meaning for meaning, _, _ in counts} - set(_churned_spellings(churn))
     if len(others) == len(counts) > 1:
         return [f"{found}. Set `churned` under [churn] to the value that means churn."]
     if len(others) > 1 and not others <= {*YES, *NO}:

@@ -68,7 +68,7 @@ class History:
             if last and coverage.declared and not self.project.config.sources[name].complete_through:
                 problems[name] = (
                     f"The last month of source `{name}` ends on {last}, which does not reach the cutoff {cutoff}. "
-                    f"{newer_data(source)}, or use an earlier cutoff."
+                    f"{_newer_data(source)}, or use an earlier cutoff."
                 )
             elif last and coverage.declared:
                 problems[name] = (
@@ -78,7 +78,7 @@ class History:
             elif last and (is_judged or source is self.defining):
                 problems[name] = (
                     f"Source `{name}` goes quiet after {last}, far longer before the cutoff {cutoff} than "
-                    f"its history makes plausible. {newer_data(source)}, or use an earlier cutoff. Only if nothing is "
+                    f"its history makes plausible. {_newer_data(source)}, or use an earlier cutoff. Only if nothing is "
                     f"missing, set complete_through = {cutoff - DAY} under [sources.{name}]."
                 )
         return problems
@@ -97,7 +97,7 @@ class History:
         return current if may_be_current and not self.stalls(current) else latest
 
 
-def newer_data(source: Source) -> str:
+def _newer_data(source: Source) -> str:
     if path := source.config.path:
         return f'It reads "{path}". Put newer data there, make `path` a glob that finds them'
     return "Load newer data"

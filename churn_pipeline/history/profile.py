@@ -57,7 +57,7 @@ class Profile:
     @cached_property
     def days(self) -> np.ndarray:
         """Those on which anything was counted, in order."""
-        return np.unique(as_days(self.totals["day"]))
+        return np.unique(_as_days(self.totals["day"]))
 
     @cached_property
     def counts(self) -> dict[Counted, np.ndarray]:
@@ -65,7 +65,7 @@ class Profile:
         parts = (self.totals[name].cast(pa.string()) for name in ("measure", "column_key", "category"))
         keys = pc.binary_join_element_wise(*parts, " ").combine_chunks().dictionary_encode()
         amounts = np.zeros((len(keys.dictionary), len(self.days)))
-        amounts[keys.indices.to_numpy(), self.days.searchsorted(as_days(self.totals["day"]))] = self.totals["amount"]
+        amounts[keys.indices.to_numpy(), self.days.searchsorted(_as_days(self.totals["day"]))] = self.totals["amount"]
         counted = (Counted(*key.split(" ", 2)) for key in keys.dictionary.to_pylist())
         return dict(sorted(zip(counted, np.nan_to_num(amounts), strict=True), key=lambda pair: pair[0]))
 
@@ -86,10 +86,10 @@ class Profile:
         return self.days[self.daily(counted) > 0]
 
     def customers_since(self, day: date) -> pa.Table:
-        return self.customers.filter(as_days(self.customers["last_day"]) >= np.datetime64(day))
+        return self.customers.filter(_as_days(self.customers["last_day"]) >= np.datetime64(day))
 
 
-def as_days(column: pa.ChunkedArray) -> np.ndarray:
+def _as_days(column: pa.ChunkedArray) -> np.ndarray:
     return column.to_numpy().astype("datetime64[D]")
 
 

@@ -97,9 +97,9 @@ class Section:
     def as_toml(self) -> str:
         lines = [f"[{self.title}]"]
         for key, value in self.values.items():
-            lines += [*comment(self.reasons[key]), f"{key} = {inline_toml(value)}"]
+            lines += [*_comment(self.reasons[key]), f"{key} = {inline_toml(value)}"]
         for why, keys in self.offers:
-            lines += comment(why)
+            lines += _comment(why)
             for key, value in keys.items():
                 replaces = "  # in place of the one above" if key in self.values else ""
                 lines.append(f"# {key} = {inline_toml(value)}{replaces}")
@@ -144,7 +144,7 @@ class Proposal:
         self.remarks.append(f"Left out {table}: {why}")
 
     def as_toml(self) -> str:
-        noted = ["".join(f"{line}\n" for line in comment(remark)) for remark in self.remarks]
+        noted = ["".join(f"{line}\n" for line in _comment(remark)) for remark in self.remarks]
         return "\n".join([HEADING, *(section.as_toml() for section in self.sections), *noted, self.campaign])
 
 
@@ -158,6 +158,6 @@ def asking(section: Section) -> Iterator[None]:
             section.ask(problem, [])
 
 
-def comment(text: str) -> list[str]:
+def _comment(text: str) -> list[str]:
     printable = "".join(letter if letter.isprintable() else " " for letter in text)
     return textwrap.wrap(printable, WIDTH, initial_indent="# ", subsequent_indent="# ", break_long_words=False)

@@ -47,7 +47,7 @@ class Service:
     lasts_long: bool = False  # as no order does until it is shipped
 
 
-def find_status(profile: Profile) -> Status | None:
+def _find_status(profile: Profile) -> Status | None:
     """The column that says who has left: a status, or else a flag."""
     for name in vocabulary.named(profile.categories(), "status", "has_left", "has_stayed"):
         if gone := profile.gone_values(name):
@@ -60,7 +60,7 @@ def find_status(profile: Profile) -> Status | None:
 def find_service(profile: Profile, customer: str) -> Service | None:
     """The start and end, if the rows are subscriptions."""
     times = profile.service_dates
-    status, start = find_status(profile), _find_start(profile, times)
+    status, start = _find_status(profile), _find_start(profile, times)
     if not start:
         return None
     later = [name for name in times if name != start and _lasts(profile, start, name)]

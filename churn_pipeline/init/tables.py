@@ -65,34 +65,34 @@ def find_tables(folder: Path, inputs: list[str]) -> list[Table]:
     for given in inputs:
         path = Path(os.path.abspath(os.path.expanduser(given)))  # noqa: PTH100, PTH111 - keeps links and ~x
         if url := as_url(given):
-            tables.append(Table(file_table(folder, path).name, {"path": url}, {"path": url}))
+            tables.append(Table(_file_table(folder, path).name, {"path": url}, {"path": url}))
         elif "://" in given:
-            tables += database_tables(folder, given)
+            tables += _database_tables(folder, given)
         elif dialect := DIALECT_BY_SUFFIX.get(path.suffix.lower()):
-            tables += database_tables(folder, f"{dialect}:///{path}")
+            tables += _database_tables(folder, f"{dialect}:///{path}")
         elif path.is_dir():
-            datasets = dataset_folders(path)
-            tables += [file_table(folder, each) for each in datasets]
-            files += [file for file in data_files(path) if not any(map(file.is_relative_to, datasets))]
+            datasets = _dataset_folders(path)
+            tables += [_file_table(folder, each) for each in datasets]
+            files += [file for file in _data_files(path) if not any(map(file.is_relative_to, datasets))]
         elif path.is_file():
             files.append(path)
         elif find_files(Path.cwd(), given):
-            tables.append(file_table(folder, path))
+            tables.append(_file_table(folder, path))
         else:
             raise ChurnError(f"There is no file {given}. Pass files, folders, globs or a database URL.")
-    for path in join_series(list(dict.fromkeys(files))):
-        tables += sheet_tables(file_table(folder, path), path)
+    for path in _join_series(list(dict.fromkeys(files))):
+        tables += _sheet_tables(_file_table(folder, path), path)
     if not tables:
         raise ChurnError("Found no table to read. Pass CSV, Parquet, JSON Lines or xlsx files, or a database URL.")
     return tables
 
 
-def data_files(directory: Path) -> list[Path]:
+def _data_files(directory: Path) -> list[Path]:
     found = [file for file in find_files(directory, "**/*") if suffix_of(file) in DATA_FILES]
     return [file for file in found if not file.is_relative_to(directory / OUTPUT)]
 
 
-def dataset_folders(directory: Path) -> list[Path]:
+def _dataset_folders(directory: Path) -> list[Path]:
     """Folders that are one table each, as Spark, pandas and Delta write them. Their files' names mean nothing."""
     found = set()
     for file in find_files(directory, "**/*"):
@@ -104,13 +104,13 @@ def dataset_folders(directory: Path) -> list[Path]:
     return sorted(each for each in outermost if not each.is_relative_to(directory / OUTPUT))
 
 
-def join_series(files: list[Path]) -> Iterator[Path]:
+def _join_series(files: list[Path]) -> Iterator[Path]:
     """Files whose paths differ only in their numbers, or a dated one, become a glob that also finds next month's."""
     series: dict[str, list[Path]] = {}
     for file in files:
         series.setdefault(NUMBERING.sub("0", str(file)), []).append(file)
     for members in series.values():
-        pattern = Path(*map(common_pattern, zip(*(member.parts for member in members), strict=True)))
+        pattern = Path(*map(_common_pattern, zip(*(member.parts for member in members), strict=True)))
         pattern = pattern.with_name(DATED.sub("[0-9]*", pattern.name))
         is_series = len(members) > 1 or DATED.search(members[0].name)
         if is_series and set(find_files(Path.cwd(), str(pattern))) == set(members):
@@ -119,16 +119,16 @@ def join_series(files: list[Path]) -> Iterator[Path]:
             yield from members
 
 
-def common_pattern(names: tuple[str, ...]) -> str:
+def _common_pattern(names: tuple[str, ...]) -> str:
     escaped = glob.escape(names[0])
     return escaped if len(set(names)) == 1 else NUMBERING.sub("[0-9]*", escaped)
 
 
-def file_table(folder: Path, path: Path) -> Table:
+def _file_table(folder: Path, path: Path) -> Table:
     steps = [re.sub(r"\[.*?\]|[*?]", "", step) for step in (path.name.partition(".")[0], *path.parts[-2::-1])]
     words = [re.sub(r"(_?(export|part|\d+))+$", "", snake_case(step, "")) for step in steps if "=" not in step]
     name = next(filter(None, words), "data")
-    return Table(source_name(name), {"path": relative(path, folder)}, {"path": str(path)})
+    return Table(_source_name(name), {"path": _relative(path, folder)}, {"path": str(path)})
 
 
 def whole_folder(folder: Path, tables: list[Table]) -> Table | None:
@@ -138,19 +138,19 @@ def whole_folder(folder: Path, tables: list[Table]) -> Table | None:
     files = {Path(table.readable["path"]) for table in tables}
     first = min(files)
     pattern = Path(glob.escape(str(first.parent)), f"*{first.suffix}")
-    return file_table(folder, pattern) if set(find_files(folder, str(pattern))) == files else None
+    return _file_table(folder, pattern) if set(find_files(folder, str(pattern))) == files else None
 
 
-def source_name(words: str) -> str:
+def _source_name(words: str) -> str:
     return re.sub(r"^[^a-z]+|[^a-z0-9_]", "", LAYER.sub("", snake_case(words))) or "data"
 
 
-def relative(path: Path, folder: Path) -> str:
+def _relative(path: Path, folder: Path) -> str:
     """Relative if it is in or beside the project, so that the two can move together."""
     return Path(os.path.relpath(path, folder) if path.is_relative_to(folder.parent) else path).as_posix()
 
 
-def sheet_tables(table: Table, path: Path) -> list[Table]:
+def _sheet_tables(table: Table, path: Path) -> list[Table]:
     if suffix_of(path) not in WORKBOOKS:
         return [table]
     path = find_files(Path.cwd(), str(path))[-1]
@@ -161,12 +161,12 @@ def sheet_tables(table: Table, path: Path) -> list[Table]:
     if len(sheets) == 1:
         return [table]
     return [
-        Table(source_name(sheet), table.written | {"sheet": sheet}, table.readable | {"sheet": sheet})
+        Table(_source_name(sheet), table.written | {"sheet": sheet}, table.readable | {"sheet": sheet})
         for sheet in sheets
     ]
 
 
-def database_tables(folder: Path, given: str) -> list[Table]:
+def _database_tables(folder: Path, given: str) -> list[Table]:
     import sqlalchemy
 
     from churn_pipeline import urls
@@ -184,9 +184,9 @@ def database_tables(folder: Path, given: str) -> list[Table]:
     written, advice = without_secrets(given)
     if url.get_backend_name() in FILE_DATABASES and "${" not in given:
         given = f"{url.drivername}:///{url.database}"
-        written = f"{url.drivername}:///{relative(Path(url.database or ''), folder)}"
+        written = f"{url.drivername}:///{_relative(Path(url.database or ''), folder)}"
     return [
-        Table(source_name(name), {"url": written, "table": name}, {"url": given, "table": name}, advice)
+        Table(_source_name(name), {"url": written, "table": name}, {"url": given, "table": name}, advice)
         for name in sorted(names)
     ]
 

@@ -83,7 +83,7 @@ class Encoder:
     def fit(cls, table: pd.DataFrame) -> "Encoder":
         """Leaves out columns that never vary, and those that repeat an earlier one."""
         categories = {
-            str(name): common_values(table[name]) for name in table if not pd.api.types.is_numeric_dtype(table[name])
+            str(name): _common_values(table[name]) for name in table if not pd.api.types.is_numeric_dtype(table[name])
         }
         matrix = cls(list(table), categories).matrix(table)
         distinct: dict[bytes, str] = {}
@@ -118,6 +118,6 @@ def slots(codes: np.ndarray, count: int) -> np.ndarray:
     return np.where(np.isnan(codes), count, codes).astype(int)
 
 
-def common_values(values: pd.Series) -> list[str]:
+def _common_values(values: pd.Series) -> list[str]:
     counts = values.astype("str").str.lower().value_counts().sort_index()
     return sorted(counts[counts >= MIN_CATEGORY_ROWS].nlargest(MAX_CATEGORIES).index)

@@ -45,17 +45,17 @@ def mean(rows: pd.DataFrame, values: np.ndarray | pd.Series) -> float:
     return float(np.average(np.asarray(values), weights=rows.weight.to_numpy()))
 
 
-def as_treated(rows: pd.DataFrame, risk: np.ndarray) -> np.ndarray:
+def _as_treated(rows: pd.DataFrame, risk: np.ndarray) -> np.ndarray:
     """Outcomes are as observed, so they are held against the risk given any contact that the customer had."""
     return (risk * rows.relative_risk.to_numpy()).clip(max=1)
 
 
 def brier(rows: pd.DataFrame, risk: np.ndarray) -> float:
-    return mean(rows, (as_treated(rows, risk) - rows.churned.to_numpy()) ** 2)
+    return mean(rows, (_as_treated(rows, risk) - rows.churned.to_numpy()) ** 2)
 
 
 def log_loss(rows: pd.DataFrame, risk: np.ndarray) -> float:
-    risk = as_treated(rows, risk)
+    risk = _as_treated(rows, risk)
     return mean(rows, -np.log(np.where(rows.churned.to_numpy() == 1, risk, 1 - risk).clip(1e-15)))
 
 
@@ -69,7 +69,9 @@ def depth(rows: pd.DataFrame, scores: np.ndarray) -> np.ndarray:
 
 
 def deciles(rows: pd.DataFrame, risk: np.ndarray) -> pd.DataFrame:
-    weighted = pd.DataFrame({"customers": 1.0, "churners": rows.churned.to_numpy(), "expected": as_treated(rows, risk)})
+    weighted = pd.DataFrame(
+        {"customers": 1.0, "churners": rows.churned.to_numpy(), "expected": _as_treated(rows, risk)}
+    )
     table = weighted.mul(rows.weight.to_numpy(), axis=0).groupby((depth(rows, risk) * 10 + 1e-9).astype(int) + 1).sum()
     rate = table.churners / table.customers
     return pd.DataFrame(

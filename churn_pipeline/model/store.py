@@ -18,7 +18,7 @@ FORMAT = 1  # raise it when earlier files would no longer give the scores that t
 MOVED = {"encoding": "learner", "signs": "model", "external": "user_code"}  # modules, since release 0.2.0
 
 
-def path_of(project: Project, model_id: str) -> Path:
+def _path_of(project: Project, model_id: str) -> Path:
     return project.record / layout.MODELS / f"{model_id}.skops"
 
 
@@ -30,7 +30,7 @@ def written_with() -> bytes:
 def save_model(project: Project, model_id: str, model: Model) -> None:
     import skops.io  # slow to import
 
-    with replacing(path_of(project, model_id)) as unfinished:
+    with replacing(_path_of(project, model_id)) as unfinished:
         skops.io.dump(model, unfinished, compression=zipfile.ZIP_DEFLATED, compresslevel=1)
         with zipfile.ZipFile(unfinished, "a") as archive:
             archive.comment = written_with()
@@ -46,7 +46,7 @@ def load_model(project: Project, model_id: str) -> Model | None:
     """None if the file is gone, was written under other versions, or holds types that are not trusted."""
     import skops.io
 
-    path = path_of(project, model_id)
+    path = _path_of(project, model_id)
     if not zipfile.is_zipfile(path):
         return None
     with zipfile.ZipFile(path) as archive:

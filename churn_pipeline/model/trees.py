@@ -28,7 +28,7 @@ class Trees:
 
         # Ordered by risk, categories split like numbers, however many there are.
         self.category_risks = {
-            position: smoothed_risks(matrix[:, position], churned, codes)
+            position: _smoothed_risks(matrix[:, position], churned, codes)
             for position, codes in enumerate(self.category_counts)
             if codes
         }
@@ -70,7 +70,9 @@ class Trees:
 
     def logits(self, matrix: np.ndarray) -> np.ndarray:
         numbers = self.numbers(matrix)
-        return sum((leaf_values(tree, numbers) for tree in each_tree(self.nodes)), np.full(len(matrix), self.baseline))
+        return sum(
+            (_leaf_values(tree, numbers) for tree in _each_tree(self.nodes)), np.full(len(matrix), self.baseline)
+        )
 
     def gains(self) -> np.ndarray:
         splits = self.nodes[~self.nodes["is_leaf"].astype(bool)]
@@ -80,8 +82,8 @@ class Trees:
         """Each split credits its feature with the change it makes (Saabas's path attribution)."""
         numbers, numbered = self.numbers(matrix), self.nodes.copy()
         numbered["value"] = np.arange(len(numbered))
-        leaves = np.array([leaf_values(tree, numbers) for tree in each_tree(numbered)], "int32")
-        paths = [path_effects(tree, self.columns, matrix.shape[1]) for tree in each_tree(self.nodes)]
+        leaves = np.array([_leaf_values(tree, numbers) for tree in _each_tree(numbered)], "int32")
+        paths = [_path_effects(tree, self.columns, matrix.shape[1]) for tree in _each_tree(self.nodes)]
         starts = np.arange(0, leaves.size + 1, len(paths))
         reached = sparse.csr_array(
             (np.ones(leaves.size, "float32"), leaves.T.ravel(), starts), (len(matrix), len(numbered))
@@ -89,23 +91,23 @@ class Trees:
         return reached @ np.vstack(paths)
 
 
-def each_tree(nodes: np.ndarray) -> list[np.ndarray]:
+def _each_tree(nodes: np.ndarray) -> list[np.ndarray]:
     return np.split(nodes, np.flatnonzero(nodes["depth"] == 0)[1:])
 
 
-def leaf_values(tree: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+def _leaf_values(tree: np.ndarray, numbers: np.ndarray) -> np.ndarray:
     from sklearn.ensemble._hist_gradient_boosting.predictor import TreePredictor
 
     no_categories, no_places = np.zeros((0, 8), "uint32"), np.zeros(numbers.shape[1], "uint32")
     return TreePredictor(tree, no_categories, no_categories).predict(numbers, no_categories, no_places, n_threads=1)
 
 
-def smoothed_risks(codes: np.ndarray, churned: np.ndarray, count: int) -> np.ndarray:
+def _smoothed_risks(codes: np.ndarray, churned: np.ndarray, count: int) -> np.ndarray:
     rows, churners = (np.bincount(slots(codes, count), weights, count + 1) for weights in (None, churned))
     return (churners + 50 * churned.mean()) / (rows + 50)
 
 
-def path_effects(nodes: np.ndarray, columns: list[int], width: int) -> np.ndarray:
+def _path_effects(nodes: np.ndarray, columns: list[int], width: int) -> np.ndarray:
     """For each node and column, the change in the expected value on the way from the root."""
     values, counts = nodes["value"].tolist(), nodes["count"].tolist()
     splits = np.flatnonzero(~nodes["is_leaf"].astype(bool))

@@ -24,10 +24,10 @@ from churn_pipeline.sources.names import numbered, snake_case
 imported_from: dict[str, str] = {}  # a digest of each of a project's own packages, as it was last run
 
 
-def imported(project: Project, path: str, key: str) -> Any:
+def _imported(project: Project, path: str, key: str) -> Any:
     """Modules in the project's folder can be named too."""
     try:
-        refresh(project, package_of(path))
+        _refresh(project, package_of(path))
         return pkgutil.resolve_name(path)
     except Exception as fault:
         advice = " Only the notebook that defines it can use it. Move it to a module in the project's folder."
@@ -39,13 +39,13 @@ def package_of(path: str) -> str:
     return re.split(r"[.:]", path)[0]
 
 
-def files_of(project: Project, package: str) -> list[Path]:
+def _files_of(project: Project, package: str) -> list[Path]:
     return sorted([*project.folder.glob(f"{package}.py"), *project.folder.glob(f"{package}/**/*.py")])
 
 
-def refresh(project: Project, package: str) -> None:
+def _refresh(project: Project, package: str) -> None:
     """Python imports a module once, so a notebook would go on running it after an edit, or in another project."""
-    files = files_of(project, package)
+    files = _files_of(project, package)
     version = digest([(file, file.read_bytes()) for file in files])
     if not files or package == "__main__" or imported_from.get(package) == version:
         return
@@ -62,7 +62,7 @@ def refresh(project: Project, package: str) -> None:
         sys.path.append(sys.path.pop(0))  # for what it imports later, behind everything installed
 
 
-def paths_of(project: Project) -> list[str]:
+def _paths_of(project: Project) -> list[str]:
     model = project.config.model
     return [
         *(each if isinstance(each, str) else each.path for each in model.estimators.values()),
@@ -72,15 +72,15 @@ def paths_of(project: Project) -> list[str]:
 
 def user_code_version(project: Project) -> str:
     """What a notebook defines has no file to compare, so it always counts as changed."""
-    if any(package_of(path) == "__main__" for path in paths_of(project)):
+    if any(package_of(path) == "__main__" for path in _paths_of(project)):
         return secrets.token_hex(8)
-    named = [file for path in paths_of(project) for file in files_of(project, package_of(path))]
+    named = [file for path in _paths_of(project) for file in _files_of(project, package_of(path))]
     return digest([file.read_bytes() for file in [*sorted(project.folder.glob("*.py")), *named]])
 
 
 def user_metrics(project: Project) -> dict[str, Callable[[np.ndarray, np.ndarray], float]]:
     metrics = project.config.model.metrics
-    return {name: imported(project, path, f"model.metrics.{name}") for name, path in metrics.items()}
+    return {name: _imported(project, path, f"model.metrics.{name}") for name, path in metrics.items()}
 
 
 def user_estimators(project: Project) -> dict[str, Any]:
@@ -89,7 +89,7 @@ def user_estimators(project: Project) -> dict[str, Any]:
     estimators = {}
     for name, given in project.config.model.estimators.items():
         key, spec = f"model.estimators.{name}", Estimator(path=given) if isinstance(given, str) else given
-        found = imported(project, spec.path, key)
+        found = _imported(project, spec.path, key)
         try:
             estimator = found(**spec.params) if callable(found) else clone(found).set_params(**spec.params)
             seeds = [

@@ -13,6 +13,7 @@ import pandas as pd
 from churn_pipeline.dates import Window
 from churn_pipeline.errors import ChurnError
 from churn_pipeline.model import metrics
+from churn_pipeline.training import slice_of
 
 MAX_FOLD_ROWS = 30_000
 ROLLING_FOLD_ROWS = 20_000  # fewer do, since windows overlap
@@ -28,11 +29,6 @@ class Fold:
 
 def customer_fold(buckets: np.ndarray) -> np.ndarray:
     return (buckets * CUSTOMER_FOLDS).astype(int)
-
-
-def slice_of(buckets: np.ndarray, count: int) -> np.ndarray:
-    """Splits customers into `count` groups, independently of their fold."""
-    return ((buckets * CUSTOMER_FOLDS * 1000) % 1 * count).astype(int)
 
 
 def has_both(churned: np.ndarray, each: int = MIN_OUTCOMES) -> bool:

@@ -18,7 +18,7 @@ OUTCOMES = ("contacted_churners", "contacted_stayers", "missed_churners", "other
 CRITERIA = {"profit": "backtest profit", "log_loss": "log loss", "auc": "AUC"}
 
 
-def confusion_matrix(facts: Facts) -> Iterator[Panel]:
+def _confusion_matrix(facts: Facts) -> Iterator[Panel]:
     winner = facts.winner
     if not having([winner], *OUTCOMES):
         return
@@ -233,5 +233,5 @@ def _colour_of(row: Row) -> str:
 SECTION = Section(
     "backtest",
     "What it would have done",
-    [*map(if_validated, (against_plain_rules, confusion_matrix, against_forecast, leaderboard))],
+    [*map(if_validated, (against_plain_rules, _confusion_matrix, against_forecast, leaderboard))],
 )

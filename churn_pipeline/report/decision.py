@@ -206,7 +206,7 @@ def profit_by_save_rate(facts: Facts) -> Iterator[Panel]:
     )
 
 
-def call_list(facts: Facts) -> Iterator[Panel]:
+def _call_list(facts: Facts) -> Iterator[Panel]:
     if not facts.calls:
         yield Panel(
             "The list is empty",
@@ -266,4 +266,4 @@ def section(planner: Planner | None) -> Section:
             yield _what_if(planner)
 
     by_list_size = partial(profit_by_list_size, profit_curve=planner.profit_curve if planner else [])
-    return Section("decision", "The decision", [plan, call_list, by_list_size, profit_by_save_rate])
+    return Section("decision", "The decision", [plan, _call_list, by_list_size, profit_by_save_rate])

@@ -20,7 +20,7 @@ DIRECTIONS = {  # how to mark, colour and say each
 }
 
 
-def drivers(facts: Facts) -> Iterator[Panel]:
+def _drivers(facts: Facts) -> Iterator[Panel]:
     if not (rows := having(facts.drivers, "importance", "direction")[:SHOWN_DRIVERS]):
         return
     bars, phrases = zip(*map(_driver, rows), strict=True)
@@ -45,7 +45,7 @@ def _driver(row: Row) -> tuple[Bar, str]:
     return Bar(label, row["importance"], percent(row["importance"], 0), colour), phrase
 
 
-def churn_by_month(facts: Facts) -> Iterator[Panel]:
+def _churn_by_month(facts: Facts) -> Iterator[Panel]:
     rows = having(facts.months, "churn_rate")
     if len(rows) < 2:
         return
@@ -91,4 +91,4 @@ def churn_by_segment(facts: Facts) -> Iterator[Panel]:
         )
 
 
-SECTION = Section("drivers", "Who leaves", [drivers, churn_by_month, churn_by_segment])
+SECTION = Section("drivers", "Who leaves", [_drivers, _churn_by_month, churn_by_segment])

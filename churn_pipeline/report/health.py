@@ -37,7 +37,7 @@ def _growth(source: Row) -> float:
     return source["rows_last_month"] / source["rows_month_before"] - 1
 
 
-def drift(facts: Facts) -> Iterator[Panel]:
+def _drift(facts: Facts) -> Iterator[Panel]:
     if facts.is_labelled and not facts.config.get("churn", {}).get("score"):
         return  # one undated table has no then and now, and its stayers always differ from the whole
     rows = having(facts.drift, "stability_index", "level")
@@ -70,10 +70,10 @@ def drift(facts: Facts) -> Iterator[Panel]:
     )
 
 
-def notes(facts: Facts) -> Iterator[Panel]:
+def _notes(facts: Facts) -> Iterator[Panel]:
     found = facts.cutoff["notes"] or []
     reading = f"The run left {counted(len(found), 'note')}." if found else "The run had nothing to point out."
     yield Panel("Notes from the run", reading, items=found, is_wide=True)
 
 
-SECTION = Section("health", "Data health", [notes, sources, drift])
+SECTION = Section("health", "Data health", [_notes, sources, _drift])

@@ -17,7 +17,7 @@ SHOWN_OWNERS = 20
 QUOTED_SHARE = 0.3
 
 
-def list_by_offer(facts: Facts) -> Iterator[Panel]:
+def _list_by_offer(facts: Facts) -> Iterator[Panel]:
     if len(facts.offers) < 2 or not facts.cutoff["contact_count"]:
         return
     rows: list[list[str | Cell]] = [
@@ -44,7 +44,7 @@ def list_by_offer(facts: Facts) -> Iterator[Panel]:
     )
 
 
-def list_by_owner(facts: Facts) -> Iterator[Panel]:
+def _list_by_owner(facts: Facts) -> Iterator[Panel]:
     if not having(facts.owners, "owner"):
         return
     offers = column(facts.offers, "offer") if len(facts.offers) > 1 else []
@@ -137,7 +137,7 @@ def _among(segment: str | None, otherwise: str) -> str:
     return f"where {segment}" if segment else otherwise
 
 
-def uplift_curve(facts: Facts) -> Iterator[Panel]:
+def _uplift_curve(facts: Facts) -> Iterator[Panel]:
     if not (rows := having(facts.uplift, "contact_share", "saved_by_effect", "saved_by_risk")):
         return
     shares, traces = column(rows, "contact_share"), []
@@ -185,4 +185,4 @@ def results_by_offer(facts: Facts) -> Iterator[Panel]:
     )
 
 
-SECTION = Section("offers", "Offers", [list_by_offer, list_by_owner, who_responds, uplift_curve, results_by_offer])
+SECTION = Section("offers", "Offers", [_list_by_offer, _list_by_owner, who_responds, _uplift_curve, results_by_offer])

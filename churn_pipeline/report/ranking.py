@@ -16,7 +16,7 @@ def capture_interval(facts: Facts, share: float) -> str:
     return f"95% interval {whole_percent(low)} to {whole_percent(high)}"
 
 
-def too_few(facts: Facts) -> Iterator[Panel]:
+def _too_few(facts: Facts) -> Iterator[Panel]:
     if facts.validation.is_too_small:
         yield Panel(
             "Too few to tell",
@@ -27,7 +27,7 @@ def too_few(facts: Facts) -> Iterator[Panel]:
         )
 
 
-def lift(facts: Facts) -> Iterator[Panel]:
+def _lift(facts: Facts) -> Iterator[Panel]:
     if not (rows := having(facts.lift, "lift", "churn_rate")):
         return
     hover = [f"Tenth {row['decile']}: {percent(row['churn_rate'])} left, {times(row['lift'])}" for row in rows]
@@ -51,7 +51,7 @@ def lift(facts: Facts) -> Iterator[Panel]:
     )
 
 
-def gains(facts: Facts) -> Iterator[Panel]:
+def _gains(facts: Facts) -> Iterator[Panel]:
     if not (rows := having(facts.lift, "cumulative_capture")):
         return
     shares, captures = [0, *(row["decile"] / 10 for row in rows)], [0, *column(rows, "cumulative_capture")]
@@ -70,7 +70,7 @@ def gains(facts: Facts) -> Iterator[Panel]:
     )
 
 
-def calibration(facts: Facts) -> Iterator[Panel]:
+def _calibration(facts: Facts) -> Iterator[Panel]:
     if not (rows := having(facts.calibration, "predicted_rate", "churn_rate")):
         return
     predicted, actual = column(rows, "predicted_rate"), column(rows, "churn_rate")
@@ -91,7 +91,7 @@ def calibration(facts: Facts) -> Iterator[Panel]:
     )
 
 
-def roc(facts: Facts) -> Iterator[Panel]:
+def _roc(facts: Facts) -> Iterator[Panel]:
     rows, auc = having(facts.roc, "false_positive_rate", "true_positive_rate"), facts.model["auc"]
     if not rows or auc is None:
         return
@@ -112,4 +112,6 @@ def roc(facts: Facts) -> Iterator[Panel]:
     )
 
 
-SECTION = Section("ranking", "How good the ranking is", [too_few, *map(if_validated, (lift, gains, calibration, roc))])
+SECTION = Section(
+    "ranking", "How good the ranking is", [_too_few, *map(if_validated, (_lift, _gains, _calibration, _roc))]
+)

@@ -10,7 +10,7 @@ from churn_pipeline.report.panel import Basis, Cell, Figure, Panel, Section, Tab
 from churn_pipeline.report.words import day, joined, money, month, number, percent, times, whole_percent, with_unit
 
 
-def predicted_against_actual(facts: Facts) -> Iterator[Panel]:
+def _predicted_against_actual(facts: Facts) -> Iterator[Panel]:
     if not (rows := having(facts.performance, "predicted_rate", "churn_rate")):
         yield Panel("Past scores", f"There is nothing to check yet: {_why_no_outcomes(facts)}.")
         return
@@ -89,7 +89,7 @@ def _intervals_note(facts: Facts) -> str:
     )
 
 
-def customers_saved(facts: Facts) -> Iterator[Panel]:
+def _customers_saved(facts: Facts) -> Iterator[Panel]:
     if not (pooled := facts.pooled) or not having([pooled], *interval_of("customers_saved")):
         return
     yield Panel(
@@ -149,7 +149,7 @@ def _awaited(facts: Facts) -> str:
     return f"The lists of {months} await their results; the first needs data up to {day(rows[0]['last_day'])}."
 
 
-def campaign_table(facts: Facts) -> Iterator[Panel]:
+def _campaign_table(facts: Facts) -> Iterator[Panel]:
     pooled = facts.pooled
     if not facts.campaigns:
         why = _why_no_outcomes(facts)
@@ -234,5 +234,5 @@ def _with_intervals(facts: Facts, name: str, show: Callable[[float], str], title
 SECTION = Section(
     "results",
     "What really happened",
-    [predicted_against_actual, ranking_by_month, customers_saved, net_earnings, campaign_table],
+    [_predicted_against_actual, ranking_by_month, _customers_saved, net_earnings, _campaign_table],
 )

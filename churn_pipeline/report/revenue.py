@@ -47,7 +47,7 @@ def forecast(facts: Facts) -> Iterator[Panel]:
     )
 
 
-def at_risk_by_month(facts: Facts) -> Iterator[Panel]:
+def _at_risk_by_month(facts: Facts) -> Iterator[Panel]:
     if not (rows := facts.forecast):
         return
     starts, amounts = column(rows, "month"), column(rows, "revenue_at_risk")
@@ -62,7 +62,7 @@ def at_risk_by_month(facts: Facts) -> Iterator[Panel]:
     )
 
 
-def at_risk_by_segment(facts: Facts) -> Iterator[Panel]:
+def _at_risk_by_segment(facts: Facts) -> Iterator[Panel]:
     for _, group in groupby(facts.at_risk, itemgetter("position")):
         rows = list(group)
         top, at_risk = rows[0], sum(column(rows, "revenue_at_risk"))
@@ -86,7 +86,7 @@ def at_risk_by_segment(facts: Facts) -> Iterator[Panel]:
         )
 
 
-def coming_renewals(facts: Facts) -> Iterator[Panel]:
+def _coming_renewals(facts: Facts) -> Iterator[Panel]:
     if not (rows := facts.renewals):
         if facts.forecast and facts.cutoff["definition"] == "subscription" and not facts.cutoff["backfilled"]:
             how = "If the export has them, name their column as `renews_on` under `[revenue]` in `churn.toml`."
@@ -112,7 +112,7 @@ def coming_renewals(facts: Facts) -> Iterator[Panel]:
     )
 
 
-def retention_by_cohort(facts: Facts) -> Iterator[Panel]:
+def _retention_by_cohort(facts: Facts) -> Iterator[Panel]:
     large = [row for row in facts.cohorts if row["sampled_count"] >= SMALLEST_COHORT]
     cohorts = [rows for _, group in groupby(large, itemgetter("cohort")) if len(rows := list(group)) > 1]
     if not (cohorts := cohorts[: len(COHORT_COLOURS)]):
@@ -132,7 +132,7 @@ def retention_by_cohort(facts: Facts) -> Iterator[Panel]:
     )
 
 
-def past_forecasts(facts: Facts) -> Iterator[Panel]:
+def _past_forecasts(facts: Facts) -> Iterator[Panel]:
     if not facts.past_forecasts:
         return
     months, inside = (sum(column(facts.past_forecasts, name)) for name in ("month_count", "inside_count"))
@@ -170,5 +170,5 @@ def _cohort_name(first: date, months: int) -> str:
 SECTION = Section(
     "revenue",
     "Revenue",
-    [forecast, at_risk_by_month, at_risk_by_segment, coming_renewals, retention_by_cohort, past_forecasts],
+    [forecast, _at_risk_by_month, _at_risk_by_segment, _coming_renewals, _retention_by_cohort, _past_forecasts],
 )

@@ -20,7 +20,7 @@ from churn_pipeline.files import cached
 from churn_pipeline.history.cohort import ALL_DATA, active_base
 from churn_pipeline.history.history import History
 from churn_pipeline.history.shards import Shard
-from churn_pipeline.model.validation import Evaluator, slice_of
+from churn_pipeline.model.validation import Evaluator
 from churn_pipeline.parallel import locally
 from churn_pipeline.scoring.fitting import train
 from churn_pipeline.scoring.inputs import Inputs, build_training
@@ -28,7 +28,7 @@ from churn_pipeline.scoring.month import inputs_digest
 from churn_pipeline.scoring.predictions import Predictor
 from churn_pipeline.scoring.scratch import new_scratch
 from churn_pipeline.scoring.yardsticks import BEST_COLUMN, clustered_error, plain_rules, table_for
-from churn_pipeline.training import Base
+from churn_pipeline.training import Base, slice_of
 
 FOLDS = 3
 OPTIONS = ("reduction", "contact_cost", "offer_cost", "is_eligible")

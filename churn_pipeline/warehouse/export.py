@@ -19,11 +19,11 @@ CUT = " [cut short]"
 NUMBER_FORMATS = {"churn_probability": "0.0%", "customer_value": "#,##0", "expected_profit": "#,##0"}
 
 
-def write_parquet(table: pd.DataFrame, path: Path) -> None:
+def _write_parquet(table: pd.DataFrame, path: Path) -> None:
     table.to_parquet(path, index=False)
 
 
-def write_csv(table: pd.DataFrame, path: Path) -> None:
+def _write_csv(table: pd.DataFrame, path: Path) -> None:
     texts = {
         name: table[name].astype(object).map(csv_cell) for name in table.select_dtypes(["str", "object", "category"])
     }
@@ -61,7 +61,7 @@ def _write_text(sheet: Any, row: int, column: int, text: str, *style: object) ->
     return sheet.write_string(row, column, text, *style)
 
 
-WRITERS = {".csv": write_csv, ".xlsx": write_xlsx, ".parquet": write_parquet}
+WRITERS = {".csv": _write_csv, ".xlsx": write_xlsx, ".parquet": _write_parquet}
 
 
 def writer_for(project: Project, out: Path) -> Callable[[pd.DataFrame], None]:

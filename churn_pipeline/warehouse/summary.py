@@ -61,7 +61,7 @@ def of_dry_run(folder: Path, trial: Path, cutoff: date | None) -> Summary:
 
 def of_results(folder: Path) -> Summary:
     with open_warehouse(folder) as db:
-        lines = describe_results(db) or ["Outcomes are up to date. No list has had controls."]
+        lines = _describe_results(db) or ["Outcomes are up to date. No list has had controls."]
         return Summary(current_cutoff(db), [*lines, f"Report: {folder / layout.REPORT}"])
 
 
@@ -80,7 +80,7 @@ def of_withdrawal(folder: Path, run_id: str, backfilled: Sequence[date]) -> Summ
                 )
         if len(lines) == 1:
             lines.append("No list is current. `churn score` makes a new one.")
-        return Summary(current_cutoff(db), [*lines, *describe_results(db)])
+        return Summary(current_cutoff(db), [*lines, *_describe_results(db)])
 
 
 def of_erasure(customer_ids: Sequence[str], known: Collection[str]) -> Summary:
@@ -140,7 +140,7 @@ def describe_cutoff(db: DuckDBPyConnection, cutoff: date) -> list[str]:
         lines.append(f"`churn withdraw {month['run_id']}` removes that run's scores again.")
     if records(db, f"from ledger where status = 'replay' and run_id = {literal(month['run_id'])}"):
         lines.append("The data already cover this list's window, so it is a replay and counts as no campaign.")
-    return [*lines, *describe_results(db), *month["notes"]]
+    return [*lines, *_describe_results(db), *month["notes"]]
 
 
 def _money(db: DuckDBPyConnection) -> Callable[[float], str]:
@@ -162,7 +162,7 @@ def _describe_validation(model: dict[str, Any], lift: list[dict[str, Any]]) -> s
     )
 
 
-def describe_results(db: DuckDBPyConnection) -> list[str]:
+def _describe_results(db: DuckDBPyConnection) -> list[str]:
     lines = []
     for pooled in records(db, "from campaign_results where is_pooled"):
         earnings = ""

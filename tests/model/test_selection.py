@@ -23,7 +23,8 @@ from churn_pipeline.model.additive import Additive
 from churn_pipeline.model.reasons import reasons
 from churn_pipeline.model.trees import Trees
 from churn_pipeline.model.user_code import user_metrics
-from churn_pipeline.model.validation import Evaluator, customer_fold, rolling_folds, slice_of
+from churn_pipeline.model.validation import Evaluator, customer_fold, rolling_folds
+from churn_pipeline.training import slice_of
 
 
 def numbers(size, seed=0):
