@@ -52,7 +52,7 @@ def interrupt_again(lost: "sys.UnraisableHookArgs") -> None:
 def main() -> None:
     sys.unraisablehook = interrupt_again
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin, and models are fitted on one anyway
-    sys.setswitchinterval(0.0005)  # or every query would wait on a thread that runs plain Python
+    sys.setswitchinterval(0.0001)  # or every query would wait on a thread that runs plain Python
     try:
         app()
     except (ChurnError, OSError) as fault:
