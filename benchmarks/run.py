@@ -318,7 +318,7 @@ def database(size: int) -> None:
             total = size * (cutoff - (start := date(2023, 8, 1))).days // (FIRST - start).days
             db.execute(
                 "insert into large select 'C' || n / %(churn)s + (random() * %(base)s)::int, "
-                "%(start)s + (%(first)s - %(start)s) * interval '1 day' * n / %(size)s, n %% 90 / 2.0 "
+                "%(start)s + (%(first)s - %(start)s) * interval '1 day' * (n::float8 / %(size)s), n %% 90 / 2.0 "
                 "from generate_series(%(made)s::int, %(total)s::int - 1) as n",
                 {"start": start, "first": FIRST, "size": size, "made": made, "total": total}
                 | {"churn": 100, "base": size // 100},

@@ -12,7 +12,7 @@ import typer
 from churn_pipeline.cli.common import CutoffOption, ProjectOption, date_option, progress, say
 from churn_pipeline.errors import ChurnError
 
-CUSTOMERS, LIVE_MONTHS = 20_000, 4  # of the demo
+CUSTOMERS, LIVE_MONTHS = 14_000, 4  # of the demo
 
 
 def _flag(name: str, help: str) -> Any:
