@@ -100,9 +100,8 @@ class _Story:
 def _statement(feature: Feature, value: object, typical: float) -> str | None:
     """For a feature whose value is a plain fact itself."""
     if pd.isna(value):
-        return (
-            f"{feature.label}: blank" if feature.is_undated else None
-        )  # in a dated table, it may just have no row yet
+        # In a dated table, it may just have no row yet.
+        return f"{feature.label}: blank" if feature.is_undated else None
     if feature.unit == "category":
         return f"{feature.label}: {value}"
     own = float(str(value))

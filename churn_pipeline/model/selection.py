@@ -137,10 +137,8 @@ def select_model(
 
 
 def choose_features(table: TrainingSet) -> Encoder:
-    churned, folds = (
-        table.rows.churned.to_numpy("int8"),
-        rolling_folds(table.rows, table.windows) or customer_folds(table.rows),
-    )
+    churned = table.rows.churned.to_numpy("int8")
+    folds = rolling_folds(table.rows, table.windows) or customer_folds(table.rows)
     validated = np.concatenate([fold.validation for fold in folds])
     unseen = thinned(np.delete(np.arange(len(churned)), validated))
     weak = _weak_features(table.features.iloc[unseen], churned[unseen], table.generated)

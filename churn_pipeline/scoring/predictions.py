@@ -23,6 +23,7 @@ from churn_pipeline.scoring.offers import ListedOffers
 from churn_pipeline.scoring.scratch import Scratch
 
 DRIFT_ROWS = 20_000
+OPTIONS = tuple(each.name for each in fields(Options))  # each has a column for every offer
 PER_CUSTOMER = ("revenue_curves",)  # of an outlook's tables
 
 
@@ -40,8 +41,11 @@ def predictions_of(rows: pd.DataFrame, policy: Policy | None) -> Predictions:
     predictions = Predictions(rows.customer_id, risk, value, rows.exclusion_reason.notna().to_numpy())
     if not policy:
         return predictions
-    columns = [[f"{each.name}_{place}" for place in range(len(policy.offers))] for each in fields(Options)]
-    return replace(predictions, options=Options(*(rows[own].to_numpy() for own in columns)), owner=rows.owner)
+    return replace(predictions, options=options_of(rows), owner=rows.owner)
+
+
+def options_of(rows: pd.DataFrame) -> Options:
+    return Options(*(rows.filter(regex=rf"^{name}_\d+$").to_numpy() for name in OPTIONS))
 
 
 @dataclass(frozen=True)
@@ -80,7 +84,7 @@ class Predictor:
             name: pa.concat_tables([self.scratch.read(name, shard) for shard in results], promote_options="permissive")
             for name in names[0]
         }
-        customers = _one_spelling(tables.pop("customers"), "owner")
+        customers = _one_spelling(tables.pop("customers"))
         return Predicted(customers, tables, pd.concat(samples), [each for each in outlooks if each])
 
     def explain(self, job: tuple[Shard, pd.DataFrame]) -> pd.DataFrame:
@@ -140,13 +144,13 @@ class Predictor:
         return rows.assign(expected_loss=rows.churn_probability * rows.customer_value)
 
 
-def _one_spelling(table: pa.Table, column: str) -> pa.Table:
+def _one_spelling(table: pa.Table) -> pa.Table:
     """An owner whose name was typed in two letter cases is one person, with one limit."""
-    if column not in table.column_names:
+    if "owner" not in table.column_names:
         return table
-    names = sorted(table[column].unique().drop_null().to_pylist(), reverse=True)
+    names = sorted(table["owner"].unique().drop_null().to_pylist(), reverse=True)
     first = {name.casefold(): name for name in names}
     if len(first) == len(names):
         return table
-    spelt = pa.array([first[name.casefold()] for name in names]).take(pc.index_in(table[column], pa.array(names)))
-    return table.drop_columns(column).append_column(column, spelt)
+    spelt = pa.array([first[name.casefold()] for name in names]).take(pc.index_in(table["owner"], pa.array(names)))
+    return table.drop_columns("owner").append_column("owner", spelt)

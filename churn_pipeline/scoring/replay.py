@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from churn_pipeline.campaign.allocation import Options, Policy, Predictions, in_order, make_list
+from churn_pipeline.campaign.allocation import Policy, Predictions, in_order, make_list
 from churn_pipeline.campaign.contacts import in_cooldown
 from churn_pipeline.campaign.ledger import Ledger
 from churn_pipeline.config import Campaign
@@ -25,13 +25,12 @@ from churn_pipeline.parallel import locally
 from churn_pipeline.scoring.fitting import train
 from churn_pipeline.scoring.inputs import Inputs, build_training
 from churn_pipeline.scoring.month import inputs_digest
-from churn_pipeline.scoring.predictions import Predictor
+from churn_pipeline.scoring.predictions import OPTIONS, Predictor, options_of
 from churn_pipeline.scoring.scratch import new_scratch
 from churn_pipeline.scoring.yardsticks import BEST_COLUMN, clustered_error, plain_rules, table_for
 from churn_pipeline.training import Base, slice_of
 
 FOLDS = 3
-OPTIONS = ("reduction", "contact_cost", "offer_cost", "is_eligible")
 RULE = "rule: "
 
 
@@ -140,7 +139,7 @@ class Contender:
     def _predictions(self, cutoff: date, rows: pd.DataFrame) -> Predictions:
         is_excluded, options = rows.is_excluded.to_numpy(bool), None
         if self.campaign:
-            options = Options(*(rows.filter(regex=rf"^{name}_\d+$").to_numpy() for name in OPTIONS))
+            options = options_of(rows)
             is_excluded = is_excluded | rows.index.isin(in_cooldown(self.last_contacts, self.campaign, cutoff).index)
         ids = rows.index.to_series(index=range(len(rows)))
         return Predictions(ids, rows.risk.to_numpy(), rows.value.to_numpy(), is_excluded, options, rows.owner)
