@@ -2,7 +2,7 @@
 with pairs as (
     select min(_end)::date as day
     from ({{ rows }})
-    where _customer in (select _customer from ({{ rows }}) group by _customer having count(*) > 1)
+    where hash(_customer) in (select hash(_customer) from ({{ rows }}) group by all having count(*) > 1)
     group by _customer, _time::date
     having max(coalesce(_end, 'infinity'))::date > day and day > _time::date
         {{ "and count(distinct _known_at) <= 1" if has_known_at else "" }}

@@ -1,12 +1,14 @@
 -- One row per window and customer active at its cutoff. Labels use what was known at $horizon.
-with customers as (
-    select distinct customer_key, customer_key as row_id, $horizon::timestamp as cutoff
+-- Most customers have one row, which is their only spell. Only the others need to be put together.
+with repeaters as materialized (
+    select customer_key, customer_key as row_id, $horizon::timestamp as cutoff
     from everyone
-    where exists (from windows where is_closed)
+    group by customer_key
+    having count(*) > 1
 ),
 
 known as materialized (
-{% with moments = "customers", versions = "everyone" %}
+{% with moments = "repeaters", versions = "everyone" %}
 {% include "history/subscriptions_as_of.sql" %}
 
 {% endwith %}
@@ -18,23 +20,42 @@ spells as (
 ),
 
 -- An end that was not yet known keeps the customer active.
-served as not materialized (
-    select customer_key, seed, window_id
+versions as not materialized (
+    select *, least(known_until, if(ended_at is null, null, greatest(ended_at, end_known_at))) as served_until
     from everyone
-    join windows
-        on known_from < cutoff
-        and cutoff <= least(known_until, if(ended_at is null, null, greatest(ended_at, end_known_at)))
 ),
 
--- Only customers with several rows can be served twice.
-repeaters as (
-    select customer_key from everyone group by customer_key having count(*) > 1
+only_rows as (
+    select
+        customer_key,
+        seed,
+        known_from,
+        served_until,
+        if(
+            known_from < $horizon and $horizon <= known_until,
+            coalesce(if(end_known_at < $horizon, ended_at, null), 'infinity'),
+            null
+        ) as ended_at,
+        is_churn
+    from versions
+    anti join repeaters using (customer_key)
+),
+
+active_repeaters as (
+    select distinct customer_key, seed, windows.*
+    from versions
+    semi join repeaters using (customer_key)
+    join windows on known_from < cutoff and cutoff <= served_until
 ),
 
 active as (
-    select distinct * from served semi join repeaters using (customer_key)
+    select customer_key, seed, windows.*, ended_at, is_churn
+    from only_rows
+    join windows on known_from < cutoff and cutoff <= served_until
     union all
-    select * from served anti join repeaters using (customer_key)
+    select active_repeaters.*, ended_at, is_churn
+    from active_repeaters
+    left join spells on row_id = customer_key and started_at < cutoff and cutoff <= ended_at
 )
 
 select
@@ -42,10 +63,8 @@ select
     seed,
     window_id,
     case
-        when not is_closed or ended_at < starts then null
+        when not is_closed or ended_at is null or ended_at < starts then null
         when ended_at >= ends then 0
         when is_churn then 1
     end::tinyint as churned
 from active
-join windows using (window_id)
-left join spells on row_id = customer_key and started_at < cutoff and cutoff <= ended_at
