@@ -2,7 +2,8 @@
 
 import threading
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -47,6 +48,17 @@ def connect(project: Project, keeps_order: bool = True) -> Connection:
         db = _kept[settings].cursor()
     db.execute(f"set session preserve_insertion_order = {keeps_order}")
     return db
+
+
+@contextmanager
+def one_thread_per_query(project: Project) -> Iterator[None]:
+    """For queries that run side by side and fill the cores. None then has to merge the groups of several threads."""
+    with connect(project) as db:
+        db.execute("set threads = 1")
+        try:
+            yield
+        finally:
+            db.execute("reset threads")
 
 
 def close_kept_database() -> None:

@@ -33,8 +33,17 @@ class Executor(Protocol):
 
 def locally(job: Callable[[Item], Result], items: Sequence[Item], /) -> list[Result]:
     """Many small jobs run side by side, which beats splitting each of them between the cores."""
-    threads = min(CORES, len(items) // JOBS_PER_THREAD)
-    if threads < 2 or threading.current_thread().name.startswith(POOLED):
+    return side_by_side(job, items, min(CORES, len(items) // JOBS_PER_THREAD))
+
+
+def fills_cores(sizes: Sequence[int]) -> bool:
+    """Whether jobs of these sizes keep every core busy if each has one thread."""
+    return bool(sizes) and 0 < max(sizes) * JOBS_PER_THREAD * CORES <= sum(sizes)
+
+
+def side_by_side(job: Callable[[Item], Result], items: Sequence[Item], threads: int = CORES) -> list[Result]:
+    """A job that is one of several already runs its own in turn."""
+    if min(threads, len(items)) < 2 or threading.current_thread().name.startswith(POOLED):
         return [job(item) for item in items]
     with ThreadPoolExecutor(threads, POOLED) as pool:
         return list(pool.map(job, items))

@@ -6,6 +6,7 @@ its own, which carries the columns derived from it.
 
 import tempfile
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from datetime import date
 from functools import partial
@@ -14,12 +15,12 @@ from pathlib import Path
 
 import duckdb
 
-from churn_pipeline.engine import connect, render
+from churn_pipeline.engine import connect, one_thread_per_query, render
 from churn_pipeline.errors import ChurnError, first_line
 from churn_pipeline.files import cached, is_cached, remembered
 from churn_pipeline.history.shards import Shard
 from churn_pipeline.layout import PARTIAL
-from churn_pipeline.parallel import Executor
+from churn_pipeline.parallel import Executor, fills_cores, locally
 from churn_pipeline.project import Project
 from churn_pipeline.quoting import identifier, literal, parquet
 from churn_pipeline.sources.source import Column, Part, Source
@@ -145,13 +146,16 @@ class Rollup:
 
 
 def roll_up(project: Project, stream: Stream, parts: list[Part], recipe: Recipe, executor: Executor) -> Rollup:
-    return Rollup(tuple(chain.from_iterable(executor(partial(_roll_up_part, project, stream, recipe), parts))))
-
-
-def _roll_up_part(project: Project, stream: Stream, recipe: Recipe, part: Part) -> list[Path]:
-    """A folder for the part or, if it is a file that may grow, one for each month, under that month's checksum."""
     folder, terms = project.cache / "rollups", (stream.key, stream.arrives_late, recipe)
-    write = partial(_write_rollup, project, stream, recipe, part)
+    sizes = [part.rows for part in parts if not is_cached(folder, (part.fingerprint, terms), "")]
+    with one_thread_per_query(project) if executor is locally and fills_cores(sizes) else nullcontext():
+        folders = executor(partial(_roll_up_part, project, stream, recipe, terms), parts)
+    return Rollup(tuple(chain.from_iterable(folders)))
+
+
+def _roll_up_part(project: Project, stream: Stream, recipe: Recipe, terms: object, part: Part) -> list[Path]:
+    """A folder for the part or, if it is a file that may grow, one for each month, under that month's checksum."""
+    folder, write = project.cache / "rollups", partial(_write_rollup, project, stream, recipe, part)
     checksums = []
     if part.rows >= BY_MONTH_ROWS and len(part.files) == 1:
         checksums = remembered(folder, (part.fingerprint, terms), partial(_month_checksums, project, recipe, part))
