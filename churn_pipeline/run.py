@@ -142,9 +142,9 @@ def catch_up(project: Project, runtime: Runtime, due: datetime, options: Options
 
 
 def _importing_models() -> AbstractContextManager[object]:
-    """These take a second, which a run can spend while DuckDB reads the sources."""
+    """This takes half a second, which a run can spend while DuckDB reads the sources."""
     code_version()  # first, or each of the files that it reads would wait for the other thread
-    return meanwhile(lambda: [import_module(name) for name in ("sklearn.ensemble", "skops.io")])
+    return meanwhile(lambda: import_module("sklearn.ensemble"))
 
 
 def _load(run: Run) -> History:

@@ -93,12 +93,20 @@ def base_to_score(history: History, cutoff: date, executor: Executor = locally) 
         counts = cohorts.counts(executor, "true")
         has_blanks = churn.is_dated or counts.churned.isna().any()
         size = counts.row_count[counts.churned.isna() if has_blanks else counts.churned == 0].sum()
-        base = Base(
-            partial(cohorts.rows_where, "churned is null" if has_blanks else "churned = 0"), int(size), not has_blanks
-        )
+        condition = "churned is null" if has_blanks else "churned = 0"
+        base = Base(partial(cohorts.rows, condition), int(size), not has_blanks)
     if not base.size:
         raise TooLittleHistory(f"Source `{churn.score or churn.source}` has no active customers at {cutoff}.")
     return base
+
+
+def row_to_score(history: History, cutoff: date, customer_id: str) -> pd.DataFrame:
+    """One customer's row of the base, or none."""
+    if history.project.config.churn.is_dated:
+        pair = pd.DataFrame({"customer_id": [customer_id], "cutoff": pd.Timestamp(cutoff)})
+        return active_base(history, cutoff, cutoff).rows_among(pair)
+    rows = base_to_score(history, cutoff).rows
+    return rows[rows.customer_id == customer_id]
 
 
 def _table_to_score(history: History, source: str, cutoff: date, shard: Shard) -> pd.DataFrame:
@@ -118,7 +126,7 @@ def table_at(history: History, cutoff: date) -> tuple[pd.DataFrame, FeaturePlan]
     """The active base with its features, and with labels from all the data."""
     history.require_reach(cutoff)
     plan = screened_plan(history, cutoff, choose_rows(history, cutoff))
-    rows = active_base(history, cutoff, ALL_DATA).all_rows().sort_values("customer_id", ignore_index=True)
+    rows = active_base(history, cutoff, ALL_DATA).rows().sort_values("customer_id", ignore_index=True)
     keys = {
         "cutoff_date": pd.Series(cutoff, rows.index, "date32[pyarrow]"),
         "customer_id": rows.customer_id,

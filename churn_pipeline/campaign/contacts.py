@@ -28,7 +28,7 @@ from churn_pipeline.history.definition import Dated
 from churn_pipeline.history.history import History
 from churn_pipeline.model.additive import Additive
 from churn_pipeline.model.learner import Encoder
-from churn_pipeline.model.model import on_all_cores
+from churn_pipeline.model.threads import on_all_cores
 from churn_pipeline.model.validation import has_both, thinned
 from churn_pipeline.parallel import Executor
 from churn_pipeline.training import CONTROL, MIN_CUSTOMERS, TrainingSet, slice_of

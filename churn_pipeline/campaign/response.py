@@ -17,7 +17,7 @@ from churn_pipeline.campaign.uplift import Condition, Subgroup, Trial, Uplift, c
 from churn_pipeline.features.feature import Feature
 from churn_pipeline.model.additive import Additive
 from churn_pipeline.model.learner import Encoder
-from churn_pipeline.model.model import on_all_cores
+from churn_pipeline.model.threads import on_all_cores
 from churn_pipeline.model.validation import has_both, thinned
 from churn_pipeline.training import CONTROL, TrainingSet, slice_of
 

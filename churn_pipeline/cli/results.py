@@ -6,7 +6,7 @@ import math
 import sys
 from decimal import Decimal
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -73,16 +73,18 @@ def explain(customer_id: str, project: ProjectOption = Path()) -> None:
     lookup = Lookup.of(Project.open(project), customer_id)
     # Each part is shown as soon as it is known, the quickest first.
     say(lookup.headline(), *(f"  - {reason}" for reason in lookup.stored_reasons()))
-    for title, find in (
-        ("Risk history", lookup.risks),
-        ("If nobody intervenes", lookup.curve),
-        ("Timeline", lookup.timeline),
-    ):
-        if rows := find():
-            say("", title)
-            show_records(rows)
-    if reasons := lookup.fresh_reasons():
+    _show_section("Risk history", lookup.risks())
+    _show_section("If nobody intervenes", lookup.curve())
+    timeline, reasons = lookup.from_sources()
+    _show_section("Timeline", timeline)
+    if reasons:
         say("", "Reasons", *(f"  - {reason}" for reason in reasons))
+
+
+def _show_section(title: str, rows: list[dict[str, Any]]) -> None:
+    if rows:
+        say("", title)
+        show_records(rows)
 
 
 def report(project: ProjectOption = Path()) -> None:

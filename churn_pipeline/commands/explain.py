@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from churn_pipeline.engine import Connection, connect, render
 from churn_pipeline.errors import ChurnError
+from churn_pipeline.parallel import meanwhile
 from churn_pipeline.project import Project
 from churn_pipeline.quoting import literal
 from churn_pipeline.warehouse.read import open_warehouse, records
@@ -58,35 +59,37 @@ class Lookup:
     def stored_reasons(self) -> list[str]:
         return [each for score in self.scores[:1] for each in score["reasons"] if each]
 
-    def fresh_reasons(self) -> list[str]:
-        """For a scored customer who has none stored."""
-        if not self.scores or self.stored_reasons():
-            return []
-        return _reasons_from_model(self.project, self.scores[0], self.customer_id)
-
     def risks(self) -> list[dict[str, Any]]:
         return [{key: row[key] for key in SHOWN} for row in self.scores]
 
     def curve(self) -> list[dict[str, Any]]:
         return [{key: value for key, value in month.items() if value is not None} for month in self.months]
 
-    def timeline(self) -> list[dict[str, Any]]:
-        return [row for row in self._happenings if row["day"]]
+    def from_sources(self) -> tuple[list[dict[str, Any]], list[str]]:
+        """The timeline, and the reasons of a scored customer who has none stored."""
+        _ = self._sources  # first, so that two threads never import at once
+        with meanwhile(lambda: [row for row in self._happenings if row["day"]]) as timeline:
+            is_untold = self.scores and not self.stored_reasons()
+            reasons = _reasons_from_model(self.project, self.scores[0], self.customer_id) if is_untold else []
+            return timeline(), reasons
+
+    @cached_property
+    def _sources(self) -> "list[Source]":
+        from churn_pipeline.history.shapes import source_loader
+
+        return list(map(source_loader(self.project), self.project.config.sources))
 
     @cached_property
     def _happenings(self) -> list[dict[str, Any]]:
         """Newest first. Attributes have no day."""
-        from churn_pipeline.history.shapes import source_loader
-
-        sources = map(source_loader(self.project), self.project.config.sources)
-        rows = [row for source in sources for row in _happenings_in(self.project, source, self.customer_id)]
+        rows = [row for source in self._sources for row in _happenings_in(self.project, source, self.customer_id)]
         return sorted(rows, key=lambda row: row["day"] or date.min, reverse=True)
 
 
 def explain_customer(project: Project, written_id: str) -> Story:
     lookup = Lookup.of(project, written_id)
-    reasons = lookup.stored_reasons() or lookup.fresh_reasons()
-    return Story(lookup.headline(), reasons, lookup.risks(), lookup.timeline(), lookup.curve())
+    headline, (timeline, reasons) = lookup.headline(), lookup.from_sources()
+    return Story(headline, lookup.stored_reasons() or reasons, lookup.risks(), timeline, lookup.curve())
 
 
 def _describe(customer_id: str, score: dict[str, Any]) -> str:
@@ -101,26 +104,24 @@ def _describe(customer_id: str, score: dict[str, Any]) -> str:
 
 def _reasons_from_model(project: Project, score: dict[str, Any], customer_id: str) -> list[str]:
     """Only where the stored model gives the published score again."""
+    from churn_pipeline.features.feature import REASON_FACTS
     from churn_pipeline.features.plan import plan_features
     from churn_pipeline.history.cohort import closed_windows
     from churn_pipeline.history.history import load_history
     from churn_pipeline.model.reasons import reasons
     from churn_pipeline.model.store import load_model
-    from churn_pipeline.scoring.fitting import scoring_plan
-    from churn_pipeline.training import base_to_score
+    from churn_pipeline.training import row_to_score
 
     history = load_history(project, date.max)
-    base = base_to_score(history, cutoff := score["cutoff"])
-    rows = base.rows[base.rows.customer_id == customer_id]
-    if rows.empty:
+    if (rows := row_to_score(history, cutoff := score["cutoff"], customer_id)).empty:
         return [f"The sources no longer show this customer as active at {cutoff}."]
     closed = [window.cutoff for window in closed_windows(history, cutoff)]
     model, plan = load_model(history.project, score["model_id"]), plan_features(history, cutoff, closed)
     if not model:
         return ["The model behind this score is no longer stored, so its reasons cannot be given."]
     if set(model.encoder.names) <= set(plan.everything):
-        plan, names = scoring_plan(plan, model.encoder.names)
-        features, buckets = plan.compute(rows, names), rows.bucket.to_numpy()
+        names = [*model.encoder.names, REASON_FACTS]
+        features, buckets = plan.for_scoring(names).compute(rows, names), rows.bucket.to_numpy()
         if abs(model.risk(features, buckets)[0] - score["churn_probability"]) < 1e-6:
             return reasons(model, plan.everything, features, buckets).iloc[0].dropna().tolist()
     return ["The data or the config behind this score have changed, so its reasons cannot be given."]

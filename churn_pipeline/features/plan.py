@@ -67,8 +67,10 @@ class FeaturePlan:
         facts = [name for telling in tellings if telling for name in telling.facts]
         return dict.fromkeys([*own, *facts])
 
-    def reading(self, source: str, names: Collection[str]) -> "FeaturePlan":
-        """The same features of a labelled table, from the one to be scored."""
+    def for_scoring(self, names: Collection[str]) -> "FeaturePlan":
+        """Where a labelled table has another to be scored, the same features come from that one."""
+        if not (source := self.history.project.config.churn.score):
+            return self
         defining, other = self.history.defining.name, self.history.sources[source]
         families = tuple(
             reading_from(self.history.project, family, other, set(names))
@@ -82,8 +84,14 @@ class FeaturePlan:
 def _in_row_order(table: pa.Table, row_count: int) -> dict[str, pd.Series]:
     positions = np.full(row_count, -1)
     positions[table["row_id"].to_numpy()] = np.arange(len(table))
-    order, names = pa.array(positions, mask=positions < 0), table.column_names[1:]
-    return dict(zip(names, locally(lambda name: table[name].take(order).to_pandas(), names), strict=True))
+    is_absent = positions < 0
+
+    def ordered(column: pa.ChunkedArray) -> pd.Series:
+        if not pa.types.is_floating(column.type) or is_absent.any():
+            return column.take(pa.array(positions, mask=is_absent)).to_pandas()
+        return pd.Series(column.to_numpy().take(positions), copy=False)  # several times as fast
+
+    return {name: ordered(table[name]) for name in table.column_names[1:]}
 
 
 def plan_features(history: History, cutoff: date, closed: list[date], executor: Executor = locally) -> FeaturePlan:

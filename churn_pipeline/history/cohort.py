@@ -41,20 +41,16 @@ class Cohorts:
     def history(self) -> History:
         return self.definition.history
 
-    def all_rows(self, executor: Executor = locally) -> pd.DataFrame:
+    def rows(self, condition: str = "true", shard: Shard | None = None) -> pd.DataFrame:
         """customer_key, customer_id, cutoff, churned, bucket and sample_key, for each active customer."""
-        return self._gather(f"{_keyed_rows()} order by customer_key", None, executor)
+        sql = f"{_keyed_rows(condition)} order by customer_key"
+        return self._ask(sql, None, shard) if shard else self._gather(sql, None, locally)
 
     def sampled(self, rates: tuple[float, float], since: date, executor: Executor = locally) -> pd.DataFrame:
         """The labelled rows whose sample_key is below their label's rate, in an order that no shard affects."""
         sql = _keyed_rows("sample_key < case churned when 0 then $1 when 1 then $2 end and cutoff >= $3")
         rows = pa.table(self._gather(sql, [*rates, since], executor))  # Arrow sorts by text only where the rest ties
         return rows.sort_by([(key, "ascending") for key in ("cutoff", "bucket", "customer_id")]).to_pandas()
-
-    def rows_where(self, condition: str, shard: Shard) -> pd.DataFrame:
-        """customer_key, customer_id, cutoff and bucket."""
-        rows = self._ask(f"{_keyed_rows(condition)} order by customer_key", None, shard)
-        return rows.drop(columns=["churned", "sample_key"])
 
     def counts(self, executor: Executor = locally, condition: str = "churned is not null") -> pd.DataFrame:
         """row_count by cutoff and label."""
@@ -63,7 +59,7 @@ class Cohorts:
         return counts.groupby(["cutoff", "churned"], as_index=False, dropna=False).sum()
 
     def rows_among(self, pairs: pd.DataFrame) -> pd.DataFrame:
-        """As `all_rows`, for these pairs of customer_id and cutoff alone."""
+        """As `rows`, for these pairs of customer_id and cutoff alone."""
         sql, values = self.definition.members(self.windows, self.horizon)
         with connect(self.history.project) as db:
             self._create_inputs(db, Shard(), pairs[["customer_id", "cutoff"]])
@@ -92,7 +88,8 @@ class Cohorts:
         def write(target: Path) -> None:
             db.execute("set session preserve_insertion_order = false")
             sql, values = self.definition.members(self.windows, self.horizon)
-            db.execute(f"copy ({sql}) to {literal(target)} (format parquet, dictionary_size_limit 100)", values)
+            options = "format parquet, dictionary_size_limit 100, compression uncompressed"  # hashes do not shrink
+            db.execute(f"copy ({sql}) to {literal(target)} ({options})", values)
             db.execute("set session preserve_insertion_order = true")
 
         fingerprints = [part.fingerprint for part in history.defining.parts]

@@ -105,8 +105,9 @@ class Encoder:
         for position, name in enumerate(self.names):
             if name in self.categories:
                 known = self.categories[name]
-                codes = pd.Index(known, dtype="str").get_indexer(table[name].astype("str").str.lower())
-                matrix[:, position] = np.where(table[name].isna(), np.nan, np.where(codes < 0, len(known), codes))
+                places, spellings = pd.factorize(table[name])  # blanks get the place -1
+                codes = pd.Index(known, dtype="str").get_indexer(spellings.astype("str").str.lower())
+                matrix[:, position] = np.append(np.where(codes < 0, len(known), codes), np.nan)[places]
             else:
                 values = table[name].to_numpy("float64", na_value=np.nan)
                 matrix[:, position] = np.where(np.abs(values) < 1e38, values, np.nan)

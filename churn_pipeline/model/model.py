@@ -1,22 +1,14 @@
 """A trained model: features in, calibrated risk and its causes out."""
 
-import sys
-import threading
-import warnings
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
 import pandas as pd
-from threadpoolctl import ThreadpoolController
 
 from churn_pipeline.model.calibration import Calibration
 from churn_pipeline.model.learner import Encoder, Learner
+from churn_pipeline.model.threads import on_all_cores
 from churn_pipeline.model.validation import customer_fold
-from churn_pipeline.parallel import CORES, Item, Result
 
 BANDS = np.linspace(0.1, 0.9, 9)
 FEW_VALUES = 20  # then each is a band of its own
@@ -54,38 +46,7 @@ def band_of(values: np.ndarray, edges: np.ndarray) -> np.ndarray:
     return np.where(np.isnan(values), len(edges) + 1, np.searchsorted(edges, values))
 
 
-BATCH_ROWS = 16_384  # small enough to stay in the processor's cache while every tree visits it
-ALONE = "churn-model"  # the name of a thread that is one of `on_all_cores` already
-
-
-@lru_cache(1)
-def _libraries(module_count: int) -> ThreadpoolController:
-    """Finding them takes longer than many a job, and only an import adds one."""
-    return ThreadpoolController()
-
-
-@contextmanager
-def one_thread_each() -> Iterator[ThreadpoolController]:
-    """So that no sum depends on the number of cores. This holds for the process, so threads start inside it."""
-    import sklearn  # noqa: F401 (it loads OpenMP, which must be there to be limited)
-
-    libraries = _libraries(len(sys.modules))
-    # Solvers that stop short or switch method are judged by validation like any other.
-    with libraries.limit(limits=1, user_api="blas"), warnings.catch_warnings(action="ignore"):
-        yield libraries
-
-
-def on_all_cores(job: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    """Jobs run side by side, each on one thread."""
-
-    def alone(item: Item) -> Result:
-        with libraries.limit(limits=1, user_api="openmp"):  # this limit is per thread
-            return job(item)
-
-    if threading.current_thread().name.startswith(ALONE):
-        return [job(item) for item in items]
-    with one_thread_each() as libraries, ThreadPoolExecutor(CORES, ALONE) as pool:
-        return list(pool.map(alone, items))
+BATCH_ROWS = 50_000  # with fewer, threads spend their time waiting for each other
 
 
 @dataclass

@@ -5,7 +5,8 @@ import pandas as pd
 
 from churn_pipeline.features.feature import DEADLINE, Feature
 from churn_pipeline.features.sentences import number
-from churn_pipeline.model.model import BATCH_ROWS, Model, on_all_cores
+from churn_pipeline.model.model import BATCH_ROWS, Model
+from churn_pipeline.model.threads import on_all_cores
 
 REASONS = ["reason_1", "reason_2", "reason_3"]
 NO_SIGN = "no warning sign stands out"
@@ -91,7 +92,7 @@ class _Story:
     def _sentences(self, position: int, rows: np.ndarray) -> np.ndarray:
         feature = self.used[position]
         if telling := feature.telling:
-            facts = [self.table[name].iloc[rows].tolist() for name in telling.facts]
+            facts = [self.table[name].to_numpy()[rows].tolist() for name in telling.facts]
             return np.array(list(map(telling.sentence, self.is_high[rows, position].tolist(), *facts)), object)
         codes, distinct = pd.factorize(self.table[feature.name].iloc[rows], use_na_sentinel=False)
         return np.array([_statement(feature, value, self.typical[position]) for value in distinct], object)[codes]

@@ -12,19 +12,11 @@ from churn_pipeline.errors import TooLittleHistory
 from churn_pipeline.model.additive import Additive
 from churn_pipeline.model.calibration import Calibration, Predictions, fit_slope
 from churn_pipeline.model.learner import Encoder, HeldOut, Learner, Timed
-from churn_pipeline.model.model import Model, on_all_cores
+from churn_pipeline.model.model import Model
+from churn_pipeline.model.threads import on_all_cores
 from churn_pipeline.model.trees import Trees
 from churn_pipeline.model.user_code import External, user_estimators
-from churn_pipeline.model.validation import (
-    CUSTOMER_FOLDS,
-    Evaluator,
-    Fold,
-    customer_fold,
-    customer_folds,
-    has_both,
-    rolling_folds,
-    thinned,
-)
+from churn_pipeline.model.validation import CUSTOMER_FOLDS, Evaluator, Fold, customer_fold, folds_of, has_both, thinned
 from churn_pipeline.project import Project
 from churn_pipeline.training import TrainingSet, is_chooser
 
@@ -72,14 +64,14 @@ def select_model(
 ) -> Selection:
     """With `hides_own_rows`, each training customer is scored by a model that did not see them."""
     churned = table.rows.churned.to_numpy("int8")
-    rolling = rolling_folds(table.rows, table.windows)
-    folds = rolling or customer_folds(table.rows)
+    folds = folds_of(table)
+    rolling = folds[0].is_rolling
     matrix = encoder.matrix(table.features)
     data = _Data(matrix, churned, _months(table.rows.cutoff))
     held_out = np.concatenate([fold.validation for fold in folds])
     chooses = _choosing_half(table.rows, held_out)
     chosen_by, learners = chooses[held_out], _candidates(project, encoder, len(table.windows) > 1)
-    fits, trials = _validate(learners, data, folds, chooses, bool(rolling))
+    fits, trials = _validate(learners, data, folds, chooses)
 
     def pooled(own: list[_Trial]) -> Predictions:
         return _predictions(table, held_out, np.concatenate([trial.validation for trial in own]))
@@ -138,8 +130,7 @@ def select_model(
 
 def choose_features(table: TrainingSet) -> Encoder:
     churned = table.rows.churned.to_numpy("int8")
-    folds = rolling_folds(table.rows, table.windows) or customer_folds(table.rows)
-    validated = np.concatenate([fold.validation for fold in folds])
+    validated = np.concatenate([fold.validation for fold in folds_of(table)])
     unseen = thinned(np.delete(np.arange(len(churned)), validated))
     weak = _weak_features(table.features.iloc[unseen], churned[unseen], table.generated)
     if not (encoder := Encoder.fit(table.features.drop(columns=weak))).names:
@@ -182,7 +173,7 @@ def _choosing_half(rows: pd.DataFrame, held_out: np.ndarray) -> np.ndarray:
 
 
 def _validate(
-    learners: dict[str, Learner], data: _Data, folds: list[Fold], chooses: np.ndarray, is_rolling: bool
+    learners: dict[str, Learner], data: _Data, folds: list[Fold], chooses: np.ndarray
 ) -> tuple[dict[str, list[Learner]], dict[str, list[_Trial]]]:
     """Each learner's fit and trial in each fold. Deep trees are slow, so they go on only if they win the first."""
     matrix, churned = data.matrix, data.churned
@@ -194,7 +185,7 @@ def _validate(
             tuning = fold.training
         held_out = HeldOut(matrix[tuning], churned[tuning])
         learner = data.fit(learners[name], fold.training, held_out)
-        past = learner.logits(matrix[_level_rows(fold)]) if is_rolling else np.zeros(0)
+        past = learner.logits(matrix[_level_rows(fold)]) if fold.is_rolling else np.zeros(0)
         return learner, _Trial(learner.logits(matrix[fold.validation]), past)
 
     numbers = range(len(folds))

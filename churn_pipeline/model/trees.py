@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from churn_pipeline.model.learner import HeldOut, slots
+from churn_pipeline.model.threads import one_openmp_thread
 
 PATIENCE = 1.0  # how much further to boost without a gain
 
@@ -15,10 +15,10 @@ PATIENCE = 1.0  # how much further to boost without a gain
 @dataclass
 class Trees:
     category_counts: list[int]
-    leaves: int
+    leaves: int  # at most 128, so that a byte can number a tree's nodes
     path_length: float  # rounds times learning rate: the most allowed while tuning, then what was found
     min_leaf_rows: int = 30
-    category_risks: dict[int, np.ndarray] = field(default_factory=dict)
+    category_risks: list[tuple[int, np.ndarray]] = field(default_factory=list)  # by the place of the column
     columns: list[int] = field(default_factory=list)
     baseline: float = 0.0
     nodes: np.ndarray = field(default_factory=lambda: np.zeros(0))  # of all the trees, in scikit-learn's layout
@@ -27,11 +27,11 @@ class Trees:
         from sklearn.ensemble import HistGradientBoostingClassifier  # slow to import
 
         # Ordered by risk, categories split like numbers, however many there are.
-        self.category_risks = {
-            position: _smoothed_risks(matrix[:, position], churned, codes)
+        self.category_risks = [
+            (position, _smoothed_risks(matrix[:, position], churned, codes))
             for position, codes in enumerate(self.category_counts)
             if codes
-        }
+        ]
         self.columns = np.flatnonzero(~np.isnan(matrix).all(axis=0)).tolist() or [0]
         rate = float(np.clip(len(matrix) ** 0.5 / 1500, 0.07, 0.22))  # more rows bear longer steps
         boosted = HistGradientBoostingClassifier(
@@ -46,10 +46,11 @@ class Trees:
             n_iter_no_change=round(PATIENCE / rate) + 2,
             random_state=0,
         )
-        if not held_out:
-            return self.adopt(boosted.fit(self.numbers(matrix), churned))
-        boosted.fit(self.numbers(matrix), churned, X_val=self.numbers(held_out.matrix), y_val=held_out.churned)
-        self.path_length = boosted.n_iter_ * rate
+        tuning = {"X_val": self.numbers(held_out.matrix), "y_val": held_out.churned} if held_out else {}
+        with one_openmp_thread():
+            boosted.fit(self.numbers(matrix), churned, **tuning)
+        if held_out:
+            self.path_length = boosted.n_iter_ * rate
         return self.adopt(boosted)
 
     def adopt(self, boosted: Any) -> "Trees":
@@ -63,16 +64,16 @@ class Trees:
         return replace(self, path_length=min(path_length, self.path_length))
 
     def numbers(self, matrix: np.ndarray) -> np.ndarray:
-        numbers = matrix.astype("float64", order="C")
-        for position, risks in self.category_risks.items():
+        numbers = matrix.astype("float64", order="F")
+        for position, risks in self.category_risks:
             numbers[:, position] = risks[slots(matrix[:, position], len(risks) - 1)]
-        return numbers if len(self.columns) == matrix.shape[1] else numbers.take(self.columns, axis=1)
+        return numbers if len(self.columns) == matrix.shape[1] else numbers[:, self.columns]
 
     def logits(self, matrix: np.ndarray) -> np.ndarray:
-        numbers = self.numbers(matrix)
-        return sum(
-            (_leaf_values(tree, numbers) for tree in _each_tree(self.nodes)), np.full(len(matrix), self.baseline)
-        )
+        columns, total = list(self.numbers(matrix).T), np.full(len(matrix), self.baseline)
+        for tree in _each_tree(self.nodes):
+            total += tree["value"].take(_leaves(tree, columns))
+        return total
 
     def gains(self) -> np.ndarray:
         splits = self.nodes[~self.nodes["is_leaf"].astype(bool)]
@@ -80,26 +81,30 @@ class Trees:
 
     def contributions(self, matrix: np.ndarray) -> np.ndarray:
         """Each split credits its feature with the change it makes (Saabas's path attribution)."""
-        numbers, numbered = self.numbers(matrix), self.nodes.copy()
-        numbered["value"] = np.arange(len(numbered))
-        leaves = np.array([_leaf_values(tree, numbers) for tree in _each_tree(numbered)], "int32")
-        paths = [_path_effects(tree, self.columns, matrix.shape[1]) for tree in _each_tree(self.nodes)]
-        starts = np.arange(0, leaves.size + 1, len(paths))
-        reached = sparse.csr_array(
-            (np.ones(leaves.size, "float32"), leaves.T.ravel(), starts), (len(matrix), len(numbered))
-        )
-        return reached @ np.vstack(paths)
+        columns, total = list(self.numbers(matrix).T), np.zeros(matrix.shape, "float32")
+        for tree in _each_tree(self.nodes):
+            total += _path_effects(tree, self.columns, matrix.shape[1]).take(_leaves(tree, columns), axis=0)
+        return total
 
 
 def _each_tree(nodes: np.ndarray) -> list[np.ndarray]:
     return np.split(nodes, np.flatnonzero(nodes["depth"] == 0)[1:])
 
 
-def _leaf_values(tree: np.ndarray, numbers: np.ndarray) -> np.ndarray:
-    from sklearn.ensemble._hist_gradient_boosting.predictor import TreePredictor
+def _leaves(tree: np.ndarray, columns: list[np.ndarray]) -> np.ndarray:
+    """The node that each row ends in. Trying every split on whole columns is many times as fast as walking each row."""
+    nodes = tree[["is_leaf", "feature_idx", "num_threshold", "missing_go_to_left", "left", "right"]].tolist()
 
-    no_categories, no_places = np.zeros((0, 8), "uint32"), np.zeros(numbers.shape[1], "uint32")
-    return TreePredictor(tree, no_categories, no_categories).predict(numbers, no_categories, no_places, n_threads=1)
+    def below(node: int) -> np.ndarray | np.uint8:
+        is_leaf, column, threshold, blanks_go_left, left, right = nodes[node]
+        if is_leaf:
+            return np.uint8(node)
+        goes_right = columns[column] > threshold if blanks_go_left else ~(columns[column] <= threshold)
+        on_left = below(left)
+        return on_left + (below(right) - on_left) * goes_right.view("uint8")  # bytes wrap around, so this is exact
+
+    with np.errstate(over="ignore"):
+        return np.atleast_1d(below(0))
 
 
 def _smoothed_risks(codes: np.ndarray, churned: np.ndarray, count: int) -> np.ndarray:

@@ -13,7 +13,7 @@ import pandas as pd
 from churn_pipeline.dates import Window
 from churn_pipeline.errors import ChurnError
 from churn_pipeline.model import metrics
-from churn_pipeline.training import slice_of
+from churn_pipeline.training import TrainingSet, slice_of
 
 MAX_FOLD_ROWS = 30_000
 ROLLING_FOLD_ROWS = 20_000  # fewer do, since windows overlap
@@ -25,6 +25,7 @@ CUSTOMER_FOLDS = 5
 class Fold:
     training: np.ndarray  # row positions
     validation: np.ndarray
+    is_rolling: bool = False
 
 
 def customer_fold(buckets: np.ndarray) -> np.ndarray:
@@ -37,6 +38,10 @@ def has_both(churned: np.ndarray, each: int = MIN_OUTCOMES) -> bool:
 
 def thinned(positions: np.ndarray, most: int = MAX_FOLD_ROWS) -> np.ndarray:
     return positions[np.linspace(0, len(positions) - 1, min(len(positions), most)).astype(int)]
+
+
+def folds_of(table: TrainingSet) -> list[Fold]:
+    return rolling_folds(table.rows, table.windows) or _customer_folds(table.rows)
 
 
 def rolling_folds(rows: pd.DataFrame, windows: list[Window]) -> list[Fold]:
@@ -58,12 +63,12 @@ def rolling_folds(rows: pd.DataFrame, windows: list[Window]) -> list[Fold]:
         if len(folds) == wanted or len(closed) < 2 or not has_both(churned[training]):
             break
         if len(validation):
-            folds.append(Fold(training, validation))
+            folds.append(Fold(training, validation, is_rolling=True))
         stretch = []
     return folds if folds and has_both(churned[np.concatenate([fold.validation for fold in folds])]) else []
 
 
-def customer_folds(rows: pd.DataFrame) -> list[Fold]:
+def _customer_folds(rows: pd.DataFrame) -> list[Fold]:
     numbers, churned = customer_fold(rows.bucket.to_numpy()), rows.churned.to_numpy()
     folds = [
         Fold(thinned(np.flatnonzero(numbers != number)), np.flatnonzero(numbers == number))

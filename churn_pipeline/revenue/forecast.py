@@ -17,7 +17,7 @@ from churn_pipeline.history.asof import current_rows
 from churn_pipeline.history.history import History
 from churn_pipeline.history.shards import Shard
 from churn_pipeline.model.learner import Encoder, slots
-from churn_pipeline.model.model import on_all_cores
+from churn_pipeline.model.threads import on_all_cores
 from churn_pipeline.parallel import Executor, locally
 from churn_pipeline.revenue.accounts import CAVEAT, Accounts, require_amounts
 from churn_pipeline.revenue.curves import Curves, Customers, RevenueModel

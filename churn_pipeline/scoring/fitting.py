@@ -1,6 +1,6 @@
 """From a cutoff's inputs to a chosen model, the effects of its offers and the policy that makes the list."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -20,8 +20,9 @@ from churn_pipeline.features.feature import REASON_FACTS
 from churn_pipeline.features.plan import FeaturePlan
 from churn_pipeline.history.shards import Shard, all_shards
 from churn_pipeline.model import metrics
-from churn_pipeline.model.model import Model, one_thread_each
+from churn_pipeline.model.model import Model
 from churn_pipeline.model.selection import Selection, choose_features, select_model
+from churn_pipeline.model.threads import one_thread_each
 from churn_pipeline.model.user_code import user_metrics
 from churn_pipeline.model.validation import Evaluator
 from churn_pipeline.parallel import Executor, locally, meanwhile
@@ -89,8 +90,10 @@ def train(inputs: Inputs, ledger: Ledger, scratch: Scratch, executor: Executor =
     backtest = Backtest.of_best_offer(policy, inputs.terms, pilot, base.size) if policy and inputs.terms else None
     evaluator = Evaluator(backtest, base.size, user_metrics(project), min(training.rates))
     encoder = choose_features(training)
-    names = [*encoder.names, *(inputs.forecaster.names if inputs.forecaster else ()), *response.features]
-    job = partial(_write_features, *scoring_plan(inputs.plan, names), base, scratch)
+    learned = [*encoder.names, *(inputs.forecaster.names if inputs.forecaster else ()), *response.features]
+    for_rules = mentioned(inputs.plan.everything, *all_rules(campaign)) if campaign else []
+    names = list(dict.fromkeys([*learned, REASON_FACTS, *for_rules]))
+    job = partial(_write_features, inputs.plan.for_scoring(names), names, base, scratch)
     # Fitting leaves cores idle, and on a cluster all the workers.
     with meanwhile(lambda: executor(job, all_shards(inputs.plan.history.shards))) as written:
         selection = select_model(project, training, encoder, evaluator, base.is_training_data)
@@ -98,14 +101,6 @@ def train(inputs: Inputs, ledger: Ledger, scratch: Scratch, executor: Executor =
     return Trained(
         inputs, training, evaluator, selection, policy, backtest, response, evidence, contact_save_rate, notes, scratch
     )
-
-
-def scoring_plan(plan: FeaturePlan, learned: Sequence[str]) -> tuple[FeaturePlan, list[str]]:
-    """The plan for the customers to score, and the features that the models, reasons and rules need."""
-    config = plan.history.project.config
-    rules = all_rules(config.campaign) if config.campaign else []
-    names = list(dict.fromkeys([*learned, REASON_FACTS, *mentioned(plan.everything, *rules)]))
-    return plan.reading(config.churn.score, names) if config.churn.score else plan, names
 
 
 def _write_features(plan: FeaturePlan, names: list[str], base: Base, scratch: Scratch, shard: Shard) -> None:

@@ -17,8 +17,9 @@ from churn_pipeline.features.custom import feature_files
 from churn_pipeline.files import code_version, digest
 from churn_pipeline.history.history import History
 from churn_pipeline.history.snapshots import snapshots
-from churn_pipeline.model.model import Model, one_thread_each
-from churn_pipeline.model.store import written_with
+from churn_pipeline.model.model import Model
+from churn_pipeline.model.store import library_versions
+from churn_pipeline.model.threads import one_thread_each
 from churn_pipeline.model.user_code import user_code_version
 from churn_pipeline.money import whole_amount
 from churn_pipeline.parallel import Executor, meanwhile
@@ -48,7 +49,7 @@ def inputs_digest(history: History, ledger: Ledger, cutoff: date) -> str:
     ]
     return digest(
         code_version(),
-        written_with(),
+        library_versions(),
         cutoff,
         project.config.model_dump(include={"timezone", "churn", "sources", "campaign", "revenue", "model"}),
         [[part.fingerprint for part in own] for own in parts],

@@ -19,7 +19,6 @@ from churn_pipeline.config import Campaign
 from churn_pipeline.files import cached
 from churn_pipeline.history.cohort import ALL_DATA, active_base
 from churn_pipeline.history.history import History
-from churn_pipeline.history.shards import Shard
 from churn_pipeline.model.validation import Evaluator
 from churn_pipeline.parallel import locally
 from churn_pipeline.scoring.fitting import train
@@ -47,7 +46,7 @@ def scored_month(history: History, ledger: Ledger, cutoff: date, say: Callable[[
         rows.to_parquet(target)
 
     path = cached(history.project.cache / "replays", inputs_digest(history, ledger, cutoff), ".parquet", write)
-    rows, outcomes = pd.read_parquet(path), active_base(history, cutoff, ALL_DATA).all_rows()
+    rows, outcomes = pd.read_parquet(path), active_base(history, cutoff, ALL_DATA).rows()
     return rows.assign(churned=outcomes.set_index("customer_id").churned.astype(float))
 
 
@@ -57,7 +56,7 @@ def _by_fold(inputs: Inputs) -> list[Inputs]:
     def fold_of(rows: pd.DataFrame) -> np.ndarray:
         return slice_of(rows.bucket.to_numpy() * 7 % 1, FOLDS)  # apart from the slices that validation uses
 
-    everyone = inputs.sample.cohorts.rows_where("churned is not null", Shard())
+    everyone = inputs.sample.cohorts.rows("churned is not null")
 
     def base(rows: pd.DataFrame) -> Base:
         return Base(

@@ -99,16 +99,17 @@ def _best_column(
         gains, share = backtest.earnings(rows), metrics.mean(rows, fitting)
     found = []
     for name, values in some.features.items():
+        codes, distinct = pd.factorize(values, use_na_sentinel=False)
+        sums = np.bincount(codes, weights), np.bincount(codes, weights * gains)
         for order in _orders(plan.everything[str(name)], values, weights, gains):
-            scores = order.scores(values).to_numpy(float)
-            if cut := _best_cut(scores, weights, gains, share * weights.sum(), is_fixed=not backtest):
+            if cut := _best_cut(order.scores(distinct), *sums, share * weights.sum(), is_fixed=not backtest):
                 found.append((round(cut[0], 6), order.feature.clarity, order, cut[1]))
     if found:
         *_, best, threshold = max(found, key=lambda each: each[:2])
         column = best.feature.name
 
         def listed(table: pd.DataFrame) -> pd.Series:
-            scores = best.scores(table[column])
+            scores = pd.Series(best.scores(table[column]))
             return scores.where(scores >= threshold)
 
         yield Rule(f"{BEST_COLUMN}: {best.words(threshold)}", [column], listed, is_condition=True)
@@ -123,10 +124,11 @@ class _Order:
     blank: float = np.nan  # the score of a blank
     categories: pd.Series | None = None
 
-    def scores(self, values: pd.Series) -> pd.Series:
-        if self.categories is None:
-            return (self.sign * values.astype(float)).fillna(self.blank)
-        return values.astype("str").fillna("blank").map(self.categories).astype(float)
+    def scores(self, values: pd.Series | pd.Index) -> np.ndarray:
+        if self.categories is not None:
+            return values.astype("str").fillna("blank").map(self.categories).to_numpy(float)
+        numbers = values.to_numpy(float)
+        return np.where(np.isnan(numbers), self.blank, self.sign * numbers)
 
     def words(self, threshold: float) -> str:
         label, blank = self.feature.label, self.feature.when_blank or f"{self.feature.label} is blank"
@@ -157,12 +159,15 @@ def _orders(feature: Feature, values: pd.Series, weights: np.ndarray, gains: np.
 def _best_cut(
     scores: np.ndarray, weights: np.ndarray, gains: np.ndarray, room: float, is_fixed: bool
 ) -> tuple[float, float] | None:
-    """What the best list in this order gains, and its lowest score. Ties that do not all fit count in proportion."""
+    """From each value's totals, what the best list in this order gains, and its lowest score.
+
+    Ties that do not all fit count in proportion.
+    """
     is_known = ~np.isnan(scores)
     levels, places = np.unique(-scores[is_known], return_inverse=True)
     if len(levels) + (not is_known.all()) < 2 or not len(levels):
         return None
-    sizes, totals = (np.append(0, np.bincount(places, each[is_known]).cumsum()) for each in (weights, weights * gains))
+    sizes, totals = (np.append(0, np.bincount(places, each[is_known]).cumsum()) for each in (weights, gains))
     earned = np.interp(np.minimum(sizes[1:], room), sizes, totals)
     last = int(earned.argmax())
     # Where only the limit ends the list, the rule is a ranking with no threshold of its own.

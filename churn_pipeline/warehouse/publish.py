@@ -106,7 +106,7 @@ def refresh_files(folder: Path) -> bool:
                 scores = f"from risk_scores where cutoff_date = {literal(current)}"
                 db.execute(f"copy ({scores}) to {literal(unfinished)} (format parquet)")
         published = dict(db.execute("select cutoff_date::varchar, model_id from models").fetchall())
-    for file in (folder / layout.MODELS).glob("[0-9]*.skops"):
+    for file in (folder / layout.MODELS).glob("[0-9]*"):
         if published.get(file.stem.rpartition("-")[0], file.stem) != file.stem:
             file.unlink()
     for path in () if current else (layout.LATEST_SCORES, layout.REPORT):

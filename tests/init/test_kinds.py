@@ -52,7 +52,7 @@ def labels_from(folder, files, *answers):
     init(folder, files, *answers)
     history = load_history(Project.open(folder), date.today())
     history.require_reach(CUTOFF.date())
-    return labels(active_base(history, CUTOFF.date(), ALL_DATA).all_rows().set_index("customer_id"))
+    return labels(active_base(history, CUTOFF.date(), ALL_DATA).rows().set_index("customer_id"))
 
 
 def changes():

@@ -1,10 +1,12 @@
 import copy
 import json
+import zipfile
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
+import skops.io
 from scipy.special import expit
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
@@ -92,7 +94,7 @@ def test_a_short_history_falls_back_and_reports_on_other_customers(tmp_path):
     assert set(slice_of(table.rows.bucket.to_numpy()[result.reporting], 2)) == {1}
 
 
-def test_a_customers_own_label_does_not_reach_their_model(tmp_path):
+def test_a_customers_own_label_does_not_reach_their_model(tmp_path, monkeypatch):
     features, random = numbers(600)
     table = training_table(features, random.random(600) < 0.3)
     nearest = {"path": "sklearn.neighbors.KNeighborsClassifier", "params": {"n_neighbors": 1}}
@@ -107,18 +109,23 @@ def test_a_customers_own_label_does_not_reach_their_model(tmp_path):
 
     store.save_model(project, "m", model)
     np.testing.assert_array_equal(store.load_model(project, "m").risk(features, buckets), model.risk(features, buckets))
+    monkeypatch.setattr(store, "version", lambda name: "0.1")
+    assert store.load_model(project, "m") is None
 
 
-def test_a_model_file_from_other_versions_is_not_read(tmp_path, monkeypatch):
+def test_a_built_in_model_outlives_its_libraries_but_not_damage(tmp_path, monkeypatch):
     features, random = numbers(500)
     project = project_with(tmp_path)
     result = contest(project, training_table(features, random.random(500) < expit(features.a * features.b * 3)))
     store.save_model(project, "m", result.model)
+    monkeypatch.setattr(store, "version", lambda name: "0.1")
     np.testing.assert_array_equal(
         store.load_model(project, "m").risk(features, np.zeros(500)), risk_of(result, features)
     )
-    monkeypatch.setattr(store, "version", lambda name: "0.1")
-    assert store.load_model(project, "m") is None
+    [file] = (tmp_path / "warehouse/models").iterdir()
+    for damaged in (file.read_bytes()[:-100], b""):
+        file.write_bytes(damaged)
+        assert store.load_model(project, "m") is None
 
 
 def test_an_estimator_that_cannot_be_used_is_named(tmp_path):
@@ -205,14 +212,15 @@ def test_a_model_file_of_the_first_release_is_read(tmp_path, monkeypatch):
     old = copy.deepcopy(model)
     [[trees]] = old.teams = vars(old).pop("ensembles")
     trees.boosted = boosted
+    trees.category_risks = {}
     del trees.nodes, trees.baseline
-    versions = {key: value for key, value in json.loads(store.written_with()).items() if key != "format"}
+    (folder := tmp_path / "warehouse/models").mkdir(parents=True)
     with monkeypatch.context() as patched:
-        patched.setattr(store, "written_with", json.dumps(versions | {"code": "0.2.0"}).encode)
-        patched.setattr(type(model.signs[0]), "__module__", "churn_pipeline.model.signs")
-        store.save_model(project, "m", old)
-        patched.setattr(type(model.signs[0]), "__module__", "churn_pipeline.model.gone")
-        store.save_model(project, "unknown", old)
+        for name, module in (("m", "signs"), ("unknown", "gone")):
+            patched.setattr(type(model.signs[0]), "__module__", f"churn_pipeline.model.{module}")
+            skops.io.dump(old, folder / f"{name}.skops")
+            with zipfile.ZipFile(folder / f"{name}.skops", "a") as archive:
+                archive.comment = json.dumps(store.library_versions() | {"code": "0.2.0"}).encode()
     assert store.load_model(project, "unknown") is None
     buckets, words = np.zeros(300), {name: Feature(name, name, name, name, "") for name in features}
     loaded = store.load_model(project, "m")

@@ -89,7 +89,7 @@ def billing(tmp_path):
 
 
 def active(history, cutoff):
-    return active_base(history, cutoff, cutoff).all_rows().sort_values("customer_id", ignore_index=True)
+    return active_base(history, cutoff, cutoff).rows().sort_values("customer_id", ignore_index=True)
 
 
 def test_an_overwritten_amount_is_wound_back_through_its_log(billing):
