@@ -1,7 +1,7 @@
 """How tables join: which column holds the customer, which tables lead to it through others, and which are looked up.
 
-A link is unique on one side and covered on the other. Small whole numbers cover each other by chance, so
-between those the names must agree too.
+A link is a foreign key: unique on one side and covered on the other. Small whole numbers cover each other by chance,
+so between those the names must agree too.
 """
 
 from collections.abc import Iterator
@@ -13,11 +13,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from churn_pipeline.init import names
-from churn_pipeline.init.profile import REPEATED, Profile
+from churn_pipeline.init.column import Column
+from churn_pipeline.init.profile import Profile
 from churn_pipeline.quoting import identifier
 from churn_pipeline.sources.names import fold
 
-LINKED_SHARE = 0.3  # of a column's values, which the other table must hold
+LINKED = 0.3  # the share of a column's values that the other table must hold
+COVERED = 0.9
 COMPARED_IDS = 5000
 MAX_LOOKUP_ROWS = 200_000
 
@@ -25,9 +27,9 @@ MAX_LOOKUP_ROWS = 200_000
 @dataclass(frozen=True)
 class Link:
     table: Profile
-    column: str
+    column: Column
     target: Profile
-    key: str
+    key: Column
     share: float  # of the column's values that are among the key's
     names_agree: bool
     differs_in_case: bool
@@ -36,149 +38,144 @@ class Link:
         return replace(self, table=self.target, column=self.key, target=self.table, key=self.column)
 
     @property
+    def join(self) -> dict[str, str]:
+        renamed = {"key": self.key.name} if fold(self.key.name) != fold(self.column.name) else {}
+        return {"on": self.column.name} | renamed
+
+    @property
     def via(self) -> dict[str, str]:
-        renamed = {"key": self.key} if fold(self.key) != fold(self.column) else {}
-        return {"source": self.target.name, "on": self.column} | renamed
+        return {"source": self.target.name} | self.join
 
 
-class Linker:
-    def __init__(self) -> None:
-        self.link = cache(self._link)
-        self._ids = cache(_all_ids)
+class Catalog:
+    """The tables, and the links between them."""
 
-    def _link(self, table: Profile, column: str, target: Profile, key: str) -> Link | None:
-        own, some = _some_ids(table, column), _some_ids(target, key)
+    def __init__(self, tables: list[Profile]) -> None:
+        self.tables = tables
+        self._link = cache(self._find_link)
+        self._all_ids = cache(_all_ids)
+
+    def besides(self, table: Profile) -> list[Profile]:
+        return [each for each in self.tables if each is not table]
+
+    def _find_link(self, table: Profile, column: Column, target: Profile, key: Column) -> Link | None:
+        own, some = _some_ids(column), _some_ids(key)
         if own.empty or some.empty or own.str.contains("@").any() != some.str.contains("@").any():
             return None
-        ours, wanted = names.entity(column, table.name), names.entity(key, target.name)
-        agree = any(names.are_alike(ours, each) for each in (wanted, names.entity("", target.name)))
-        needed = LINKED_SHARE
+        agree = any(names.are_alike(column.entity, each) for each in (key.entity, names.entity("", target.name)))
+        needed = LINKED
         if not agree and _is_counter(table, column) and _is_counter(target, key):
-            are_parties = all(names.fits(each, "party_table") for each in (ours, wanted))
+            are_parties = all(names.fits(each.entity, "party_table") for each in (column, key))
             if not are_parties or own.astype(float).max() < 0.95 * some.astype(float).max():
                 return None
             needed = 0.98
-        wanted_ids, held = pa.array(own), self._ids(target, key)
-        exact = _share_among(wanted_ids, held)
-        share = exact if exact > 0.99 else _share_among(pc.utf8_lower(wanted_ids), pc.utf8_lower(held))
+        wanted, held = pa.array(own), self._all_ids(target, key)
+        exact = _share_among(wanted, held)
+        share = exact if exact > 0.99 else _share_among(pc.utf8_lower(wanted), pc.utf8_lower(held))
         return Link(table, column, target, key, share, agree, share > exact + 0.01) if share >= needed else None
 
-    def links(self, table: Profile, target: Profile, keys: list[str]) -> Iterator[Link]:
-        for column in dict.fromkeys([*table.named_customers(), *table.id_like()]):
-            yield from filter(None, (self.link(table, column, target, key) for key in keys))
+    def links(self, table: Profile, target: Profile, keys: list[Column]) -> Iterator[Link]:
+        for column in dict.fromkeys([*table.customers, *table.ids]):
+            yield from filter(None, (self._link(table, column, target, key) for key in keys))
 
-    def share(self, table: Profile, target: Profile, keys: list[str]) -> float:
+    def share(self, table: Profile, target: Profile, keys: list[Column]) -> float:
         """Of the table's ids that the target holds, by their best link."""
         return max((link.share for link in self.links(table, target, keys)), default=0)
 
-    def reach(self, table: Profile, column: str, profiles: list[Profile]) -> float | None:
-        """The share of the other tables' customers that the column holds, if any other table names customers."""
-        keys = [column, *own_keys(table, column)]
-        others = [each for each in profiles if each is not table and each.named_customers()]
-        return max((self.share(other, table, keys) for other in others), default=None)
+    def coverage(self, table: Profile, keys: list[Column]) -> float | None:
+        """The share of another table's customers that these columns hold, if any other table names customers."""
+        return max((self.share(other, table, keys) for other in self.besides(table) if other.customers), default=None)
 
-    def last_seen(self, log: Profile, time: str, table: Profile, key: str) -> pd.Series | None:
+    def customers_held(self, table: Profile, customer: Column) -> float | None:
+        """The same, whether the other table names the customers or things of theirs."""
+        return self.coverage(table, [customer, *own_keys(table, customer)])
+
+    def last_seen(self, log: Profile, table: Profile, key: Column) -> pd.Series | None:
         """For each sampled row of the table, the last time in the log's sample, if the log names the same ids."""
-        if not (link := max(self.links(log, table, [key]), key=lambda each: each.share, default=None)):
+        link = max(self.links(log, table, [key]), key=lambda each: each.share, default=None)
+        if not (link and log.event_time):
             return None
-        return (
-            log.dates(time).groupby(log.text(link.column)).max().reindex(table.text(key)).set_axis(table.sample.index)
-        )
+        return log.event_time.dates.groupby(link.column.text).max().reindex(key.text).set_axis(table.sample.index)
 
-    def is_pointed_to(self, table: Profile, column: str, profiles: list[Profile]) -> bool:
-        """Whether another table that names customers holds this very column's ids."""
-        others = (each for each in profiles if each is not table and each.named_customers())
-        return any(self.share(other, table, [column]) > 0.9 for other in others)
-
-    def tree(self, root: Profile, customer: str, profiles: list[Profile]) -> dict[Profile, Link]:
+    def tree(self, root: Profile, customer: Column, tables: list[Profile]) -> dict[Profile, Link]:
         """Each table's way to the customers. The surest link is taken first, as it may open a way for others."""
         found: dict[Profile, Link] = {}
         keys = {root: [customer, *own_keys(root, customer)]}
         while True:
-            links = [
-                link
-                for table in profiles
-                if table not in keys
-                for target in keys
-                for link in self.links(table, target, keys[target])
-            ]
-            if not links:
+            pairs = [(table, target) for table in tables if table not in keys for target in keys]
+            if not (links := [link for table, target in pairs for link in self.links(table, target, keys[target])]):
                 return found
-            best = max(
-                links,
-                key=lambda link: (link.names_agree, round(link.share, 1), (link.target, link.key) == (root, customer)),
-            )
+            best = max(links, key=lambda link: (link.names_agree, round(link.share, 1), link.key is customer))
             found[best.table] = best
             keys[best.table] = own_keys(best.table, best.column)
 
-    def owner_table(self, table: Profile, column: str, profiles: list[Profile]) -> tuple[Link, str] | None:
+    def owner_table(self, table: Profile, column: Column) -> tuple[Link, Column] | None:
         """The link to a table that says whose each order or subscription is, and that table's column of customers."""
-        for other in profiles:
-            for key in other.id_like() if other is not table else []:
-                link = other.repeats(key) <= REPEATED and self.link(table, column, other, key)
-                owners = [name for name in other.named_customers() if name != key and names.fits(name, "party_id")]
-                if link and link.share > 0.9 and owners:
+        for other in self.besides(table):
+            for key in (each for each in other.ids if not each.repeats):
+                owners = [each for each in other.customers if each != key and each.fits("party_id")]
+                if owners and (link := self._link(table, column, other, key)) and link.share > COVERED:
                     return link, owners[0]
         return None
 
-    def lookup(self, table: Profile, other: Profile) -> Link | None:
-        """How a table reaches one of plans, products or the like."""
-        if (
-            other.named_customers()
-            or other.plain.rows > MAX_LOOKUP_ROWS
-            or (any(map(other.is_time, other.names)) and other.plain.rows > 200)
-        ):
-            return None
-        customers = table.named_customers() or table.id_like()[:1]
-        for key in (name for name in other.names if other.sample[name].is_unique and not other.is_time(name)):
-            for column in (name for name in table.names if name not in customers):
-                if names.entity(column, table.name) in (names.entity(key, other.name), names.entity("", other.name)):
-                    link = self.link(table, column, other, key)
-                    if link and link.share > 0.9 and table.repeats(column) > REPEATED:
+    def join_lookups(self) -> None:
+        """Joins tables of plans, products or the like to those that point to them."""
+        for other in list(self.tables):
+            is_dated = any(column.is_time for column in other.times)
+            if not other.customers and other.plain.rows <= (200 if is_dated else MAX_LOOKUP_ROWS):
+                links = [link for table in self.besides(other) if (link := self._lookup(table, other))]
+                for link in links:
+                    self.join(link, f"{other.name} describes each {link.column}.")
+
+    def _lookup(self, table: Profile, other: Profile) -> Link | None:
+        customers = table.customers or table.ids[:1]
+        for key in (each for each in other.columns.values() if each.values.is_unique and not each.is_time):
+            for column in (each for each in table.columns.values() if each not in customers):
+                if column.entity in (key.entity, names.entity("", other.name)) and column.repeats:
+                    link = self._link(table, column, other, key)
+                    if link and link.share > COVERED:
                         return link
         return None
 
+    def join(self, link: Link, why: str) -> None:
+        """The target becomes a lookup, and is no longer a table of its own."""
+        table, other = link.table, link.target
+        written = {key: value for key, value in other.section.values.items() if key != "kind"}
+        table.section.set("lookups", {other.name: written | link.join}, why)
+        table.joined[other.name] = other.reading_keys | link.join
+        table.take_sample()
+        self.tables = self.besides(other)
 
-def own_keys(profile: Profile, customer: str) -> list[str]:
+
+def own_keys(profile: Profile, customer: Column) -> list[Column]:
     """The ids of a table's own things, such as users, each of which has one customer at a time."""
-    rows = profile.sample
 
-    def is_key(name: str) -> bool:
-        pairs = len(rows[[name, customer]].dropna().drop_duplicates())
-        return profile.distinct(name) >= 0.5 * max(pairs, profile.distinct(customer))
+    def is_key(column: Column) -> bool:
+        pairs = len(profile.sample[[column.name, customer.name]].dropna().drop_duplicates())
+        return column.cardinality >= 0.5 * max(pairs, customer.cardinality)
 
-    return [name for name in profile.id_like() if name != customer and is_key(name)]
+    return [column for column in profile.ids if column != customer and is_key(column)]
 
 
-def _all_ids(profile: Profile, name: str) -> pa.Array:
-    [key] = [identifier(column.key) for column in profile.plain.columns if column.name == name]
-    value = f"try_cast({key} as hugeint)" if profile.is_number(name) else key
+def _all_ids(profile: Profile, column: Column) -> pa.Array:
+    [key] = [identifier(each.key) for each in profile.plain.columns if each.name == column.name]
+    value = f"try_cast({key} as hugeint)" if column.is_number else key
     sql = f"select distinct {value}::varchar as id from ({profile.plain.sql}) where {value} is not null"
     return pa.array(profile.query(sql).id, pa.large_string())
 
 
-def _some_ids(profile: Profile, name: str) -> pd.Series:
-    ids = profile.ids(name)
-    return ids.iloc[:: len(ids) // COMPARED_IDS + 1]
+def _some_ids(column: Column) -> pd.Series:
+    return column.distinct.iloc[:: len(column.distinct) // COMPARED_IDS + 1]
 
 
 def _share_among(ids: pa.Array, held: pa.Array) -> float:
     return len(held.filter(pc.is_in(held, value_set=ids)).unique()) / len(ids.unique())
 
 
-def _is_counter(profile: Profile, name: str) -> bool:
+def _is_counter(profile: Profile, column: Column) -> bool:
     """Whole numbers that lie close together, or are small."""
-    ids = _some_ids(profile, name)
+    ids = _some_ids(column)
     if not ids.head(100).str.fullmatch(r"\d+").all() or (numbers := pd.to_numeric(ids, errors="coerce")).isna().any():
         return False
-    count = profile.distinct(name) * profile.plain.rows / len(profile.sample)
+    count = column.cardinality * profile.plain.rows / len(profile.sample)
     return bool(numbers.max() < 100_000 or numbers.max() - numbers.min() < 100 * count)
-
-
-def join_lookup(link: Link, why: str) -> None:
-    table, other = link.table, link.target
-    keys = {key: value for key, value in link.via.items() if key != "source"}
-    written = {key: value for key, value in other.section.values.items() if key != "kind"}
-    table.section.set("lookups", {other.name: written | keys}, why)
-    table.joined[other.name] = other.reading_keys | keys
-    table.read_sample()

@@ -64,5 +64,6 @@ def are_alike(one: str, other: str) -> bool:
     return short == long or (len(short) >= 3 and long.startswith(short) and "_" not in long)
 
 
-def listing(names: list[str], most: int = 6) -> str:
+def listing(things: Iterable[object], most: int = 6) -> str:
+    names = list(map(str, things))
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")

@@ -6,8 +6,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
+from churn_pipeline import layout
 from churn_pipeline.errors import ChurnError
 from churn_pipeline.history.contradictions import Remedy
+from churn_pipeline.init.column import Column
 from churn_pipeline.quoting import inline_toml
 
 WIDTH = 100
@@ -45,6 +47,7 @@ class Section:
         return key in self.values.get("unanswered", {})
 
     def set(self, key: str, value: object, why: str = "") -> None:
+        value = _by_name(value)
         if self.is_open(key):
             # To write the key would answer the question, so each answer takes the value in.
             for keys in (self.assumed, *(offered for _, offered in self.offers if key in offered)):
@@ -53,6 +56,10 @@ class Section:
         self.values[key] = _merged(key, self.values.get(key), value)
         if why not in self.reasons.setdefault(key, ""):
             self.reasons[key] = f"{self.reasons[key]} {why}".strip()
+
+    def set_all(self, **values: object) -> None:
+        for key, value in values.items():
+            self.set(key, value)
 
     def take(self, remedy: Remedy, why: str) -> None:
         for key, value in remedy.keys.items():
@@ -84,12 +91,20 @@ class Section:
 
         Until the key is set runs stop, and the first value stands in for it here.
         """
-        answers = [Remedy(meaning, {key: value} | (also or {}).get(meaning, {})) for meaning, value in values.items()]
+        keys = {meaning: {key: value} | (also or {}).get(meaning, {}) for meaning, value in values.items()}
+        answers = [Remedy(meaning, _by_name(each)) for meaning, each in keys.items()]
         if not self.ask(question, answers):
             self.assume(key, answers[0].keys[key])
             self.values.pop(key, None)
             self.set("unanswered", {key: question}, "Runs stop until each of these keys is set.")
         return self.trial[key]
+
+    def choose(self, key: str, question: str, values: Mapping[str, object]) -> None:
+        """Asks only if there are several."""
+        if len(values) > 1:
+            self.ask_for(key, question, values)
+        else:
+            self.set(key, next(iter(values.values())))
 
     def assume(self, key: str, value: Any) -> None:
         self.assumed[key] = _merged(key, self.trial.get(key), value)
@@ -114,6 +129,17 @@ class Section:
         return lines
 
 
+def _by_name(value: Any) -> Any:
+    match value:
+        case Column():
+            return value.name
+        case list():
+            return list(map(_by_name, value))
+        case dict():
+            return {key: _by_name(each) for key, each in value.items()}
+    return value
+
+
 def _merged(key: str, held: object, value: Any) -> object:
     """Lists, tables and filters add to what the key holds. Other values replace it."""
     match held:
@@ -122,7 +148,7 @@ def _merged(key: str, held: object, value: Any) -> object:
         case dict() if isinstance(value, dict):
             return held | value
         case str() if key in ("where", "counts_when"):
-            return f"{held} and {value}"
+            return held if value == "true" else f"{held} and {value}"
         case str() if key in ("void_when", "paused_when"):
             return f"{held} or {value}"
     return value
@@ -142,6 +168,12 @@ class Proposal:
 
     def leave_out(self, table: str, why: str) -> None:
         self.remarks.append(f"Left out {table}: {why}")
+
+    def summary(self) -> list[str]:
+        guesses = [line for section in self.sections for line in section.guesses()]
+        questions = [f"Question: {question}" for section in self.sections for question in section.questions]
+        waiting = [f"Runs stop until these are answered in {layout.CONFIG}."] if questions else []
+        return [*guesses, *self.remarks, *questions, *waiting]
 
     def as_toml(self) -> str:
         noted = ["".join(f"{line}\n" for line in _comment(remark)) for remark in self.remarks]

@@ -1,27 +1,22 @@
-"""Tables of subscriptions: which columns start and end the service, and what counts as leaving."""
+"""Tables of subscriptions: which columns start and end the service, and its notices, trials and pauses."""
 
-import re
 from dataclasses import dataclass
-from datetime import date
 
 import pandas as pd
 
 from churn_pipeline.dates import DAY, DAYS_PER_MONTH, Span
 from churn_pipeline.engine import render
 from churn_pipeline.init import names
-from churn_pipeline.init.profile import REPEATED, Profile
+from churn_pipeline.init.column import MONTH, Column, Mark
+from churn_pipeline.init.profile import Profile
 from churn_pipeline.init.proposal import Section
-from churn_pipeline.quoting import identifier, literal
 from churn_pipeline.sources import vocabulary
 from churn_pipeline.sources.source import Source
 
 SHORTEST_SUBSCRIPTION = pd.Timedelta(days=3)
-MONTH = pd.Timedelta(days=32)
+LONGEST_NOTICE = 13 * MONTH
 AGREES = 0.8  # balanced accuracy of an end against the status; the runs' checks find the rows that disagree
 PLACEHOLDER_SHARE = 0.1  # a placeholder is the last end date, with at least this share of all rows
-UNPREVENTABLE = re.compile(r"(?i)death|deceased|died|\bclaim|matur|fixed.term")
-DOUBTFUL = re.compile(r"(?i)bankrupt|fraud|duplicate|migrat")
-MAX_REASONS = 30
 MANY_ENDINGS = 100  # a month; enough to learn from one month at a time
 WHY_WINDOW = {
     1: "A short window shows soonest what a list earned.",
@@ -30,320 +25,270 @@ WHY_WINDOW = {
 
 
 @dataclass(frozen=True)
-class Status:
-    column: str
-    gone_values: list[str]
-    is_gone: pd.Series
-    is_live: pd.Series
-
-
-@dataclass(frozen=True)
 class Service:
-    start: str
-    end: str
-    status: Status | None
+    start: Column
+    end: Column
+    gone: Mark | None  # the status or flag of those who have left
     is_sure: bool  # the end's name or the status says that it is one
-    other_ends: tuple[str, ...] = ()
-    lasts_long: bool = False  # as no order does until it is shipped
+    other_ends: list[Column]
+
+    @property
+    def lasts_long(self) -> bool:
+        """As no order does until it is shipped."""
+        return bool(self.end.since(self.start).median() > MONTH)
 
 
-def _find_status(profile: Profile) -> Status | None:
-    """The column that says who has left: a status, or else a flag."""
-    for name in vocabulary.named(profile.categories(), "status", "has_left", "has_stayed"):
-        if gone := profile.gone_values(name):
-            values = profile.text(name)
-            unclear = profile.values_meaning(name, "paused", "unpaid", "never_paid")
-            return Status(name, gone, values.isin(gone), ~values.isin([*gone, *unclear]))
-    return None
-
-
-def find_service(profile: Profile, customer: str) -> Service | None:
+def find_service(profile: Profile, customer: Column) -> Service | None:
     """The start and end, if the rows are subscriptions."""
-    times = profile.service_dates
-    status, start = _find_status(profile), _find_start(profile, times)
-    if not start:
+    if not (start := _find_start(profile)):
         return None
-    later = [name for name in times if name != start and _lasts(profile, start, name)]
-    # The billing period is the end only for want of another.
-    named = sorted(
-        dict.fromkeys([*profile.candidates("end", later), *profile.candidates("paid_through", later)]),
-        key=lambda name: names.fits(name, "billing_period"),
-    )
-    if status:
-        agreement = {name: _agreement(profile, start, name, status) for name in [*named, *later]}
-        best = max(agreement.values(), default=0)
-        agreeing = [name for name in agreement if agreement[name] >= max(best - 0.25 * (name in named), AGREES)]
-        # An end that is missing for some who left, or stale for some who stayed, is found out by the runs' checks.
-        is_labelled = profile.repeats(customer) <= REPEATED and not vocabulary.suggests(status.column, "status")
-        named = [name for name in agreeing if name in named] or agreeing or ([] if is_labelled else named)
-    unnamed = [name for name in later if 0.02 < profile.dates(name).isna().mean() < 0.98]
+    statuses = vocabulary.named((each.name for each in profile.categories), "status", "has_left", "has_stayed")
+    gone = next(filter(None, (profile.columns[name].gone for name in statuses)), None)
+    later = [each for each in profile.service_dates if each != start and _lasts(start, each)]
+    supported = _supported_ends(profile, customer, start, later, gone)
+    unnamed = [each for each in later if 0.02 < each.dates.isna().mean() < 0.98]
     # An end that has happened lies in the past, unlike a renewal.
-    unnamed.sort(key=lambda name: (profile.dates(name).dropna() > profile.dates(start).max()).mean())
-    if not (ends := named or unnamed) or not _are_ongoing(profile, customer, start, ends[0]):
+    unnamed.sort(key=lambda each: (each.dates.dropna() > start.dates.max()).mean())
+    if not (ends := supported or unnamed) or not _follow_each_other(profile, customer, start, ends[0]):
         return None
-    end, is_sure = _last_of_ends(profile, ends), bool(named) or _follows_a_category(profile, ends[0])
-    lasts_long = bool((profile.dates(end) - profile.dates(start)).median() > MONTH)
-    return Service(start, end, status, is_sure, tuple(name for name in ends if name != end), lasts_long)
+    end = ends[0]
+    if end.fits("notice"):
+        end = next((each for each in ends[1:] if not each.fits("billing_period") and _follows_notice(end, each)), end)
+    is_sure = bool(supported) or _follows_a_category(profile, ends[0])
+    return Service(start, end, gone, is_sure, [each for each in ends if each != end])
 
 
-def _find_start(profile: Profile, times: list[str]) -> str | None:
+def _find_start(profile: Profile) -> Column | None:
     """The first of the likeliest names that does not move with the billing period."""
-    own = [name for name in times if name in profile.evidence or not profile.joined]
-    filled = [name for name in own if profile.dates(name).notna().mean() > 0.6]
-    periods = [name for name in profile.candidates("start", times) if names.fits(name, "billing_period")]
-    starts = [
-        name for name in profile.candidates("start", filled) if name not in periods and not names.fits(name, "ended")
-    ]
-    steady = [name for name in starts if not any(_moves(profile, name, other, periods) for other in starts)]
+    times = profile.service_dates
+    own = [each for each in times if each.name in profile.evidence or not profile.joined]
+    filled = [each for each in own if each.dates.notna().mean() > 0.6]
+    periods = [each for each in profile.candidates("start", times) if each.fits("billing_period")]
+    starts = [each for each in profile.candidates("start", filled) if not each.fits("billing_period", "ended")]
+    steady = [each for each in starts if not any(_moves(each, other, periods) for other in starts)]
     # Each row may be one period of a longer subscription. Else no name helps, and the earliest is the start.
-    unnamed = sorted(
-        (name for name in filled if not names.fits(name, "end")), key=lambda name: profile.dates(name).median()
-    )
-    return next(iter([*steady, *(name for name in periods if name in filled), *unnamed]), None)
+    unnamed = sorted((each for each in filled if not each.fits("end")), key=lambda each: each.dates.median())
+    return next(iter([*steady, *(each for each in periods if each in filled), *unnamed]), None)
 
 
-def _moves(profile: Profile, start: str, other: str, periods: list[str]) -> bool:
+def _moves(start: Column, other: Column, periods: list[Column]) -> bool:
     """Whether it runs ahead of another start, and then lands on the current period, a renewal day or near today."""
-    dates, first = profile.dates(start).dt.normalize(), profile.dates(other).dt.normalize()
-    is_ahead = dates > first + MONTH
+    days, first = start.days, other.days
+    is_ahead = days > first + MONTH
     if is_ahead.mean() < 0.02:
         return False
-    on_period = any((dates == profile.dates(each).dt.normalize())[is_ahead].mean() > 0.5 for each in periods)
-    renews = ((dates.dt.day - first.dt.day).abs() <= 1) | ((dates - first).dt.days % 30 == 0)
-    on_renewal = renews[is_ahead].mean() > 0.9 and (dates == first).any() and not dates.dt.is_month_start.all()
-    is_recent = (dates[is_ahead] > dates.max() - MONTH).mean() > 0.4
-    are_both_starts = names.fits(start, "service_start") and names.fits(other, "service_start")
-    return bool(on_period or on_renewal or is_recent or are_both_starts)
+    on_period = any((days == period.days)[is_ahead].mean() > 0.5 for period in periods)
+    renews = ((days.dt.day - first.dt.day).abs() <= 1) | ((days - first).dt.days % 30 == 0)
+    on_renewal = renews[is_ahead].mean() > 0.9 and (days == first).any() and not days.dt.is_month_start.all()
+    is_recent = (days[is_ahead] > days.max() - MONTH).mean() > 0.4
+    return bool(on_period or on_renewal or is_recent or (start.fits("service_start") and other.fits("service_start")))
 
 
-def _lasts(profile: Profile, start: str, end: str) -> bool:
-    lengths = (profile.dates(end) - profile.dates(start)).dropna()
+def _lasts(start: Column, end: Column) -> bool:
+    lengths = end.since(start)
     return (lengths >= -DAY).mean() > 0.7 and lengths[lengths >= -DAY].quantile(0.75) >= SHORTEST_SUBSCRIPTION
 
 
-def _agreement(profile: Profile, start: str, end: str, status: Status) -> float:
+def _supported_ends(
+    profile: Profile, customer: Column, start: Column, later: list[Column], gone: Mark | None
+) -> list[Column]:
+    """The dates that a name or the status speaks for. The billing period is the end only for want of another."""
+    named = list(dict.fromkeys([*profile.candidates("end", later), *profile.candidates("paid_through", later)]))
+    named.sort(key=lambda each: each.fits("billing_period"))
+    if not gone:
+        return named
+    agreement = {each: _agreement(each, gone, today=start.dates.max()) for each in [*named, *later]}
+    best = max(agreement.values(), default=0)
+    if agreeing := [each for each in named if agreement[each] >= max(best - 0.25, AGREES)]:
+        return agreeing
+    # A flag that no date agrees with is a label. A status that none agrees with is left to the runs' checks.
+    is_label = not customer.repeats and not vocabulary.suggests(gone.column.name, "status")
+    return [each for each in agreement if agreement[each] >= max(best, AGREES)] or ([] if is_label else named)
+
+
+def _agreement(end: Column, gone: Mark, today: pd.Timestamp) -> float:
     """Those who have left have an end that has come, and the others have none that has passed."""
-    ends, today = profile.dates(end), profile.dates(start).max()
-    found, spared = (ends < today + 2 * MONTH)[status.is_gone], ~(ends < today - MONTH)[status.is_live]
+    is_live = ~(gone.rows | gone.column.meaning("paused", "unpaid", "never_paid").rows)
+    found, spared = (end.dates < today + 2 * MONTH)[gone.rows], ~(end.dates < today - MONTH)[is_live]
     return (found.mean() + (spared.mean() if len(spared) else 1)) / 2
 
 
-def _follows_notice(profile: Profile, notice: str, end: str) -> bool:
-    gaps = (profile.dates(end) - profile.dates(notice))[profile.dates(notice).notna()]
-    return bool((gaps >= -DAY).mean() > 0.8 and DAY / 2 < gaps.mean() < 13 * MONTH)
+def _follows_notice(notice: Column, end: Column) -> bool:
+    gaps = end.since(notice)
+    return bool((gaps >= -DAY).sum() > 0.8 * notice.dates.count() and DAY / 2 < gaps.mean() < LONGEST_NOTICE)
 
 
-def _last_of_ends(profile: Profile, ends: list[str]) -> str:
-    """Of a notice and the end that follows it, the end."""
-    first, *others = ends
-    later = [
-        name for name in others if not names.fits(name, "billing_period") and _follows_notice(profile, first, name)
-    ]
-    return later[0] if later and names.fits(first, "notice") else first
-
-
-def _are_ongoing(profile: Profile, customer: str, start: str, end: str) -> bool:
-    """Unlike orders that were cancelled or rentals that came back, a customer's subscriptions follow each other."""
+def _follow_each_other(profile: Profile, customer: Column, start: Column, end: Column) -> bool:
+    """As a customer's subscriptions do, unlike orders that were cancelled or rentals that came back."""
     if profile.is_named("event_table"):
         return False
     if profile.is_named("subscription_table") or (profile.vendor and not profile.best("order_id")):
         return True
     if profile.best("order_id") and not profile.best("agreement_id"):
         return False
-    rows = pd.DataFrame({"who": profile.sample[customer], "start": profile.dates(start), "end": profile.dates(end)})
+    rows = pd.DataFrame({"who": customer.values, "start": start.dates, "end": end.dates})
     rows = rows.drop_duplicates(["who", "start"]).sort_values("start")
     follows = (rows.start - rows.groupby("who").end.shift()).abs() <= 7 * DAY
     return len(rows) - follows.sum() <= 2 * rows.who.nunique()
 
 
-def _follows_a_category(profile: Profile, end: str) -> bool:
+def _follows_a_category(profile: Profile, end: Column) -> bool:
     """As an end follows a status, in any language."""
-    is_blank = profile.dates(end).isna()
-    shares = (is_blank.groupby(profile.sample[name]).transform("mean") for name in profile.categories())
+    is_blank = end.dates.isna()
+    shares = (is_blank.groupby(column.values).transform("mean") for column in profile.categories)
     return any(((share - is_blank).abs() < 0.05).mean() > 0.95 for share in shares)
 
 
 def describe_subscriptions(profile: Profile, service: Service) -> None:
-    section, start, end = profile.section, service.start, service.end
-    section.set("kind", "subscriptions", profile.origin)
+    profile.section.set("kind", "subscriptions", profile.origin)
     _propose_start(profile, service)
     _propose_end(profile, service)
-    if profile.dates(start).isna().any() and service.status:
-        section.set("where", f"{identifier(start)} is not null", "Some subscriptions never started.")
-    if not profile.is_time(end):
-        undated = profile.text(end)[profile.dates(end).isna()].dropna()
-        words = sorted(undated[~undated.str.contains(r"\d|^#")].unique())
-        if 0 < len(words) <= 3 and not vocabulary.meaning_any(words, "ended", "paused", "unpaid"):
-            section.set("no_end", words, "These stand where a date would, so they are taken as no end yet.")
     _propose_id(profile, service)
-    _propose_notice(profile, service)
+    _propose_notice(profile, service.end)
     _propose_trials(profile, service)
-    if section.values.get("end") == end:
+    if profile.section.values.get("end") == service.end.name:
         _complete_end(profile, service)
-    _ask_about_free_plans(profile, service)
-    times = profile.other_dates()
-    if paused_at := profile.best("paused_at", times):
-        section.set("paused_at", paused_at, "A customer is not active during a pause, and has not churned.")
-        if resumed_at := profile.best("resumed_at", times) or _end_of_pause(profile, paused_at):
-            section.set("resumed_at", resumed_at)
+    _propose_pauses(profile)
 
 
 def _propose_start(profile: Profile, service: Service) -> None:
-    """With no name to go by, the earliest date may as well be a birth or a registration."""
-    start, ends = service.start, profile.dates(service.end).dropna()
+    start, end = service.start, service.end
 
-    def is_rival(name: str) -> bool:
-        dates = profile.dates(name)
-        differs = ((dates - profile.dates(start)) > 7 * DAY).mean() > 0.05
+    def is_rival(other: Column) -> bool:
+        is_later = (other.dates - start.dates > 7 * DAY).mean() > 0.05
         # The last payment or login comes just before the end, and the start does not.
-        return differs and dates.notna().mean() > 0.9 and (ends - dates[ends.index] > 2 * MONTH).mean() > 0.5
+        return is_later and other.dates.notna().mean() > 0.9 and (end.since(other) > 2 * MONTH).mean() > 0.5
 
-    is_named = start in profile.candidates("start", profile.times)
-    others = [] if is_named else [name for name in profile.service_dates if name != service.end]
-    if rivals := list(filter(is_rival, others)):
-        question = f"From which date on is a customer served: {names.listing([start, *rivals])}?"
-        profile.section.ask_for("start", question, {f"it is {name}": name for name in [start, *rivals]})
-    else:
-        profile.section.set("start", start)
+    options = [start]
+    # With no name to go by, the earliest date may as well be a birth or a registration.
+    if start not in profile.candidates("start", profile.times):
+        options += [each for each in profile.service_dates if each != end and is_rival(each)]
+    question = f"From which date on is a customer served: {names.listing(options)}?"
+    profile.section.choose("start", question, {f"it is {each}": each for each in options})
+    if start.dates.isna().any() and service.gone:
+        profile.section.set("where", f"{start.sql} is not null", "Some subscriptions never started.")
 
 
 def _propose_end(profile: Profile, service: Service) -> None:
     section, end = profile.section, service.end
-    may_be_notice = not profile.vendor and not names.fits(end, "service_end") and profile.is_time(end)
-    later = [name for name in profile.other_dates() if name in profile.service_dates]
-    served = next((name for name in later if may_be_notice and _follows_notice(profile, end, name)), None)
-    if served:
-        section.set("derive", {"service_end": f"if({identifier(end)} is null, null, {identifier(served)})"})
+    may_be_notice = end.is_time and not (profile.vendor or end.fits("service_end"))
+    later = [each for each in profile.unused_dates if each in profile.service_dates and _follows_notice(end, each)]
+    if may_be_notice and later:
+        served = later[0]
+        section.set("derive", {"service_end": f"if({end.sql} is null, null, {served.sql})"})
         question = f"Those who left have a date in {end}, and a later one in {served}. Until when were they served?"
         answers = {f"until {served}": "service_end", f"until {end}": end}
         section.ask_for("end", question, answers, also={f"until {served}": {"end_known_at": end}})
     elif service.is_sure:
         section.set("end", end)
     else:
-        answers = {"it is": end} | {f"{name} is": name for name in service.other_ends}
-        way_out = f" If not, run `churn init` without {names.listing(list(profile.joined))}." * (
-            end not in profile.evidence
-        )
-        section.ask_for("end", f"Is {end} the day on which a customer left?{way_out}", answers)
+        question = f"Is {end} the day on which a customer left?"
+        if end.name not in profile.evidence:
+            question += f" If not, run `churn init` without {names.listing(profile.joined)}."
+        section.ask_for("end", question, {"it is": end} | {f"{each} is": each for each in service.other_ends})
+    if not end.is_time:
+        undated = end.text[end.dates.isna()].dropna()
+        words = sorted(undated[~undated.str.contains(r"\d|^#")].unique())
+        if 0 < len(words) <= 3 and not vocabulary.meaning_any(words, "ended", "paused", "unpaid"):
+            section.set("no_end", words, "These stand where a date would, so they are taken as no end yet.")
 
 
-def _end_of_pause(profile: Profile, paused_at: str) -> str | None:
-    """A date that only those who paused have, and that follows the pause."""
-    paused = profile.dates(paused_at)
-    others = profile.other_dates()
-    return next(
-        (name for name in others if (profile.dates(name) >= paused)[profile.dates(name).notna()].mean() > 0.95), None
-    )
+def _propose_id(profile: Profile, service: Service) -> None:
+    """Rows that share an id may be a subscription's periods, its versions, its items or copies."""
+    if not (key := profile.best("agreement_id")):
+        return
+    shared = profile.sample[key.values.duplicated(keep=False)]
+    varies = (shared.groupby(key.name).nunique(dropna=False) > 1).any()
+    if varies.get(service.start.name) or varies.get(profile.owner.name):
+        return  # periods, of which none replaces another
+    since = profile.best("valid_from", [each for each in profile.unused if each.has_dates])
+    if not since and varies.get(service.end.name) and profile.plain.files == 1:
+        stamps = [each for each in profile.unused_dates if each.dates.notna().all()]
+        since = next((each for each in stamps if shared.duplicated([key.name, each.name]).mean() < 0.1), None)
+    are_items = varies.any() and not varies[service.end.name]
+    # Whole exports replace each other with no id, which would keep only one item of each subscription.
+    are_exports = profile.plain.files > 1 and key.rows_per_value > 1.5
+    if since and varies.get(since.name):
+        profile.section.set("id", key, "Rows that share it are versions of one subscription.")
+        profile.section.set("known_at", since)
+    elif not (are_items or are_exports):
+        profile.section.set("id", key, "Rows that share it are one subscription.")
 
 
-def _end_of_trial(profile: Profile, service: Service) -> str | None:
-    """A date that comes a fixed few weeks after the start, and on which many leave."""
-    for name in profile.other_dates():
-        days = (profile.dates(name) - profile.dates(service.start)).dt.days.dropna()
-        leave_then = profile.dates(name).dt.normalize() == profile.dates(service.end).dt.normalize()
-        is_short = _is_term(profile, service, name) and 2 < days.median() < 27
-        if is_short and leave_then.sum() >= max(10, 0.03 * len(days)):
-            return name
-    return None
-
-
-def _is_term(profile: Profile, service: Service, name: str) -> bool:
-    """Whether the date comes a fixed time after the start, and so records nothing that happened."""
-    weeks = (profile.dates(name) - profile.dates(service.start)).dt.days.dropna() // 7
-    return weeks.value_counts().head(3).sum() > 0.9 * len(weeks)
+def _propose_notice(profile: Profile, end: Column) -> None:
+    for notice in profile.candidates("notice", profile.unused_dates):
+        if notice != end and (end.since(notice) >= pd.Timedelta(0)).mean() >= 0.5:
+            profile.section.set("end_known_at", notice, f"It comes before {end}, so it is taken as the notice.")
+            return
 
 
 def _propose_trials(profile: Profile, service: Service) -> None:
     """A trial shows as its end, as its length, or as a row of its own."""
-    section = profile.section
+    section, start, dates = profile.section, service.start, profile.unused_dates
     why = "A customer counts from the end of their trial, and not at all if they left by then."
-    if trial_end := profile.best("trial_end", profile.other_dates()) or _end_of_trial(profile, service):
-        section.set("trial_end", trial_end, why)
-        return
-    if days := profile.best("trial_days", profile.numbers()):
-        section.set("derive", {"trial_over": f"{identifier(service.start)} + to_days({identifier(days)}::integer)"})
+    if ends := profile.candidates("trial_end", dates) or [each for each in dates if _ends_trials(each, service)]:
+        section.set("trial_end", ends[0], why)
+    elif days := profile.best("trial_days", profile.numbers):
+        section.set("derive", {"trial_over": f"{start.sql} + to_days({days.sql}::integer)"})
         section.set("trial_end", "trial_over", why)
-        return
-    starts = profile.dates(service.start)
-    lengths = profile.dates(service.end).fillna(starts.max()) - starts
-    for name in profile.categories():
-        values = profile.values_meaning(name, "trial", "yes" if names.fits(name, "is_trial") else "")
-        # Where marked rows go on for long, the mark only says how a customer came.
-        if values and (lengths[profile.text(name).isin(values)] <= 2 * MONTH).mean() > 0.95:
-            section.set("where", f"not {profile.holds(name, values)}", "A trial makes no customer.")
+    else:
+        lengths = service.end.dates.fillna(start.dates.max()) - start.dates
+        for column in profile.categories:
+            trials = column.meaning("trial", "yes") if column.fits("is_trial") else column.meaning("trial")
+            # Where marked rows go on for long, the mark only says how a customer came.
+            if trials and (lengths[trials.rows] <= 2 * MONTH).mean() > 0.95:
+                section.set("where", f"not {trials.sql}", "A trial makes no customer.")
 
 
-def _ask_about_free_plans(profile: Profile, service: Service) -> None:
-    is_open = profile.dates(service.end).isna()
-    free = {name: profile.values_meaning(name, "free") for name in profile.categories()}
-    free |= {name: ["0"] for name in profile.candidates("amount", profile.numbers())[:1]}
-    for name, values in free.items():
-        if 0.02 < (share := profile.text(name)[is_open].isin(values).mean()) < 1:
-            # An ended row stays in, as its plan may have been overwritten when the customer left.
-            paying = f"not ({profile.holds(name, values)} and {identifier(service.end)} is null)"
-            question = f"{share:.0%} of the open rows have {name} {' or '.join(values)}. Are they customers?"
-            profile.section.ask_for("where", question, {"they are not": paying, "they are": "true"})
-            return
+def _ends_trials(date: Column, service: Service) -> bool:
+    """It comes a fixed few weeks after the start, and many leave on it."""
+    days = date.since(service.start).dt.days
+    is_short = _is_term(date, service.start) and 2 < days.median() < 27
+    return is_short and (date.days == service.end.days).sum() >= max(10, 0.03 * len(days))
 
 
-def _propose_id(profile: Profile, service: Service) -> None:
-    if not (name := profile.best("agreement_id")):
-        return
-    repeated = profile.sample[profile.sample[name].duplicated(keep=False)]
-    varies = (repeated.groupby(name).nunique(dropna=False) > 1).any()
-    if varies.get(service.start) or varies.get(profile.owner):
-        return  # its rows are periods, and none replaces another
-    # Of versions, each has a date of its own.
-    stamps = [name for name in profile.others() if profile.is_time(name) and profile.dates(name).notna().all()]
-    stamps = [stamp for stamp in stamps if repeated.duplicated([name, stamp]).mean() < 0.1 and profile.plain.files == 1]
-    since = profile.best("valid_from", set(profile.times) & set(profile.others()))
-    if (since := since or (varies.get(service.end) and next(iter(stamps), None))) and varies.get(since):
-        profile.section.set("id", name, "Rows that share it are versions of one subscription.")
-        profile.section.set("known_at", since)
-        return
-    # Rows that differ, but never in their end, are its items, and all of them count.
-    are_items = varies.any() and not varies[service.end]
-    # Whole exports replace each other with no id, which would keep only one item of each subscription.
-    are_exports = profile.plain.files > 1 and profile.repeats(name) > 1.5
-    if not (are_items or are_exports):
-        profile.section.set("id", name, "Rows that share it are one subscription.")
-
-
-def _propose_notice(profile: Profile, service: Service) -> None:
-    for notice in profile.candidates("notice", profile.other_dates()):
-        gaps = (profile.dates(service.end) - profile.dates(notice)).dropna()
-        if notice != service.end and (gaps >= pd.Timedelta(0)).mean() >= 0.5:
-            profile.section.set("end_known_at", notice, f"It comes before {service.end}, so it is taken as the notice.")
-            return
+def _is_term(date: Column, start: Column) -> bool:
+    """Whether it comes a fixed time after the start, and so records nothing that happened."""
+    weeks = date.since(start).dt.days // 7
+    return weeks.value_counts().head(3).sum() > 0.9 * len(weeks)
 
 
 def _complete_end(profile: Profile, service: Service) -> None:
     """Where no one column holds the end of all who left and of nobody else, derives one that does."""
-    section, status, end = profile.section, service.status, identifier(service.end)
-    is_open, derived, why = profile.dates(service.end).isna(), None, ""
-    dated = [name for name in profile.other_dates() if name in profile.service_dates]
-    others = [name for name in profile.candidates("end", dated) if not names.fits(name, "billing_period")]
-    others = [name for name in others if not _is_term(profile, service, name)]
-    if status and names.fits(service.end, "billing_period") and profile.repeats(profile.owner) < 2:
-        derived = f"if({profile.holds(status.column, status.gone_values)}, {end}, null)"
-        why = f"{service.end} moves on with each bill, so it is an end only for those who left."
-    for other in others if profile.is_time(service.end) else []:
-        dates = profile.dates(other)[is_open]
-        if (profile.dates(service.end) - profile.dates(other)).median() > 13 * MONTH:  # too long for a notice
-            derived = f"least({end}, {identifier(other)})"
-        elif status and dates[status.is_gone].count():
-            derived = (
-                f"coalesce({end}, if({profile.holds(status.column, status.gone_values)}, {identifier(other)}, null))"
-            )
-        elif not status and (dates < profile.dates(service.start).max() - 13 * MONTH).sum() > dates.count() / 10:
-            derived = f"coalesce({end}, {identifier(other)})"
-        else:
-            continue
-        why = f"Some left on {other}."
-        break
+    end, gone, derived = service.end, service.gone, None
+    others = [each for each in profile.candidates("end", profile.unused_dates) if each in profile.service_dates]
+    for other in (each for each in others if end.is_time and not each.fits("billing_period")):
+        if not _is_term(other, service.start) and (derived := _with_second_end(service, other)):
+            profile.section.set("derive", {"service_end": derived}, f"Some left on {other}.")
+            break
+    if not derived and gone and end.fits("billing_period") and profile.owner.rows_per_value < 2:
+        derived = f"if({gone.sql}, {end.sql}, null)"
+        why = f"{end} moves on with each bill, so it is an end only for those who left."
+        profile.section.set("derive", {"service_end": derived}, why)
     if derived:
-        section.set("derive", {"service_end": derived}, why)
-        section.set("end", "service_end")
+        profile.section.set("end", "service_end")
+
+
+def _with_second_end(service: Service, other: Column) -> str | None:
+    end, gone = service.end, service.gone
+    of_open = other.dates[end.dates.isna()]
+    if end.since(other).median() > LONGEST_NOTICE:
+        return f"least({end.sql}, {other.sql})"
+    if gone:
+        return f"coalesce({end.sql}, if({gone.sql}, {other.sql}, null))" if of_open[gone.rows].count() else None
+    is_overdue = of_open < service.start.dates.max() - LONGEST_NOTICE
+    return f"coalesce({end.sql}, {other.sql})" if is_overdue.sum() > of_open.count() / 10 else None
+
+
+def _propose_pauses(profile: Profile) -> None:
+    if not (paused := profile.best("paused_at", profile.unused_dates)):
+        return
+    profile.section.set("paused_at", paused, "A customer is not active during a pause, and has not churned.")
+    dates = profile.unused_dates
+    # Unnamed, it is a date that only those who paused have, and that follows the pause.
+    following = [each for each in dates if (each.dates >= paused.dates).sum() > 0.95 * each.dates.count()]
+    if resumed := profile.candidates("resumed_at", dates) or following:
+        profile.section.set("resumed_at", resumed[0])
 
 
 def propose_endings(profile: Profile, source: Source) -> None:
@@ -351,8 +296,7 @@ def propose_endings(profile: Profile, source: Source) -> None:
     section = profile.section
     ends = profile.query(render("init/ends", subscriptions=source.sql)).iloc[0]
     if ends.last_end_rows >= max(PLACEHOLDER_SHARE * source.rows, 3 * ends.other_peak_rows, 5) and not ends.open_rows:
-        last: date = ends.last_end.date()
-        share = ends.last_end_rows / source.rows
+        last, share = ends.last_end.date(), ends.last_end_rows / source.rows
         section.set("no_end", [last], f"{share:.0%} of the rows end on this last date, so it is taken as no end yet.")
         if (ends.last_end - ends.last_other_day).days <= 2 * DAYS_PER_MONTH:
             section.set("complete_through", last - DAY, "The data seem to stop then. Move both dates with each export.")
@@ -362,9 +306,8 @@ def propose_endings(profile: Profile, source: Source) -> None:
 
     renewals = profile.query(render("history/subscription_faults", subscriptions=source.sql), {"grace_days": 7}).iloc[0]
     if renewals.next_day_count > renewals.renewal_count / 2:
-        section.set(
-            "end_inclusive", True, "Most renewals start the day after an end, so an end is the last day served."
-        )
+        why = "Most renewals start the day after an end, so an end is the last day served."
+        section.set("end_inclusive", True, why)
     elif ends.month_end_share > 0.9 and ends.month_start_share > 0.9:
         why = "Subscriptions run from a month's first day to a last, so an end is the last day served."
         section.set("end_inclusive", True, why)
@@ -377,20 +320,3 @@ def propose_window(churn: Section, profile: Profile, source: Source) -> None:
     why = f"About {rate:.1%} of customers leave in a month, and there are {months:.0f} months of history."
     churn.set("window", str(window), f"{why} {WHY_WINDOW[window.months]}")
     churn.offer("lead", "7 days", "The time that your team needs to act on a list.")
-
-
-def ask_about_reasons(churn: Section, profile: Profile) -> None:
-    for name in profile.candidates("reason", (name for name in profile.others() if not profile.is_number(name))):
-        counts = profile.text(name).value_counts()
-        if profile.is_time(name) or not 1 < len(counts) <= MAX_REASONS:
-            continue
-        listed = f"The values of {name}: {', '.join(f'{reason} ({rows:,})' for reason, rows in counts.items())}."
-        unpreventable = [reason for reason in counts.index if UNPREVENTABLE.search(reason)]
-        doubtful = unpreventable or [reason for reason in counts.index if DOUBTFUL.search(reason)] or counts.index[-1:]
-        others = f"{identifier(name)} not in ({', '.join(map(literal, doubtful))})"
-        if unpreventable:
-            question = f"Are endings with {name} {' or '.join(unpreventable)} churn? {listed}"
-            churn.ask_for("counts_when", question, {"they are no churn": others, "every ending is churn": "true"})
-        else:
-            churn.offer("counts_when", others, f"Leave out endings that no call could prevent. {listed}")
-        return
