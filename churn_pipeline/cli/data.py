@@ -14,16 +14,20 @@ from churn_pipeline.errors import ChurnError
 def init(
     inputs: Annotated[list[str], typer.Argument(metavar="FILE_OR_URL...", help="Exports, or a database.")],
     project: ProjectOption = Path(),
+    source: Annotated[str | None, typer.Option(help="The table that defines churn.")] = None,
+    definition: Annotated[str | None, typer.Option(help="subscription, inactivity or labelled.")] = None,
 ) -> None:
     """Profile the data and write a churn.toml that runs."""
+    from churn_pipeline.init.definition import Wish
     from churn_pipeline.init.propose import write_config
 
+    wish = Wish(source, definition)
     if sys.stdin.isatty() and sys.stdout.isatty():
         say("Profiling the data")
-        say(*write_config(project, inputs, _ask))
+        say(*write_config(project, inputs, _ask, wish))
         return
     with progress("Profiling the data"):
-        lines = write_config(project, inputs)
+        lines = write_config(project, inputs, wish=wish)
     say(*lines)
 
 

@@ -11,6 +11,6 @@ question. `propose.py` takes the steps in order.
 | decisions | `definition`, `customer`                      | the table that defines churn, and who its customers are |
 |           | `subscriptions`, `states`, `events`, `labels` | each shape of table: how it is recognised, and its keys |
 |           | `static`, `revenue`, `campaign`               | features, amounts, and what the call list needs         |
-| questions | `unexplained`                                 | what the config leaves out that could change who churns |
+| questions | `unexplained_values`, `unexplained_tables`    | what the config leaves out that could change who churns |
 |           | `proposal`                                    | keys, reasons and questions, written as TOML            |
 """

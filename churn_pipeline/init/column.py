@@ -107,6 +107,11 @@ class Column:
             is_possible = not self.has_dates and not self.text.dropna().head(100).str.match(r"\d\d?:\d\d").all()
         return bool(is_possible) and self.cardinality >= max(3, min(50, len(self.values) / 4))
 
+    @property
+    def is_wording(self) -> bool:
+        """Such as people's names, which two customers can share."""
+        return self.distinct.head(200).str.fullmatch(r"\D+ \D+").mean() > 0.9
+
     def having(self, *values: str) -> "Mark":
         return Mark(self, list(values))
 
@@ -120,6 +125,10 @@ class Column:
         if vocabulary.suggests(self.name, "has_left"):
             return self.meaning("ended", "yes")
         return self.meaning("ended", "no") if vocabulary.suggests(self.name, "has_stayed") else self.meaning("ended")
+
+    @property
+    def trials(self) -> "Mark":
+        return self.meaning("trial", "yes") if self.fits("is_trial") else self.meaning("trial")
 
 
 @dataclass(frozen=True)

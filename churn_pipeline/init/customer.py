@@ -11,22 +11,28 @@ def possible_customers(profile: Profile) -> list[Column]:
     if profile.customers:
         return profile.customers[:1]
     unnamed = [each for each in profile.ids if not each.fits("thing")]
+    unnamed = [each for each in unnamed if not each.is_wording] or unnamed
     if agreements := profile.candidates("agreement_id", unnamed):
         # Other ids beside a subscription's own may be of its customer.
         return [agreements[0], *(each for each in unnamed if each not in agreements and each.rows_per_value < 20)]
     return unnamed
 
 
-def choose_customer(profile: Profile, options: list[Column], are_events: bool, catalog: Catalog) -> None:
+def over_time(profile: Profile, options: list[Column]) -> list[Column]:
+    """Those whose rows come on several days, unlike the lines of an order, or else all that repeat."""
+    time, repeated = profile.event_time, [each for each in options if each.repeats]
+    return [each for each in repeated if time and time.varies_within(each.values) >= 0.02] or repeated
+
+
+def choose_customer(profile: Profile, options: list[Column], are_events: bool, catalog: Catalog) -> list[Column]:
+    """Returns the columns that may turn out to be it."""
+
     def is_pointed_to(column: Column) -> bool:
         return (catalog.coverage(profile, [column]) or 0) > COVERED
 
     is_of_one_order = are_events and not options[0].repeats
     if is_of_one_order:
-        options = [each for each in profile.customers if each.repeats] or options
-    if are_events and (time := profile.event_time):
-        # All lines of an order share their day, as a customer's rows do not.
-        options = [each for each in options if time.varies_within(each.values) >= 0.02] or options
+        options = over_time(profile, profile.customers) or options
     rivals = _rivals(profile, options[0]) if profile.customers else []
     pointed_to = list(filter(is_pointed_to, options)) if options[1:] else []
     options = pointed_to[:1] or [*options, *rivals]
@@ -39,8 +45,9 @@ def choose_customer(profile: Profile, options: list[Column], are_events: bool, c
         question = f"Does {first} name the customer? It may as well be a count or an amount."
     else:
         set_customer(profile, first)
-        return
+        return [first]
     profile.section.ask_for("customer", question, {f"{each} does": each for each in options})
+    return options if profile.section.is_open("customer") else [profile.owner]
 
 
 def _rivals(profile: Profile, named: Column) -> list[Column]:

@@ -10,7 +10,7 @@ from churn_pipeline.errors import ChurnError
 from churn_pipeline.history.contradictions import FEW
 from churn_pipeline.init import names
 from churn_pipeline.init.column import MONTH, Column
-from churn_pipeline.init.customer import possible_customers
+from churn_pipeline.init.customer import over_time, possible_customers
 from churn_pipeline.init.labels import Label, find_label
 from churn_pipeline.init.links import COVERED, Catalog, Link
 from churn_pipeline.init.profile import Profile
@@ -62,13 +62,21 @@ class Candidate:
         return Doubt.GUESS
 
     @property
+    def definition(self) -> str:
+        return {Label: "labelled", Activity: "inactivity"}.get(type(self.shape), "subscription")
+
+    @property
+    def command(self) -> str:
+        return f"`churn init` with `--source {self.profile.name} --definition {self.definition}`"
+
+    @property
     def is_plain_log(self) -> bool:
         return self.shape == Activity(is_all=True)
 
 
 def find_candidates(profile: Profile) -> list[Candidate]:
     named, customers = profile.customers, possible_customers(profile)
-    repeated = [each for each in customers if each.repeats]
+    repeated = over_time(profile, customers)
     is_log = profile.event_time and (repeated or profile.is_named("sales_table"))
     found = []
     if states := find_states(profile, repeated[0]) if repeated else None:
@@ -120,7 +128,23 @@ def _link_to_ends(table: Profile, other: Profile, catalog: Catalog) -> Link | No
     return next((link.reversed() for link in links if link.share > COVERED and link.column.values.is_unique), None)
 
 
-def choose_definition(candidates: list[Candidate], catalog: Catalog, remarks: list[str]) -> Candidate:
+@dataclass(frozen=True)
+class Wish:
+    """What the user says of `[churn]` beforehand."""
+
+    source: str | None = None
+    definition: str | None = None
+
+    def narrow(self, candidates: list[Candidate]) -> list[Candidate]:
+        wished = [each for each in candidates if self.source in (None, each.profile.name)]
+        wished = [each for each in wished if self.definition in (None, each.definition)]
+        if candidates and not wished:
+            possible = dict.fromkeys(f"Run {each.command}." for each in candidates)
+            raise ChurnError("No table can define churn in that way. These are the ways that were found.", *possible)
+        return wished
+
+
+def choose_definition(candidates: list[Candidate], wish: Wish, catalog: Catalog, remarks: list[str]) -> Candidate:
     def coverage(candidate: Candidate) -> float | None:
         return catalog.customers_held(candidate.profile, candidate.customers[0]) if candidate.customers else None
 
@@ -137,10 +161,10 @@ def choose_definition(candidates: list[Candidate], catalog: Catalog, remarks: li
         is_aside = not is_named and (outlived or (share is not None and share < POINTED_TO))
         return is_aside, candidate.doubt, outlived, not is_named, not is_of_sales
 
-    if not candidates:
+    if not (wished := wish.narrow(candidates)):
         raise ChurnError("No table says that a customer left.", *map(_what_is_missing, catalog.tables), *remarks)
-    ranks = list(map(precedence, candidates))
-    tied = [candidate for candidate, rank in zip(candidates, ranks, strict=True) if rank == min(ranks)]
+    ranks = list(map(precedence, wished))
+    tied = [candidate for candidate, rank in zip(wished, ranks, strict=True) if rank == min(ranks)]
     return max(tied, key=lambda each: (round(coverage(each) or 0, 1), each.profile.plain.rows)) if tied[1:] else tied[0]
 
 

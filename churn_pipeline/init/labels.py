@@ -25,9 +25,7 @@ def find_label(profile: Profile) -> Label | None:
     counts = {column: column.text.str.lower().nunique() for column in profile.categories}
     pairs = [column for column, count in counts.items() if count == 2]
     worded = [column for column, count in counts.items() if 1 < count <= MAX_LABEL_VALUES and column.gone]
-    statuses = [
-        each for each in worded if each in pairs or each.fits("label") or vocabulary.suggests(each.name, "status")
-    ]
+    statuses = [each for each in worded if each in pairs or _is_status(each)]
     if named := [*profile.candidates("label", pairs), *statuses, *profile.candidates("stayed", pairs)]:
         return Label(named, is_sure=True)
     # Labels usually stand last, and say yes and no.
@@ -35,6 +33,10 @@ def find_label(profile: Profile) -> Label | None:
     options = [column for column in pairs if len(column.meaning("yes", "no").values) == 2]
     options = options or [column for column in pairs if column.values.value_counts().min() >= FEW]
     return Label(options, is_sure=False) if options else None
+
+
+def _is_status(column: Column) -> bool:
+    return bool(column.fits("label") or vocabulary.suggests(column.name, "status") or column.meaning("live"))
 
 
 def describe_labelled(churn: Section, profile: Profile, found: Label) -> None:
@@ -49,16 +51,18 @@ def describe_labelled(churn: Section, profile: Profile, found: Label) -> None:
         _derive_label(churn, profile, label, values, gone.values)
     else:
         question = f'Does "{values[0]}" or "{values[-1]}" in {label} mean churned?'
-        churn.choose("churned", question, {f"{value} does": value for value in gone.values[:1] or values})
+        churn.choose(question, {f"{value} does": {"churned": value} for value in gone.values[:1] or values}, {})
     ignore_outcomes(profile, label.name)
 
 
 def _ask_for_label(churn: Section, profile: Profile, options: list[Column]) -> str:
     question = f"Which column of {profile.name} says who churned? It may be {names.listing(options, 12)}."
     marks = [each.having(value) for each in options for value in [*each.meaning("yes").values, *sorted(each.distinct)]]
-    answers = {f"those with {mark} did": mark for mark in marks}
-    also = {answer: {"churned": mark.values[0]} for answer, mark in answers.items()}
-    return churn.ask_for("label", question, {answer: mark.column for answer, mark in answers.items()}, also)
+    question += " If it is a column with more than two values, `derive` one with two."
+    churn.ask_among(
+        question, {f"those with {mark} did": {"label": mark.column, "churned": mark.values[0]} for mark in marks}
+    )
+    return churn.trial["label"]
 
 
 def _derive_label(churn: Section, profile: Profile, status: Column, values: list[str], gone: list[str]) -> None:

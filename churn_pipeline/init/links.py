@@ -16,7 +16,7 @@ from churn_pipeline.init import names
 from churn_pipeline.init.column import Column
 from churn_pipeline.init.profile import Profile
 from churn_pipeline.quoting import identifier
-from churn_pipeline.sources.names import fold
+from churn_pipeline.sources.names import fold, snake_case
 
 LINKED = 0.3  # the share of a column's values that the other table must hold
 COVERED = 0.9
@@ -38,9 +38,24 @@ class Link:
         return replace(self, table=self.target, column=self.key, target=self.table, key=self.column)
 
     @property
+    def owner(self) -> Column | None:
+        """The target's column that says whose each key is."""
+        return next((each for each in self.target.customers if each != self.key and each.fits("owner_id")), None)
+
+    @property
     def join(self) -> dict[str, str]:
         renamed = {"key": self.key.name} if fold(self.key.name) != fold(self.column.name) else {}
         return {"on": self.column.name} | renamed
+
+    @property
+    def lookup(self) -> dict[str, dict[str, object]]:
+        located = {key: value for key, value in self.target.section.values.items() if key != "kind"}
+        return {self.target.name: located | self.join}
+
+    def name_for(self, column: Column) -> str:
+        """What a column of the target is called once it is looked up."""
+        is_taken = fold(column.name) in map(fold, self.table.columns)
+        return f"{self.target.name}_{snake_case(column.name)}" if is_taken else column.name
 
     @property
     def via(self) -> dict[str, str]:
@@ -87,7 +102,10 @@ class Catalog:
         return max((self.share(other, table, keys) for other in self.besides(table) if other.customers), default=None)
 
     def customers_held(self, table: Profile, customer: Column) -> float | None:
-        """The same, whether the other table names the customers or things of theirs."""
+        """The same, be it by things of theirs, or by way of the tables that say whose its rows are."""
+        path = [] if table.customers else self.path_to_customers(table, customer)
+        if path:
+            return min(self.share(link.target, link.table, [link.column]) for link in path)
         return self.coverage(table, [customer, *own_keys(table, customer)])
 
     def last_seen(self, log: Profile, table: Profile, key: Column) -> pd.Series | None:
@@ -97,10 +115,11 @@ class Catalog:
             return None
         return log.event_time.dates.groupby(link.column.text).max().reindex(key.text).set_axis(table.sample.index)
 
-    def tree(self, root: Profile, customer: Column, tables: list[Profile]) -> dict[Profile, Link]:
+    def tree(self, root: Profile, customers: list[Column], tables: list[Profile]) -> dict[Profile, Link]:
         """Each table's way to the customers. The surest link is taken first, as it may open a way for others."""
         found: dict[Profile, Link] = {}
-        keys = {root: [customer, *own_keys(root, customer)]}
+        customer = customers[0]
+        keys = {root: list(dict.fromkeys([*customers, *own_keys(root, customer)]))}
         while True:
             pairs = [(table, target) for table in tables if table not in keys for target in keys]
             if not (links := [link for table, target in pairs for link in self.links(table, target, keys[target])]):
@@ -109,14 +128,17 @@ class Catalog:
             found[best.table] = best
             keys[best.table] = own_keys(best.table, best.column)
 
-    def owner_table(self, table: Profile, column: Column) -> tuple[Link, Column] | None:
-        """The link to a table that says whose each order or subscription is, and that table's column of customers."""
-        for other in self.besides(table):
-            for key in (each for each in other.ids if not each.repeats):
-                owners = [each for each in other.customers if each != key and each.fits("party_id")]
-                if owners and (link := self._link(table, column, other, key)) and link.share > COVERED:
-                    return link, owners[0]
-        return None
+    def path_to_customers(self, table: Profile, column: Column, passed: tuple[Profile, ...] = ()) -> list[Link]:
+        """The links that say whose each order or subscription is. The last leads to a table that names them."""
+        for other in (each for each in self.besides(table) if each not in passed):
+            keys = [key for key in other.ids if not key.repeats]
+            for link in filter(None, (self._link(table, column, other, key) for key in keys)):
+                if link.share > COVERED and link.owner:
+                    return [link]
+                onward = [each for each in other.ids if each != link.key and link.share > COVERED and not passed]
+                if rest := next(filter(None, (self.path_to_customers(other, each, (table,)) for each in onward)), None):
+                    return [link, *rest]
+        return []
 
     def join_lookups(self) -> None:
         """Joins tables of plans, products or the like to those that point to them."""
@@ -140,8 +162,7 @@ class Catalog:
     def join(self, link: Link, why: str) -> None:
         """The target becomes a lookup, and is no longer a table of its own."""
         table, other = link.table, link.target
-        written = {key: value for key, value in other.section.values.items() if key != "kind"}
-        table.section.set("lookups", {other.name: written | link.join}, why)
+        table.section.set("lookups", link.lookup, why)
         table.joined[other.name] = other.reading_keys | link.join
         table.take_sample()
         self.tables = self.besides(other)

@@ -226,7 +226,7 @@ class Profile:
         alike = [column for column in likeliest if column.entity == likeliest[0].entity]
         if alike[1:] and not alike[0].repeats:
             likeliest.sort(key=lambda column: not (column in alike and column.repeats))
-        return likeliest
+        return sorted(likeliest, key=lambda column: column.is_wording)
 
     # If its rows are events
 

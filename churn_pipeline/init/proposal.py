@@ -15,6 +15,7 @@ from churn_pipeline.quoting import inline_toml
 WIDTH = 100
 # Puts a question with its possible answers to the user, and returns the place of theirs, if they give one.
 Asker = Callable[[str, list[str]], int | None]
+Answers = dict[str, dict[str, Any]]  # what each means, and the keys that it sets
 
 HEADING = """\
 # Written by `churn init`. The comments say what it guessed, and why.
@@ -46,12 +47,17 @@ class Section:
     def is_open(self, key: str) -> bool:
         return key in self.values.get("unanswered", {})
 
+    def would_clash(self, answers: list[Remedy]) -> bool:
+        """Whether an open question has an answer that sets one of the same keys, which TOML allows only once."""
+        return any(key in keys for _, keys in self.offers for answer in answers for key in answer.keys)
+
     def set(self, key: str, value: object, why: str = "") -> None:
         value = _by_name(value)
-        if self.is_open(key):
-            # To write the key would answer the question, so each answer takes the value in.
-            for keys in (self.assumed, *(offered for _, offered in self.offers if key in offered)):
+        # An answer replaces the key's line, so it takes the value in.
+        for keys in (self.assumed, *(offered for _, offered in self.offers)):
+            if key in keys:
                 keys[key] = _merged(key, keys[key], value)
+        if self.is_open(key):  # to write it would answer the question
             return
         self.values[key] = _merged(key, self.values.get(key), value)
         if why not in self.reasons.setdefault(key, ""):
@@ -69,6 +75,9 @@ class Section:
     def offer(self, key: str, value: object, why: str = "") -> None:
         self.offers.append((why, {key: value}))
 
+    def note(self, text: str) -> None:
+        self.offers.append((text, {}))
+
     def ask(self, question: str, answers: list[Remedy]) -> bool:
         """Takes the user's answer, or else leaves the question open. Says whether it was answered."""
         if question in self.questions:
@@ -78,33 +87,33 @@ class Section:
             self.take(answers[choice], f"You answered that {answers[choice].meaning}.")
             return True
         self.questions.append(question)
-        self.offers.append((f"QUESTION: {question}", {}))
+        self.note(f"QUESTION: {question}")
         for answer in answers:
             keys = {key: _merged(key, self.values.get(key), value) for key, value in answer.keys.items()}
             self.offers.append((f"If {answer.meaning}:", keys))
         return False
 
-    def ask_for(
-        self, key: str, question: str, values: Mapping[str, object], also: dict[str, dict[str, Any]] | None = None
-    ) -> Any:
-        """`values` go by what each means, as do any keys that an answer sets `also`.
+    def ask_among(self, question: str, answers: Answers) -> None:
+        """All answers start with the same key. Until it is set runs stop, and the first answer stands in here."""
+        remedies = [Remedy(meaning, _by_name(keys)) for meaning, keys in answers.items()]
+        if not self.ask(question, remedies):
+            for key, value in remedies[0].keys.items():
+                self.assume(key, value)
+            awaited = next(iter(remedies[0].keys))
+            self.values.pop(awaited, None)
+            self.set("unanswered", {awaited: question}, "Runs stop until each of these keys is set.")
 
-        Until the key is set runs stop, and the first value stands in for it here.
-        """
-        keys = {meaning: {key: value} | (also or {}).get(meaning, {}) for meaning, value in values.items()}
-        answers = [Remedy(meaning, _by_name(each)) for meaning, each in keys.items()]
-        if not self.ask(question, answers):
-            self.assume(key, answers[0].keys[key])
-            self.values.pop(key, None)
-            self.set("unanswered", {key: question}, "Runs stop until each of these keys is set.")
-        return self.trial[key]
+    def ask_for(self, key: str, question: str, values: Mapping[str, object]) -> None:
+        """`values` go by what each means."""
+        self.ask_among(question, {meaning: {key: value} for meaning, value in values.items()})
 
-    def choose(self, key: str, question: str, values: Mapping[str, object]) -> None:
-        """Asks only if there are several."""
-        if len(values) > 1:
-            self.ask_for(key, question, values)
-        else:
-            self.set(key, next(iter(values.values())))
+    def choose(self, question: str, answers: Answers, reasons: Mapping[str, str], is_sure: bool = True) -> None:
+        """Takes the only answer if it is sure, with the reasons for its keys. Else asks."""
+        if len(answers) > 1 or not is_sure:
+            self.ask_among(question, answers)
+            return
+        for key, value in next(iter(answers.values())).items():
+            self.set(key, value, reasons.get(key, ""))
 
     def assume(self, key: str, value: Any) -> None:
         self.assumed[key] = _merged(key, self.trial.get(key), value)

@@ -1,19 +1,19 @@
 """The steps of `churn init`, in order."""
 
-import tempfile
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from churn_pipeline import layout
 from churn_pipeline.errors import ChurnError
 from churn_pipeline.history.contradictions import find_contradictions
 from churn_pipeline.history.shapes import source_loader
-from churn_pipeline.init import events, labels, names, subscriptions, unexplained
+from churn_pipeline.init import events, labels, names, subscriptions
 from churn_pipeline.init.campaign import propose_campaign, propose_export
 from churn_pipeline.init.column import Column
 from churn_pipeline.init.customer import choose_customer, set_customer
-from churn_pipeline.init.definition import Activity, Candidate, choose_definition, find_candidates, join_endings
+from churn_pipeline.init.definition import Activity, Candidate, Wish, choose_definition, find_candidates, join_endings
 from churn_pipeline.init.labels import Label
 from churn_pipeline.init.links import Catalog, Link, own_keys
 from churn_pipeline.init.profile import Profile, Workspace, profile_table
@@ -24,19 +24,23 @@ from churn_pipeline.init.static import marks_of_last_rows, propose_static, set_i
 from churn_pipeline.init.subscriptions import Service
 from churn_pipeline.init.tables import Table, excerpt, find_tables, whole_folder
 from churn_pipeline.init.timeline import Timeline
+from churn_pipeline.init.unexplained_tables import ask_about_definition, ask_about_pause_table, ask_about_rest
+from churn_pipeline.init.unexplained_values import ask_about_columns
 from churn_pipeline.project import Project
 from churn_pipeline.sources.names import fold, numbered
 from churn_pipeline.sources.source import Source
 
 
-def write_config(folder: Path, inputs: list[str], asker: Asker = ask_nobody) -> list[str]:
+def write_config(folder: Path, inputs: list[str], asker: Asker = ask_nobody, wish: Wish | None = None) -> list[str]:
     """Writes `folder`/churn.toml, and returns the lines that say what was guessed and what is still open."""
     folder = folder.expanduser().resolve()
     file = folder / layout.CONFIG
     if file.exists():
         raise ChurnError(f"{file} exists, and is never overwritten. Move it away, or pass another --project.")
-    with tempfile.TemporaryDirectory(prefix="churn-init-") as scratch:
-        proposal = _Proposer(Workspace(folder, Path(scratch), asker)).propose(find_tables(folder, inputs))
+    with TemporaryDirectory(prefix="churn-init-") as scratch:
+        proposal = _Proposer(Workspace(folder, Path(scratch), asker)).propose(
+            find_tables(folder, inputs), wish or Wish()
+        )
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with file.open("x", encoding="utf-8") as config:
@@ -55,21 +59,22 @@ class _Proposer:
         self.offers: list[str] = []
         self.unread: list[str] = []
 
-    def propose(self, tables: list[Table]) -> Proposal:
+    def propose(self, tables: list[Table], wish: Wish) -> Proposal:
         catalog = Catalog(self._profile(tables))
         catalog.join_lookups()
         join_endings(catalog)
 
         candidates = [each for table in catalog.tables for each in find_candidates(table)]
-        chosen = _read_whole(choose_definition(candidates, catalog, self.proposal.remarks))
-        root = self._name_customer(chosen, catalog)
+        chosen = _read_whole(choose_definition(candidates, wish, catalog, self.proposal.remarks))
+        customers = self._name_customer(chosen, catalog)
         base = self._define(chosen)
-        if isinstance(chosen.shape, Activity):
-            unexplained.ask_about_inactivity(self.churn, chosen.profile, candidates, catalog, self.unread)
+        if wish == Wish():
+            ask_about_definition(self.churn, chosen, candidates, catalog, self.unread)
 
         others = [each for each in catalog.tables if each not in self.used and not self._add_to_score(each)]
-        rest = unexplained.ask_about_rest(chosen, others, candidates, catalog)
-        self._add_linked([each for each in others if each not in rest], root, catalog, base)
+        rest = ask_about_rest(chosen, others, candidates, catalog)
+        rest += ask_about_pause_table(chosen, others, catalog)
+        self._add_linked([each for each in others if each not in rest], customers, catalog, base)
         if isinstance(chosen.shape, States) and chosen.shape.is_prepaid:
             self._add_failed_payments(chosen.profile)
 
@@ -121,7 +126,7 @@ class _Proposer:
             return source_loader(self._project())(profile.name)
         return None
 
-    def _settle(self, profile: Profile) -> Source | None:
+    def _settle(self, profile: Profile, asks: bool = True) -> Source | None:
         """Answers or asks what would stop a run, one at a time, as each answer changes the rows."""
         seen = set()
         while source := self._load(profile):
@@ -133,28 +138,28 @@ class _Proposer:
             if fault.is_settled:
                 profile.section.take(fault.remedies[0], fault.found[0].upper() + fault.found[1:])
             # One that depends on an open question is left for the first run to find.
-            elif not any(profile.section.is_open(key) for remedy in fault.remedies for key in remedy.keys):
+            elif asks and not profile.section.would_clash(fault.remedies):
                 profile.section.ask(f"In {profile.name}, {fault.found}", fault.remedies)
         return None
 
     # The table that defines churn
 
-    def _name_customer(self, chosen: Candidate, catalog: Catalog) -> Profile:
-        """Returns the table that does, which may be another."""
+    def _name_customer(self, chosen: Candidate, catalog: Catalog) -> list[Column]:
+        """Returns the column that does, which may be in another table, or all that might."""
         profile, options, are_events = chosen.profile, chosen.customers, isinstance(chosen.shape, Activity)
         self.used.append(profile)
         if not options:
-            return profile
+            return []
         is_named = profile.customers or isinstance(chosen.shape, Label)
         needs_owner = not is_named or (are_events and not options[0].repeats)
-        if needs_owner and (found := catalog.owner_table(profile, options[0])):
-            link, owner = found
-            profile.section.set("via", link.via, f"{link.target.name} says whose each {link.column} is.")
-            set_customer(link.target, owner)
+        path = catalog.path_to_customers(profile, options[0]) if needs_owner else []
+        for link in path:
+            link.table.section.set("via", link.via, f"{link.target.name} says whose each {link.column} is.")
             self.used.append(link.target)
-            return link.target
-        choose_customer(profile, options, are_events, catalog)
-        return profile
+        if path and (owner := path[-1].owner):
+            set_customer(path[-1].target, owner)
+            return [owner]
+        return choose_customer(profile, options, are_events, catalog)
 
     def _define(self, chosen: Candidate) -> Source | None:
         """Returns the table's rows, if they can be read yet."""
@@ -176,10 +181,11 @@ class _Proposer:
                 describe_states(profile, shape)
             else:
                 subscriptions.describe_subscriptions(profile, shape)
-        unexplained.ask_about_columns(churn, chosen)
         if "end" in profile.section.trial:
             with asking(profile.section):
                 subscriptions.propose_endings(profile, profile.load())
+        self._settle(profile, asks=False)  # so that rows such as tests are gone before anything is asked about them
+        ask_about_columns(churn, chosen)
         if base := self._settle(profile):
             propose_lengths = events.propose_lengths if isinstance(shape, Activity) else subscriptions.propose_window
             propose_lengths(churn, profile, base)
@@ -202,9 +208,11 @@ class _Proposer:
         self.used.append(profile)
         return True
 
-    def _add_linked(self, tables: list[Profile], root: Profile, catalog: Catalog, base: Source | None) -> None:
-        customer = root.columns.get(root.section.trial.get("customer", ""))
-        links = catalog.tree(root, customer, tables) if customer else {}
+    def _add_linked(
+        self, tables: list[Profile], customers: list[Column], catalog: Catalog, base: Source | None
+    ) -> None:
+        root = next((each for each in self.used if "customer" in each.section.trial), self.used[0])
+        links = catalog.tree(root, customers, tables) if customers else {}
         for table in (each for each in tables if each not in links):
             self.proposal.leave_out(table.name, f"no column is known to hold the customer ids of {root.name}.")
         targets = {link.target for link in links.values()}
@@ -216,7 +224,8 @@ class _Proposer:
                 self.proposal.leave_out(table.name, "a label has no date, so these rows could come from after it.")
             else:
                 self.used.append(table)
-                _set_link(link, is_direct=link.key is customer)
+                # While it is open which column is the customer, only `via` is right whatever the answer.
+                _set_link(link, is_direct=customers == [link.key])
                 self._describe(table, kind, base)
                 self._settle(table)
 

@@ -16,9 +16,11 @@ MONTHS_BY_PREFIX = {"day": DAY, "dai": DAY, "week": 7 * DAY, "month": 1, "quarte
 
 def propose_revenue(proposal: Proposal, used: list[Profile]) -> None:
     profile = used[0]
-    if not (name := amount_of(profile)):
-        return
     kind, section = profile.section.values["kind"], Section("revenue")
+    # A figure that is often negative is a change in the fee, and not the fee.
+    fees = [each.name for each in profile.candidates("amount", profile.numbers) if (each.values < 0).mean() < 0.05]
+    if not (name := amount_of(profile) if kind == "events" else next(iter(fees), None)):
+        return
     amount = identifier(name) if kind == "events" else _monthly_amount(profile, profile.columns[name])
     if _mixes_currencies(profile) and not CURRENCY.settled.search(snake_case(name)):
         lacking = "is in several currencies. To forecast revenue, convert it"

@@ -111,7 +111,9 @@ def _prepaid(profile: Profile, owner: Column) -> States | None:
     """Payments with a paid-through date."""
     times = profile.service_dates
     named = profile.best("paid_through", times)
-    for until in [named] if named else [each for each in times if not each.fits("end")]:
+    # Outside a log of payments, a date that is called an end is that of a subscription.
+    unnamed = [each for each in times if profile.is_named("payment_table") or not each.fits("end")]
+    for until in [named] if named else unnamed:
         others = [each for each in times if each != until]
         since = profile.best("period_start", others) or profile.best("time", others)
         is_payment = until.dates.notna().all() or failures(profile, "failed") or profile.is_named("payment_table")
@@ -218,7 +220,8 @@ def describe_states(profile: Profile, states: States) -> None:
         section.ask_for("end", question, {"they have": states.keys["end"]})
     for column in states.timeline.without_lagged(profile.categories):
         # A column that never changes says how a customer first came, such as by a trial.
-        if (resting := column.meaning("paused", "trial")) and column.varies_within(profile.owner.values):
+        resting = column.having(*sorted(column.meaning("paused").values + column.trials.values))
+        if resting and column.varies_within(profile.owner.values):
             section.set(
                 "paused_when", resting.sql, "A customer is not active during a trial or a pause, and has not churned."
             )

@@ -9,7 +9,7 @@ from churn_pipeline.engine import render
 from churn_pipeline.init import names
 from churn_pipeline.init.column import MONTH, Column, Mark
 from churn_pipeline.init.profile import Profile
-from churn_pipeline.init.proposal import Section
+from churn_pipeline.init.proposal import Answers, Section
 from churn_pipeline.sources import vocabulary
 from churn_pipeline.sources.source import Source
 
@@ -47,12 +47,12 @@ def find_service(profile: Profile, customer: Column) -> Service | None:
     later = [each for each in profile.service_dates if each != start and _lasts(start, each)]
     supported = _supported_ends(profile, customer, start, later, gone)
     unnamed = [each for each in later if 0.02 < each.dates.isna().mean() < 0.98]
-    # An end that has happened lies in the past, unlike a renewal.
-    unnamed.sort(key=lambda each: (each.dates.dropna() > start.dates.max()).mean())
+    # An end mostly lies in the past, unlike a renewal, and more customers have one than have a pause.
+    unnamed.sort(key=lambda each: ((each.dates.dropna() > start.dates.max()).mean() > 0.25, -each.dates.count()))
     if not (ends := supported or unnamed) or not _follow_each_other(profile, customer, start, ends[0]):
         return None
     end = ends[0]
-    if end.fits("notice"):
+    if end.fits("notice") or not (supported or gone):
         end = next((each for each in ends[1:] if not each.fits("billing_period") and _follows_notice(end, each)), end)
     is_sure = bool(supported) or _follows_a_category(profile, ends[0])
     return Service(start, end, gone, is_sure, [each for each in ends if each != end])
@@ -63,6 +63,8 @@ def _find_start(profile: Profile) -> Column | None:
     times = profile.service_dates
     own = [each for each in times if each.name in profile.evidence or not profile.joined]
     filled = [each for each in own if each.dates.notna().mean() > 0.6]
+    newest = max((each.dates.median() for each in filled), default=None)
+    filled = [each for each in filled if newest - each.dates.quantile(0.99) < 120 * MONTH]  # no births
     periods = [each for each in profile.candidates("start", times) if each.fits("billing_period")]
     starts = [each for each in profile.candidates("start", filled) if not each.fits("billing_period", "ended")]
     steady = [each for each in starts if not any(_moves(each, other, periods) for other in starts)]
@@ -144,82 +146,105 @@ def describe_subscriptions(profile: Profile, service: Service) -> None:
     _propose_start(profile, service)
     _propose_end(profile, service)
     _propose_id(profile, service)
-    _propose_notice(profile, service.end)
     _propose_trials(profile, service)
     if profile.section.values.get("end") == service.end.name:
-        _complete_end(profile, service)
+        _end_only_leavers(profile, service)
     _propose_pauses(profile)
 
 
 def _propose_start(profile: Profile, service: Service) -> None:
+    start, others = service.start, [each for each in profile.service_dates if each not in (service.start, service.end)]
+    rivals = (
+        [] if start.fits("service_start") and profile.vendor else [each for each in others if _may_start(each, service)]
+    )
+    answers: Answers = {}
+    for each in [start, *rivals]:
+        lacks_some = each.dates.isna().any() and (service.gone or each != start)
+        answers[f"it is {each}"] = {"start": each} | ({"where": f"{each.sql} is not null"} if lacks_some else {})
+    question = f"From which date on is a customer served: {names.listing([start, *rivals])}?"
+    profile.section.choose(question, answers, {"where": "Some subscriptions never started."})
+
+
+def _may_start(date: Column, service: Service) -> bool:
+    """Whether the start may be only a registration, and this the day of the installation or the first payment."""
     start, end = service.start, service.end
-
-    def is_rival(other: Column) -> bool:
-        is_later = (other.dates - start.dates > 7 * DAY).mean() > 0.05
-        # The last payment or login comes just before the end, and the start does not.
-        return is_later and other.dates.notna().mean() > 0.9 and (end.since(other) > 2 * MONTH).mean() > 0.5
-
-    options = [start]
-    # With no name to go by, the earliest date may as well be a birth or a registration.
-    if start not in profile.candidates("start", profile.times):
-        options += [each for each in profile.service_dates if each != end and is_rival(each)]
-    question = f"From which date on is a customer served: {names.listing(options)}?"
-    profile.section.choose("start", question, {f"it is {each}": each for each in options})
-    if start.dates.isna().any() and service.gone:
-        profile.section.set("where", f"{start.sql} is not null", "Some subscriptions never started.")
+    is_later = (date.dates - start.dates > 5 * DAY).mean() > 0.05
+    is_soon = date.since(start).quantile(0.9) < 3 * MONTH and not date.fits("end", "billing_period")
+    # The last payment or login comes just before the end, and the start does not.
+    is_early = (end.since(date) > 2 * MONTH).mean() > 0.5
+    lasted = end.dates.fillna(start.dates.max()) - start.dates > 2 * MONTH
+    is_needed = date.dates[lasted].notna().mean() > 0.95  # whoever lacks it did not stay
+    is_open_to_doubt = not start.fits("start") or (is_soon and not _ends_trials(date, service))
+    return bool(is_later and is_early and is_needed and is_open_to_doubt)
 
 
 def _propose_end(profile: Profile, service: Service) -> None:
-    section, end = profile.section, service.end
-    may_be_notice = end.is_time and not (profile.vendor or end.fits("service_end"))
-    later = [each for each in profile.unused_dates if each in profile.service_dates and _follows_notice(end, each)]
-    if may_be_notice and later:
-        served = later[0]
-        section.set("derive", {"service_end": f"if({end.sql} is null, null, {served.sql})"})
-        question = f"Those who left have a date in {end}, and a later one in {served}. Until when were they served?"
-        answers = {f"until {served}": "service_end", f"until {end}": end}
-        section.ask_for("end", question, answers, also={f"until {served}": {"end_known_at": end}})
-    elif service.is_sure:
-        section.set("end", end)
-    else:
-        question = f"Is {end} the day on which a customer left?"
-        if end.name not in profile.evidence:
-            question += f" If not, run `churn init` without {names.listing(profile.joined)}."
-        section.ask_for("end", question, {"it is": end} | {f"{each} is": each for each in service.other_ends})
+    end, answers = service.end, _possible_ends(profile, service)
+    question = f"On which day does a customer's service end: {names.listing(answers)}?"
+    if not service.is_sure and len(answers) == 1:
+        question = f"Is {end} the day on which a customer's service ends?"
+    if end.name not in profile.evidence:
+        question += f" If {end} is no ending, run `churn init` without {names.listing(profile.joined)}."
+    answers = {f"it is {name}": {key: each for key, each in keys.items() if each} for name, keys in answers.items()}
+    reasons = {"end_known_at": f"It comes before {end}, so it is taken as the notice."}
+    profile.section.choose(question, answers, reasons, service.is_sure)
     if not end.is_time:
         undated = end.text[end.dates.isna()].dropna()
         words = sorted(undated[~undated.str.contains(r"\d|^#")].unique())
         if 0 < len(words) <= 3 and not vocabulary.meaning_any(words, "ended", "paused", "unpaid"):
-            section.set("no_end", words, "These stand where a date would, so they are taken as no end yet.")
+            profile.section.set("no_end", words, "These stand where a date would, so they are taken as no end yet.")
 
 
 def _propose_id(profile: Profile, service: Service) -> None:
     """Rows that share an id may be a subscription's periods, its versions, its items or copies."""
-    if not (key := profile.best("agreement_id")):
+    keys = profile.candidates("agreement_id")
+    # Each version may have an id of its own, beside the number that they share.
+    shared_keys = [
+        each for each in keys if each.repeats and each.could_be_ids and not service.start.varies_within(each.values)
+    ]
+    if not (key := next(iter([*shared_keys, *keys]), None)):
         return
     shared = profile.sample[key.values.duplicated(keep=False)]
     varies = (shared.groupby(key.name).nunique(dropna=False) > 1).any()
     if varies.get(service.start.name) or varies.get(profile.owner.name):
         return  # periods, of which none replaces another
-    since = profile.best("valid_from", [each for each in profile.unused if each.has_dates])
-    if not since and varies.get(service.end.name) and profile.plain.files == 1:
-        stamps = [each for each in profile.unused_dates if each.dates.notna().all()]
-        since = next((each for each in stamps if shared.duplicated([key.name, each.name]).mean() < 0.1), None)
+    stamps = profile.candidates("valid_from", [each for each in profile.unused if each.has_dates])
+    if varies.get(service.end.name) and profile.plain.files == 1:
+        filled = [each for each in profile.unused_dates if each.dates.notna().all()]
+        stamps += [each for each in filled if shared.duplicated([key.name, each.name]).mean() < 0.1]
     are_items = varies.any() and not varies[service.end.name]
     # Whole exports replace each other with no id, which would keep only one item of each subscription.
     are_exports = profile.plain.files > 1 and key.rows_per_value > 1.5
-    if since and varies.get(since.name):
+    if since := next((each for each in stamps if varies.get(each.name)), None):
         profile.section.set("id", key, "Rows that share it are versions of one subscription.")
         profile.section.set("known_at", since)
     elif not (are_items or are_exports):
         profile.section.set("id", key, "Rows that share it are one subscription.")
 
 
-def _propose_notice(profile: Profile, end: Column) -> None:
-    for notice in profile.candidates("notice", profile.unused_dates):
-        if notice != end and (end.since(notice) >= pd.Timedelta(0)).mean() >= 0.5:
-            profile.section.set("end_known_at", notice, f"It comes before {end}, so it is taken as the notice.")
-            return
+def _possible_ends(profile: Profile, service: Service) -> Answers:
+    """The keys for each date that may be the last day served."""
+    end, ends = service.end, [service.end] if service.is_sure else [service.end, *service.other_ends]
+    found: Answers = {each.name: {"end": each, "end_known_at": _notice_of(profile, each)} for each in ends}
+    if profile.vendor or not end.is_time:
+        return found
+    # A cancellation or a lapse that comes months before the end may have cut the term short.
+    for other in profile.candidates("end", [each for each in profile.unused_dates if each in profile.service_dates]):
+        if end.since(other).median() > 3 * MONTH and not (
+            other.fits("billing_period") or _is_term(other, service.start)
+        ):
+            found[other.name] = {"end": "service_end", "derive": {"service_end": f"least({end.sql}, {other.sql})"}}
+    # The end may be only the notice, and a date that the others have too, such as the period's end, the last day.
+    for later in [] if end.fits("service_end") else profile.unused_dates:
+        if later in profile.service_dates and later not in ends and _follows_notice(end, later):
+            derived = {"service_end": f"if({end.sql} is null, null, {later.sql})"}
+            found[later.name] = {"end": "service_end", "derive": derived, "end_known_at": end}
+    return found
+
+
+def _notice_of(profile: Profile, end: Column) -> Column | None:
+    named = [each for each in profile.candidates("notice", profile.unused_dates) if each != end]
+    return next((each for each in named if (end.since(each) >= pd.Timedelta(0)).mean() >= 0.5), None)
 
 
 def _propose_trials(profile: Profile, service: Service) -> None:
@@ -234,10 +259,9 @@ def _propose_trials(profile: Profile, service: Service) -> None:
     else:
         lengths = service.end.dates.fillna(start.dates.max()) - start.dates
         for column in profile.categories:
-            trials = column.meaning("trial", "yes") if column.fits("is_trial") else column.meaning("trial")
             # Where marked rows go on for long, the mark only says how a customer came.
-            if trials and (lengths[trials.rows] <= 2 * MONTH).mean() > 0.95:
-                section.set("where", f"not {trials.sql}", "A trial makes no customer.")
+            if column.trials and (lengths[column.trials.rows] <= 2 * MONTH).mean() > 0.95:
+                section.set("where", f"not {column.trials.sql}", "A trial makes no customer.")
 
 
 def _ends_trials(date: Column, service: Service) -> bool:
@@ -253,31 +277,12 @@ def _is_term(date: Column, start: Column) -> bool:
     return weeks.value_counts().head(3).sum() > 0.9 * len(weeks)
 
 
-def _complete_end(profile: Profile, service: Service) -> None:
-    """Where no one column holds the end of all who left and of nobody else, derives one that does."""
-    end, gone, derived = service.end, service.gone, None
-    others = [each for each in profile.candidates("end", profile.unused_dates) if each in profile.service_dates]
-    for other in (each for each in others if end.is_time and not each.fits("billing_period")):
-        if not _is_term(other, service.start) and (derived := _with_second_end(service, other)):
-            profile.section.set("derive", {"service_end": derived}, f"Some left on {other}.")
-            break
-    if not derived and gone and end.fits("billing_period") and profile.owner.rows_per_value < 2:
-        derived = f"if({gone.sql}, {end.sql}, null)"
-        why = f"{end} moves on with each bill, so it is an end only for those who left."
-        profile.section.set("derive", {"service_end": derived}, why)
-    if derived:
-        profile.section.set("end", "service_end")
-
-
-def _with_second_end(service: Service, other: Column) -> str | None:
+def _end_only_leavers(profile: Profile, service: Service) -> None:
     end, gone = service.end, service.gone
-    of_open = other.dates[end.dates.isna()]
-    if end.since(other).median() > LONGEST_NOTICE:
-        return f"least({end.sql}, {other.sql})"
-    if gone:
-        return f"coalesce({end.sql}, if({gone.sql}, {other.sql}, null))" if of_open[gone.rows].count() else None
-    is_overdue = of_open < service.start.dates.max() - LONGEST_NOTICE
-    return f"coalesce({end.sql}, {other.sql})" if is_overdue.sum() > of_open.count() / 10 else None
+    if gone and end.fits("billing_period") and profile.owner.rows_per_value < 2:
+        why = f"{end} moves on with each bill, so it is an end only for those who left."
+        profile.section.set("derive", {"service_end": f"if({gone.sql}, {end.sql}, null)"}, why)
+        profile.section.set("end", "service_end")
 
 
 def _propose_pauses(profile: Profile) -> None:

@@ -176,6 +176,11 @@ class ColumnReader:
 
     def as_time(self, column: Evidence) -> Reading:
         set_format = f"set {self.spec.key('date_format')}"
+        if "error" in column.forms:
+            raise ChurnError(
+                column.describe({"error"}, "hold an error of a spreadsheet, and no date")
+                + " Each may stand for a date that was lost, so correct them."
+            )
         if unreadable := column.forms - TIMES - COUNTED:
             raise ChurnError(f"{column.describe(unreadable, 'are not dates')} {self.ways_out(column, set_format)}")
         if column.rows({"not_found"}) and column.rows({"blank"}):

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from businesses import DAY, EXPORTED, members, members_labels, purchases, purchases_labels
+from businesses import CUTOFF, DAY, EXPORTED, members, members_labels, purchases, purchases_labels
 from loading import refusal
 from projects import INACTIVITY, SUBSCRIPTION, churn, labels, table_of, write_project
 
@@ -179,3 +179,23 @@ def test_a_date_after_which_nobody_orders(tmp_path):
 )
 def test_ends_that_were_not_known_when_the_config_says(tmp_path, rows, known_at, words):
     assert words in found(tmp_path, SUBSCRIPTION, {"subs.csv": rows}, subs={"end_known_at": known_at})[0].found
+
+
+def test_rows_whose_first_versions_are_gone_are_not_hidden_unasked(tmp_path):
+    amended = ROWS.start + (ROWS.end.fillna(EXPORTED) - ROWS.start) * 0.9
+    files = {"subs.csv": ROWS.assign(created=amended.dt.normalize())}
+    late = found(tmp_path, SUBSCRIPTION, files)[-1]
+    assert late.stops and not late.is_settled
+    [hidden] = found(tmp_path, SUBSCRIPTION, files, subs={"known_at": "created"})
+    assert "earlier months would lack them" in hidden.found and hidden.stops
+    assert not found(tmp_path, SUBSCRIPTION, files, subs=late.remedies[0].keys)
+
+
+def test_only_dates_that_the_rows_have_are_offered_as_their_end(tmp_path):
+    is_resting = ~HAS_LEFT & (ROWS.index % 5 == 0)
+    rows = ROWS.assign(status=np.select([HAS_LEFT, is_resting], ["ended", "paused"], "active"))
+    rows = rows.assign(next_bill=pd.Series(EXPORTED, ROWS.index)[~is_resting], changed=ROWS.start + DAY)
+    [contradiction] = found(tmp_path, SUBSCRIPTION, {"subs.csv": rows})
+    assert "they paused at changed" in str(contradiction) and "next_bill" not in str(contradiction)
+    table = subscribed(tmp_path, rows, **contradiction.remedies[0].keys)
+    assert labels(table) == members_labels(ROWS[~is_resting | (ROWS.start + DAY >= CUTOFF)])

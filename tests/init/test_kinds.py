@@ -1,7 +1,9 @@
 """One business, exported in many shapes. From `churn init` alone, each gives the true labels or a question."""
 
 import re
+from contextlib import nullcontext
 from datetime import date
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -10,9 +12,10 @@ from businesses import CUTOFF, DAY, EXPORTED, members, members_labels, purchases
 from loading import refusal
 from projects import labels
 
-from churn_pipeline import training_table
+from churn_pipeline import layout, training_table
 from churn_pipeline.history.cohort import ALL_DATA, active_base
 from churn_pipeline.history.history import load_history
+from churn_pipeline.init.definition import Wish
 from churn_pipeline.init.proposal import Section
 from churn_pipeline.init.propose import write_config
 from churn_pipeline.project import Project
@@ -23,7 +26,7 @@ PERIOD_END = ROWS.end.fillna(ROWS.start + ((EXPORTED - ROWS.start) // (28 * DAY)
 STATUS = np.where(HAS_LEFT, "Cancelled", "Active")
 
 
-def init(folder, files, *answers):
+def init(folder, files, *answers, wish=None):
     """What it prints. `answers` are words of the answers to give at its questions."""
     for name, rows in files.items():
         if name.endswith(".csv"):
@@ -36,7 +39,10 @@ def init(folder, files, *answers):
         words = next(given, None)
         return words and next(place for place, option in enumerate(options) if words in option)
 
-    said = write_config(folder, [str(folder)], answer)
+    # With the project's cache as its scratch folder, the files are not surveyed again for the labels.
+    (cache := folder / layout.CACHE).mkdir(parents=True, exist_ok=True)
+    with mock.patch("churn_pipeline.init.propose.TemporaryDirectory", return_value=nullcontext(cache)):
+        said = write_config(folder, [str(folder)], answer, wish)
     text = re.sub(r"(?m)^window = .*", 'window = "1 month"', (folder / "churn.toml").read_text())
     (folder / "churn.toml").write_text(re.sub(r"(?m)^active_within = .*", 'active_within = "2 months"', text))
     return "\n".join(said)
@@ -78,6 +84,17 @@ def validity():
     return rows[rows.step > 0].drop(columns="end").assign(in_use=lambda each: each.valid_to.isna())
 
 
+def by_deal(rows):
+    return rows.assign(deal="d" + rows.customer).drop(columns="customer")
+
+
+def app_store():
+    paid = renewals().rename(columns={"good_until": "end_time"}).assign(is_trial_period=False, is_sandbox=False)
+    first = paid.drop_duplicates("member")
+    trials = first.assign(paid_on=first.paid_on - 9 * DAY, end_time=first.paid_on, is_trial_period=True)
+    return pd.concat([trials, paid, paid[:200].assign(member="x" + paid.member[:200], is_sandbox=True)])
+
+
 SUBSCRIBED = {
     "a start that moves": lambda: {
         "billing.parquet": ROWS.assign(start=PERIOD_END - 28 * DAY, created=ROWS.start, current_period_end=PERIOD_END)
@@ -105,6 +122,17 @@ SUBSCRIBED = {
     },
     "a panel": lambda: {"mrr.csv": months()[["customer"]].assign(period=months().month.dt.strftime("%Y%m"), mrr=9)},
     "snapshots": lambda: {"history.parquet": validity()},
+    "names that customers share": lambda: {
+        "list.parquet": ROWS.rename(columns={"customer": "client_ref"}).assign(
+            client=[f"Ann {chr(65 + n % 26)}{chr(97 + n % 5)}" for n in ROWS.index]
+        )
+    },
+    "a log that reaches the customer through two tables": lambda: {
+        "log.parquet": moves(("active", ROWS.start), ("cancelled", ROWS.end))["log.parquet"].pipe(by_deal),
+        "deals.parquet": pd.DataFrame({"deal": "d" + ROWS.customer, "card": "c" + ROWS.customer, "status": STATUS}),
+        "cards.parquet": pd.DataFrame({"card": "c" + ROWS.customer, "customer_id": ROWS.customer}),
+    },
+    "renewals with trials and a sandbox": lambda: {"payments.parquet": app_store()},
     "renewals": lambda: {"renewals.parquet": renewals()},
 }
 
@@ -112,7 +140,7 @@ SUBSCRIBED = {
 @pytest.mark.parametrize("kind", SUBSCRIBED)
 def test_subscriptions(tmp_path, kind):
     assert labels_from(tmp_path, SUBSCRIBED[kind]()) == members_labels(ROWS)
-    [source] = Project.open(tmp_path).config.sources.values()
+    source, *_ = Project.open(tmp_path).config.sources.values()
     assert ("in_use" in source.ignore) == (kind == "snapshots")
 
 
@@ -258,6 +286,7 @@ def transitions():
 def versions():
     last = ROWS.assign(written=ROWS.end.fillna(ROWS.start + DAY / 2), status=STATUS)
     rows = pd.concat([ROWS.assign(end=pd.NaT, written=ROWS.start, status="Expired"), last])
+    rows = rows.assign(contract_id=[f"v{n}" for n in range(len(rows))], effective=rows.start)
     return rows.assign(contract_name="S-" + rows.customer)
 
 
@@ -316,12 +345,37 @@ def charges():
     return rows[paid_on < rows.end.fillna(EXPORTED)][["customer", "paid_on", "cycle", "amount"]]
 
 
+def free_rows():
+    return ROWS[::3].assign(start=ROWS.start - 99 * DAY, end=ROWS.start, fee=0), STAFF.assign(fee=0)
+
+
+def signed_up(rows):
+    """Those who never paid were closed after three weeks."""
+    created = rows.start.fillna(CUTOFF) - (6 + rows.index % 9) * DAY
+    rows = rows.assign(end=rows.end.where(rows.start.notna(), created + 21 * DAY), created=created)
+    return rows.rename(columns={"start": "eka"})
+
+
+def terms():
+    rows = ROWS.loc[ROWS.index.repeat(-((ROWS.start - ROWS.end.fillna(EXPORTED)) // (150 * DAY)))]
+    since = rows.start + rows.groupby(level=0).cumcount() * 150 * DAY
+    until = since + 150 * DAY
+    return rows[["customer"]].assign(period_start=since, expires=until, cxl=rows.end.where(rows.end < until))
+
+
+def last_payments():
+    paid = (ROWS.end - pd.DateOffset(months=1)).fillna(PERIOD_END - 28 * DAY).clip(lower=ROWS.start)
+    rows = ROWS.assign(end=ROWS.end.where(ROWS.index % 2 == 0), status=STATUS)
+    return rows.assign(last_paid=paid, end=rows.end.fillna(ROWS.end.where(paid == ROWS.start)))
+
+
+STAFF = ROWS[ROWS.start < "2023-01-01"][:40].assign(customer="s" + ROWS.customer, end=pd.NaT)
 WRITTEN_OFF = renewals().drop_duplicates("member", keep="last").pipe(shifted).query("paid_on < @EXPORTED")
 # No word says what these mean, so each is asked. The answer gives the true labels.
 DOUBTED = {
     "a notice or the end": (
         lambda: {"subs.parquet": ROWS.drop(columns="end").assign(cancelled=ROWS.end - 9 * DAY, period_end=PERIOD_END)},
-        "until period_end",
+        "it is period_end",
     ),
     "ends in a table with no telling name": (
         lambda: {
@@ -357,13 +411,35 @@ DOUBTED = {
         lambda: {"subs.parquet": ROWS.rename(columns={"start": "d2"}).assign(d1=ROWS.start - ROWS.index % 90 * DAY)},
         "d2",
     ),
+    "free periods before the paid ones": (
+        lambda: {"subs.parquet": pd.concat([ROWS.assign(fee=9), *free_rows()])},
+        "fee 0 are not",
+    ),
+    "a rare kind that never ends": (
+        lambda: {"subs.parquet": pd.concat([ROWS.assign(laji="A"), STAFF.assign(laji="H")])},
+        "laji H are not",
+    ),
+    "a sign-up before the first payment": (
+        lambda: {"subs.parquet": pd.concat([ROWS, STAFF.assign(start=pd.NaT)]).pipe(signed_up)},
+        "it is eka",
+    ),
+    "a cancellation long before the term's end": (
+        lambda: {"subs.parquet": ROWS.assign(cancelled=ROWS.end, end=ROWS.end + (200 + ROWS.index % 99) * DAY)},
+        "it is cancelled",
+    ),
+    "a term that is cut short": (lambda: {"terms.parquet": terms()}, "ended early on cxl"),
+    "a last payment and no end": (lambda: {"subs.parquet": last_payments()}, "a month after last_paid"),
+    "an unknown word for a trial": (
+        lambda: moves(("koe", ROWS.start - 9 * DAY), ("active", ROWS.start), ("closed", ROWS.end)),
+        "not with step koe",
+    ),
     "a free plan": (
         lambda: {
             "subs.parquet": pd.concat(
                 [ROWS.assign(plan="Pro"), ROWS[:40].assign(customer="f" + ROWS.customer, end=pd.NaT, plan="Free")]
             )
         },
-        "are not",
+        "Free are not",
     ),
 }
 
@@ -389,13 +465,18 @@ def test_charges_pay_until_the_next_is_due(tmp_path):
 def test_a_detour_may_be_a_pause(tmp_path):
     rests = ROWS.start.where(~HAS_LEFT & (ROWS.start < "2024-01-01"))
     steps = [("active", ROWS.start), ("jaassa", rests + DAY), ("active", rests + 9 * DAY), ("closed", ROWS.end)]
-    assert "Question: Are customers served while their step is jaassa?" in init(tmp_path, moves(*steps))
+    assert "Question: Are customers served while they have step jaassa?" in init(tmp_path, moves(*steps))
 
 
 @pytest.mark.parametrize(
     ("good", "bad"),
-    [({"stav": "vyrizeno"}, {"stav": "zruseno"}), ({}, {"peruttu": LATER.time}), ({"maksettu": ORDERS.time}, {})],
-    ids=["a word", "a date", "no date"],
+    [
+        ({"stav": "vyrizeno"}, {"stav": "zruseno"}),
+        ({}, {"peruttu": LATER.time}),
+        ({"maksettu": ORDERS.time}, {}),
+        ({}, {"syy": "K"}),
+    ],
+    ids=["a word", "a date", "no date", "a reason"],
 )
 def test_rows_that_may_be_no_purchases_are_asked_about(tmp_path, good, bad):
     rows = pd.concat([ORDERS.assign(**good), LATER.assign(**bad)])
@@ -410,6 +491,11 @@ UNSETTLED = {
     "a column for each month": {"sums.parquet": WIDE, "visits.parquet": VISITS},
     "have the same start": {"people.parquet": pd.concat([ROWS[["customer", "start"]]] * 3)},
     "step adds up to zero": DELTAS,
+    "sims has a start and an end too": {"deals.parquet": ROWS, "sims.parquet": ROWS.assign(sim=1)},
+    "visits may say when it changed": {
+        "people.parquet": ROWS[["customer"]].assign(status=STATUS),
+        "visits.parquet": VISITS,
+    },
     "rows of legacy more of those in subs": {
         "subs.parquet": ROWS[100:],
         "legacy.parquet": ROWS[:100].rename(columns={"start": "begun", "end": "ended"}),
@@ -474,3 +560,57 @@ def test_every_month_away_ends_a_state_and_marks_of_the_last_month_are_no_featur
         rows.customer[(rows.month == CUTOFF - pd.DateOffset(months=1)) & ~is_away]
     )
     assert table.filter(like="final").empty
+
+
+PAUSES = ROWS[~HAS_LEFT & (ROWS.start < "2023-10-01")][["customer"]].assign(
+    a=lambda rows: CUTOFF - (5 + rows.index % 90) * DAY, b=lambda rows: rows.a + 70 * DAY
+)
+PAUSED = {
+    "columns": (lambda: {"subs.parquet": ROWS.merge(PAUSES, how="left").rename(columns={"end": "z"})}, "it is z"),
+    "a table": (lambda: {"subs.parquet": ROWS, "tauot.parquet": PAUSES.rename(columns={"a": "start"})},),
+}
+
+
+@pytest.mark.parametrize("kind", PAUSED)
+def test_two_dates_in_the_midst_of_service_may_be_a_pause(tmp_path, kind):
+    files, *answers = PAUSED[kind]
+    away = ROWS.customer.isin(PAUSES.customer[PAUSES.b >= CUTOFF])
+    assert labels_from(tmp_path, files(), *answers, "pause") == members_labels(ROWS[~away])
+
+
+def test_links_hold_whichever_column_turns_out_to_be_the_customer(tmp_path):
+    deals = ROWS.drop(columns="customer").assign(id=ROWS.index + 1, firm=ROWS.index // 2 + 1)
+    trips = ORDERS[["customer", "time"]].rename(columns={"customer": "contract_id"})
+    init(tmp_path, {"contracts.parquet": deals, "trips.parquet": trips})
+    file = tmp_path / "churn.toml"
+    file.write_text(file.read_text().replace('# customer = "firm"', 'customer = "firm"'))
+    table = training_table(CUTOFF.date(), tmp_path).set_index("customer_id")
+    begun = trips[(trips.time < CUTOFF) & trips.contract_id.isin(deals.id[deals.start < CUTOFF])]
+    counts = ((begun.contract_id + 1) // 2).astype(str).value_counts()
+    assert table.trips_count_all.to_dict() == counts.reindex(table.index, fill_value=0).to_dict()
+
+
+def test_the_user_can_say_which_table_defines_churn(tmp_path):
+    files = {"deals.parquet": ROWS, "sims.parquet": ROWS.assign(sim=1)}
+    assert "--source sims --definition subscription" in refusal(lambda: init(tmp_path, files, wish=Wish("deal")))
+    said = init(tmp_path, {}, wish=Wish("sims"))
+    assert 'source = "sims"' in said and "Question" not in said
+
+
+def test_the_lines_of_a_receipt_are_no_history(tmp_path):
+    lines = ORDERS.loc[ORDERS.index.repeat(ORDERS.index % 3 + 1)]
+    lines = lines.assign(a="K" + lines.index.astype(str), b=lines.groupby(level=0).cumcount(), c=lines.customer + 900)
+    said = init(tmp_path, {"kassa.parquet": lines[["a", "b", "c", "time", "amount"]]}, "c does")
+    assert 'definition = "inactivity"' in said and 'id = "a"' in said
+
+
+def test_an_outcome_with_several_words_is_a_label(tmp_path):
+    words = np.where(HAS_LEFT, np.resize(["Lapsed", "Resigned"], 300), np.resize(["Renewed", "Upgraded"], 300))
+    rows = ROWS[["customer"]].assign(gift=ROWS.index % 2, disposition=words)
+    assert table_from(tmp_path, {"base.parquet": rows}).churned.tolist() == HAS_LEFT.tolist()
+
+
+def test_revenue_is_the_fee_and_not_its_change(tmp_path):
+    [log] = moves(("active", ROWS.start), ("churn", ROWS.end)).values()
+    log = log.assign(mrr_change=np.where(log.step == "churn", -9, 9), new_mrr=np.where(log.step == "churn", 0, 9))
+    assert """amount = '"new_mrr"'""" in init(tmp_path, {"log.parquet": log})

@@ -133,5 +133,6 @@ def test_an_error_cell_is_no_missing_end(tmp_path, error):
     for row in [["customer", "start", "end", "fee"], ["A", DAY, error, error], ["B", DAY, None, 5]]:
         book.active.append(row)
     book.save(tmp_path / "a.xlsx")
-    assert error in refusal(subscriptions, tmp_path, {}, path="a.xlsx")
+    said = refusal(subscriptions, tmp_path, {}, path="a.xlsx")
+    assert error in said and ("no_end" in said) == (error == "#N/A")
     assert subscriptions(tmp_path, {}, path="a.xlsx", no_end=[error])["fee"] == [None, 5]

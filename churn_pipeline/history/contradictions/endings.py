@@ -52,7 +52,7 @@ class Endings(Inspection):
         # An earlier version of a subscription says nothing about today.
         has_versions = self.source is self.defining and config.id and config.known_at and not self.source.has_states
         newest = (
-            "qualify _known_at = max(_known_at) over (partition by _id)"
+            "qualify (_known_at, _row) = max((_known_at, _row)) over (partition by _id)"
             if has_versions and config.kind == "subscriptions"
             else ""
         )
@@ -138,17 +138,31 @@ class Endings(Inspection):
                 yield self._found(f"{found}nothing ends them.", ended, confirm)
             else:
                 end = identifier(str(config.end))
-                unused = Remedy("they are to be left out", {"where": f"not ({holds} and {end} is null)"})
-                dates = [each.name for each in self.source.columns if each.kind == "time" and not each.uses]
-                dated = [
-                    self._with_end(
-                        f"they ended at {day}, or were replaced then",
-                        f"least({{end}}, if({holds}, {identifier(day)}, null))",
-                    )
-                    for day in list(dict.fromkeys([*named(dates, "left_on", "period_end", "updated"), *dates]))[:3]
-                    if not is_settled
-                ]
-                yield self._found(f"{found}no end in `{config.end}`.", *dated, unused, confirm, is_settled=is_settled)
+                unused = Remedy("they were never customers", {"where": f"not ({holds} and {end} is null)"})
+                dated = [] if is_settled else list(self._ways_to_date(column, values, holds))
+                advice = "" if dated or is_settled else " If they left, export the day on which they did."
+                yield self._found(
+                    f"{found}no end in `{config.end}`.{advice}", *dated, unused, confirm, is_settled=is_settled
+                )
+
+    def _ways_to_date(self, status: Column, values: list[str], holds: str) -> Iterator[Remedy]:
+        """Only dates that these rows have, and that come after their start, can say when they stopped."""
+        dates = {each.name: each.key for each in self.source.columns if each.kind == "time" and not each.uses}
+        is_doubted = holds.replace(identifier(status.name), identifier(status.key), 1)
+        listed = ", ".join(["_time", f"{is_doubted} as _is_doubted", *map(identifier, dates.values())])
+        rows = fetch(self.db, f"select {listed} {self.sampled} and _end is null")
+        doubted, live = rows[rows._is_doubted], rows[~rows._is_doubted]
+        for name in dict.fromkeys([*named(dates, "left_on", "period_end", "updated"), *dates]):
+            key, day = dates[name], f"if({holds}, {identifier(name)}, null)"
+            if doubted[key].notna().mean() < 0.9 or (doubted[key] > doubted._time).mean() < 0.5:
+                continue
+            if meaning_any(values, "paused") == sorted(values) and not self.source.config.resumed_at:
+                yield Remedy(f"they paused at {name}", {"derive": {"paused_on": day}, "paused_at": "paused_on"})
+            yield self._with_end(f"they ended at {name}, or were replaced then", f"least({{end}}, {day})")
+            # A last payment is recent for all who stay, and pays for some time to come.
+            age = rows._time.max() - live[key]
+            if age.between(pd.Timedelta(days=-3), pd.Timedelta(days=31)).mean() > 0.6:
+                yield self._with_end(f"they ended a month after {name}", f"least({{end}}, {day} + interval 1 month)")
 
     def _endings_kept_apart(self) -> Iterator[Contradiction]:
         """A table of cancellations, by its name or as its dates are the known ends, whose customers never left."""

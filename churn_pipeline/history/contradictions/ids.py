@@ -55,7 +55,7 @@ class Ids(Inspection):
             is_mark = deleted or any(each.fullmatch(column.key) for each in (TEST_FLAG, LIVE_FLAG, ENVIRONMENT))
             if not is_mark or self._is_confirmed(column.name) or not (holds := self._unreal_when(column)):
                 continue
-            real = f"_customer in (select _customer from ({self.defining.sql}){self._if_open()})"
+            real = "true" if self.source is self.defining else self._is_open()
             marked = holds.replace("{column}", identifier(column.key))
             [(rows, total)] = self._rows(
                 f"select count(*) filter ({marked} and {real}), count(*) from ({self.source.sql})"
@@ -73,8 +73,9 @@ class Ids(Inspection):
                 advice = f"To leave them out, join it to `{self.defining.name}` under `lookups` and use `where`."
                 yield self._found(f"{found} {advice}", confirm)
 
-    def _if_open(self) -> str:
-        return " where _end is null" if self.defining.config.kind == "subscriptions" else ""
+    def _is_open(self) -> str:
+        is_open = "coalesce(_end > max(_time) over (), true)" if self.defining.config.kind == "subscriptions" else ""
+        return f"_customer in (select _customer from ({self.defining.sql}){is_open and f' qualify {is_open}'})"
 
     def _unreal_when(self, column: Column) -> str | None:
         """SQL over {column}."""

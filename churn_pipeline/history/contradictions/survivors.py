@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from churn_pipeline.engine import fetch, render
-from churn_pipeline.history.contradictions.inspection import FEW, Contradiction, Inspection, Remedy
+from churn_pipeline.history.contradictions.inspection import FEW, SAMPLED_ROWS, Contradiction, Inspection, Remedy
 from churn_pipeline.quoting import identifier
 
 LONGEST_MIGRATION_DAYS = 120
@@ -27,18 +27,36 @@ class Survivors(Inspection):
 
     def _late_rows(self) -> Iterator[Contradiction]:
         """A row that was written only because its customer had stayed must not be seen before then."""
-        for column in [] if self.source.config.known_at else self._columns("time", "created"):
+        if known_at := self.source.config.known_at:
+            if not self._is_confirmed(known_at) and (hidden := self._hidden_customers("_known_at")):
+                yield self._found(
+                    f"by `{known_at}`, {hidden:,} customers have no row until months after their start, so earlier "
+                    "months would lack them. If their first rows were replaced, remove `known_at` and list "
+                    f"`{known_at}` under `confirmed`.",
+                    Remedy("they were not known before then", {"confirmed": [known_at]}),
+                )
+            return
+        for column in self._columns("time", "created"):
             key = identifier(column.key)
             late = f"from ({self.source.sql}) where {key} > _time + interval 1 month"
             [(rows, ended)] = self._rows(f"select count(*), count(*) filter (_end < {key}::date) {late}")
             if rows >= max(FEW, self.source.rows / 100) and ended <= rows / 50:
+                hides = self._hidden_customers(key) > 0
+                keys = {"known_at": column.name} | ({"confirmed": [column.name]} if hides else {})
                 yield self._found(
                     f"{rows:,} rows were created more than a month after their start, by `{column.name}`, and only "
                     "for customers who had stayed until then. Earlier months would know who stays.",
-                    Remedy("a migration or an import wrote them", {"known_at": column.name}),
-                    Remedy("they were known from their start", {"confirmed": [column.name]}),
-                    is_settled=True,
+                    Remedy("a migration or an import wrote them", keys),
+                    Remedy("they were known from their start, or replace rows that were", {"confirmed": [column.name]}),
+                    is_settled=not hides,
                 )
+
+    def _hidden_customers(self, known_at: str) -> int:
+        """Those whose first row comes late, if they are many and it comes at all times, as no migration does."""
+        sql = render("history/hidden_customers", rows=self.sampled, known_at=known_at)
+        [(customers, hidden, spread_days)] = self._rows(sql)
+        is_pattern = hidden >= max(FEW, customers / 20) and spread_days > LONGEST_MIGRATION_DAYS
+        return hidden * (self.source.rows // SAMPLED_ROWS + 1) if is_pattern else 0
 
     def _migration(self, ends: pd.DataFrame) -> Iterator[Contradiction]:
         config = self.source.config
