@@ -254,8 +254,7 @@ class Pilot:
 
     def risk(self, chosen: np.ndarray) -> np.ndarray:
         """Of the chosen rows, as they were treated."""
-        [logits] = on_all_cores(lambda outcome: self._logits(chosen, outcome), [self.churned])
-        return expit(logits + self.offset).clip(0.001, 0.97)
+        return expit(self._logits(chosen, self.churned) + self.offset).clip(0.001, 0.97)
 
     def strata(self, chosen: np.ndarray, contacted: np.ndarray) -> np.ndarray:
         """Groups of the chosen rows that are alike in risk and in their propensity to be contacted."""

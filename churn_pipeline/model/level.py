@@ -14,6 +14,7 @@ from scipy.special import expit, softmax
 
 UNKNOWN_MEAN, JUMP_SD = 30.0, 7.0  # in units of `scale`
 MAX_MONTHS = 72
+PEAK_ECHO = 0.35  # of last month's peak; it halves every three months, as the weight of a purchase does
 SHIFT_SD = 0.2  # of a month's log-odds around the common value, for a first guess
 MAX_PASSES, SETTLED = 6, 0.15  # a tangent that is this far off in log-odds errs by about 1%
 
@@ -27,6 +28,8 @@ class Prior:
     seasons: dict[float, float]
     swings: dict[float, float]
     misfits: dict[float, float] = field(default_factory=lambda: {0.0: 1})  # errors that no overlapping value shares
+    peaks: dict[float, float] = field(default_factory=lambda: {0.0: 1})  # of each of the `peak_months`, every year
+    peak_months: tuple[int, ...] = ()  # from 0 to 11, counted as `Misses.months` are
     jump_chance: float = 0.0  # in any one past month
     scale: float = 0.1  # the size of an unsurprising swing
 
@@ -168,10 +171,12 @@ def _kernels(calendar: np.ndarray, views: np.ndarray, prior: Prior) -> tuple[np.
     drifts = [memory / 2 * np.exp(-apart / memory) for memory in prior.memories]
     # Half of a season is smooth, and half belongs to single months such as December.
     season = (np.exp(-8 * np.sin(np.pi * apart / 12) ** 2) + (apart % 12 == 0)) / 2
-    others = [views @ season @ views.T, views @ views.T, np.eye(len(views))]
-    grid = np.array(
-        list(product(*(each.items() for each in (prior.drifts, prior.seasons, prior.swings, prior.misfits))))
-    )
+    # A recent peak has raised the habits that the model reads, so it overrates every coming month.
+    months = np.array(prior.peak_months, int)
+    peaks = (calendar[:, None] % 12 == months) - np.outer(calendar >= 0, PEAK_ECHO * 0.5 ** ((11 - months) / 3))
+    others = [views @ season @ views.T, views @ peaks @ (views @ peaks).T, views @ views.T, np.eye(len(views))]
+    sizes = prior.drifts, prior.seasons, prior.peaks, prior.swings, prior.misfits
+    grid = np.array(list(product(*(each.items() for each in sizes))))
     kernels = np.concatenate(
         [np.tensordot(grid[:, :, 0] ** 2, [views @ each @ views.T, *others], 1) for each in drifts]
     )

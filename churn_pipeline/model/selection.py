@@ -235,7 +235,6 @@ def _weak_features(table: pd.DataFrame, churned: np.ndarray, generated: Collecti
     if len(table) < ENOUGH_TO_RANK or len(names) - len(repeats) <= KEPT_FEATURES or not has_both(churned):
         return repeats
     encoder = Encoder.fit(table.drop(columns=repeats))
-    scout = Trees(encoder.category_counts, leaves=8, path_length=4)
-    [gains] = on_all_cores(lambda matrix: scout.fit(matrix, churned).gains(), [encoder.matrix(table)])
+    gains = Trees(encoder.category_counts, leaves=8, path_length=4).fit(encoder.matrix(table), churned).gains()
     by_gain = [encoder.names[position] for position in np.argsort(-gains, kind="stable")]
     return repeats + [name for name in by_gain if name in names][KEPT_FEATURES:]

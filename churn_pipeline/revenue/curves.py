@@ -64,10 +64,10 @@ def month_factors(landmarks: Landmarks) -> dict[str, Factor]:
 
 
 def odds_level(
-    landmarks: Landmarks, logits: np.ndarray, happened: np.ndarray, weights: np.ndarray, steps: int
+    landmarks: Landmarks, logits: np.ndarray, happened: np.ndarray, weights: np.ndarray, steps: int, prior: Prior
 ) -> Level:
     """What to add to the log-odds in the coming months, from what each past month needed."""
     seen = weights > 0
     months, groups = np.unique(landmarks.months[seen], return_inverse=True)
     outcomes = Outcomes(logits[seen], happened[seen], groups, weights[seen])
-    return Level.of_odds(outcomes, months - landmarks.month_count, steps, COMING_MONTHS)
+    return Level.of_odds(outcomes, months - landmarks.month_count, steps, prior)

@@ -17,7 +17,7 @@ from churn_pipeline.history.asof import current_rows
 from churn_pipeline.history.history import History
 from churn_pipeline.history.shards import Shard
 from churn_pipeline.model.learner import Encoder, slots
-from churn_pipeline.model.threads import on_all_cores
+from churn_pipeline.model.threads import on_all_cores, one_thread_each
 from churn_pipeline.parallel import Executor, locally
 from churn_pipeline.revenue.accounts import CAVEAT, Accounts, require_amounts
 from churn_pipeline.revenue.curves import Curves, Customers, RevenueModel
@@ -218,12 +218,12 @@ def learn_revenue(plan: FeaturePlan, training: TrainingSet, base_size: int, exec
         each.sql == "days_until_end" and each.source == history.defining.name for each in plan.features.values()
     )
 
-    def fit(_: None) -> RevenueModel:
+    model: RevenueModel
+    with one_thread_each():
         if accounts.rollup:
-            return fit_spend(past, landmarks, customers, encoder.category_counts)
-        return fit_hazards(past, landmarks, customers, encoder.category_counts, window, months, knows_ends)
-
-    [model] = on_all_cores(fit, [None])  # on one thread, so that no sum depends on the number of cores
+            model = fit_spend(past, landmarks, customers, encoder.category_counts, cutoff)
+        else:
+            model = fit_hazards(past, landmarks, customers, encoder.category_counts, window, months, knows_ends)
     labels = {name: plan.everything[name].label for name in segmented}
     caveats = list(_caveats(accounts, past, landmarks))
     unit = 2.0 ** np.round(np.log2(past.revenue[past.revenue > 0].mean()))
@@ -238,8 +238,8 @@ def _caveats(accounts: Accounts, past: Past, landmarks: Landmarks) -> Iterator[s
         )
     if accounts.rollup and past.month_count < 24:
         yield (
-            f"{CAVEAT} has under two years of history, which cannot tell a season from growth. It carries much of the "
-            "last months' level on, so after a peak such as Christmas it is too high, perhaps beyond its interval."
+            f"{CAVEAT} has under two years of history, which cannot tell a season from growth for certain. "
+            "Its interval is wider for that."
         )
     if not accounts.rollup and past.changing_share < FEW_CHANGES:
         yield (

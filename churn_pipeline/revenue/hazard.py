@@ -183,7 +183,7 @@ def fit_hazards(
     ) -> _Cause:
         regression = fit(happened, weights, offset)
         logits = _logits(regression, replace(cells, offset=offset), trust)
-        return _Cause(regression, odds_level(landmarks, logits, happened, weights, steps), trust)
+        return _Cause(regression, odds_level(landmarks, logits, happened, weights, steps, COMING_MONTHS), trust)
 
     other = ended & ~is_churn
     churned, at_risk = ended & is_churn, weights * ~other

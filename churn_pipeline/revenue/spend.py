@@ -5,12 +5,13 @@ month that has passed is an outcome, so a history shorter than two horizons is e
 """
 
 from dataclasses import dataclass, replace
+from datetime import date
 
 import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from churn_pipeline.model.level import Level, Misses
+from churn_pipeline.model.level import Level, Misses, Prior
 from churn_pipeline.revenue.accounts import SEASONS
 from churn_pipeline.revenue.curves import COMING_MONTHS, Curves, Customers, month_factors, odds_level
 from churn_pipeline.revenue.past import Landmarks, Past
@@ -55,8 +56,22 @@ class SpendModel:
         return self.spend_level.surprises(count, random) + unseen.cumsum(axis=1)
 
 
-def fit_spend(past: Past, landmarks: Landmarks, customers: Customers, category_counts: list[int]) -> SpendModel:
-    months = landmarks.months.shape[1]
+def _shop_prior(cutoff: date) -> Prior:
+    """Most shops have seasons, and many a peak in November or December. One year alone would take those for growth."""
+    return replace(
+        COMING_MONTHS,
+        drifts={0.4: 3, 0.8: 3, 1.6: 0.5, 3.2: 0.1},
+        seasons={0: 1, 1.2: 2, 3: 2, 7: 0.3},
+        peaks={0: 1, 5: 1},
+        peak_months=tuple((month - cutoff.month) % 12 for month in (11, 12)),
+        scale=SPEND_SCALE,
+    )
+
+
+def fit_spend(
+    past: Past, landmarks: Landmarks, customers: Customers, category_counts: list[int], cutoff: date
+) -> SpendModel:
+    months, prior = landmarks.months.shape[1], _shop_prior(cutoff)
     spent = past.revenue[landmarks.rows.customer.to_numpy()[:, None], landmarks.months]
     bought, weights = spent > 0, landmarks.weights(landmarks.is_seen)
     cells = _buying_cells(customers, months)
@@ -85,12 +100,8 @@ def fit_spend(past: Past, landmarks: Landmarks, customers: Customers, category_c
         buying_if,
         size,
         size_variance,
-        odds_level(landmarks, logits, bought, weights, months),
-        Level.after(
-            _total_misses(landmarks, weights, spent, chances * sizes, luck),
-            months,
-            replace(COMING_MONTHS, scale=SPEND_SCALE),
-        ),
+        odds_level(landmarks, logits, bought, weights, months, prior),
+        Level.after(_total_misses(landmarks, weights, spent, chances * sizes, luck), months, prior),
     )
 
 

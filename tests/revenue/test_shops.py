@@ -32,6 +32,15 @@ def test_a_placebo_gives_everyone_the_true_spend_and_value(tmp_path):
     assert scores.customer_value.mean() == pytest.approx(40 * orders / -np.expm1(-orders), rel=0.1)
 
 
+def test_the_first_christmas_is_not_taken_for_growth(tmp_path):
+    rows = simulations.shop(5000, 1.4, seed=3, yearly_share=0)
+    rows = rows[np.random.default_rng(0).random(len(rows)) < rows.time.dt.month.map({11: 0.6, 12: 1}).fillna(0.5)]
+    rows.to_parquet(tmp_path / "orders.parquet")
+    scores = outlook(write_project(tmp_path, simulations.SHOP, revenue={"horizon": "4 months"}), date(2019, 1, 1))
+    spent = spend_by_customer(rows, scores.index, "2019-01-01", "2019-05-01")
+    assert scores.expected_revenue.sum() == pytest.approx(spent.sum(), rel=0.3)
+
+
 def test_a_history_shorter_than_two_horizons_is_enough(tmp_path):
     rows = simulations.shop(7000, 1.6, seed=2, yearly_share=0)
     scores = scored(tmp_path, rows, "2018-11-01", revenue={"horizon": "6 months"})
