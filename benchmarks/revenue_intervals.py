@@ -20,12 +20,14 @@ import simulations
 
 FLOOR = 0.85
 DRIFTING = ("random walk", "trend", "seasons", "jump")
+SHOPS = ("shop", YOUNG_SHOP := "shop after its first Christmas")
 
 
 def forecast(kind: str, seed: int) -> pd.DataFrame:
     """With `true`, from the simulation itself. Sizes, ages and pricing differ from seed to seed."""
     random = np.random.default_rng([seed, *kind.encode()])
     age, customers, seed = random.integers(15, 49), random.choice([1500, 5000, 15_000]), random.integers(2**32)
+    age = random.integers(12, 15) if kind == YOUNG_SHOP else age
     cutoff, months = simulations.START + pd.DateOffset(months=age), age + 14
     changes = {
         "random walk": {"drift": random.uniform(0.03, 0.12), "swing": 0.08},
@@ -34,8 +36,12 @@ def forecast(kind: str, seed: int) -> pd.DataFrame:
         # In any month, so that some jumps come after the forecast.
         "jump": {"drift": 0.03, "swing": 0.08, "jump": (random.integers(6, months), random.choice([0.6, 1.7]))},
     }
-    if kind == "shop":
+    if kind in SHOPS:
         config, rows = simulations.SHOP, simulations.shop(customers, months / 12, seed, drift=random.uniform(0, 0.08))
+        if kind == YOUNG_SHOP:
+            usual = random.uniform(0.4, 0.8)
+            shares = rows.time.dt.month.map({11: random.uniform(usual, 1), 12: 1}).fillna(usual)
+            rows = rows[random.random(len(rows)) < shares]
     else:
         levels = simulations.churn_levels(months, seed, **changes.get(kind, {}))
         terms = {"annual_share": [0, 0.3, 0.7], "growth": [0, 0.005], "loyal_size": [0, 0.7]}
@@ -47,14 +53,14 @@ def forecast(kind: str, seed: int) -> pd.DataFrame:
         churn_pipeline.backfill(folder, cutoff.date(), cutoff.date())
         table = churn_pipeline.query("from revenue_forecast order by month", folder)
         base = churn_pipeline.query("select customer_id from risk_scores", folder).customer_id
-    truth = simulations.spend if kind == "shop" else simulations.recurring_revenue
+    truth = simulations.spend if kind in SHOPS else simulations.recurring_revenue
     table = table.assign(kind=kind, true=truth(rows, base, pd.to_datetime(table.month)))
-    return table if kind == "shop" else table[1:]  # a subscription's first month is all but known
+    return table if kind in SHOPS else table[1:]  # a subscription's first month is all but known
 
 
 def main(count: int = 8, first_seed: int = 0) -> int:
     seeds = range(first_seed, first_seed + count)
-    months = pd.concat(forecast(kind, seed) for kind in (*DRIFTING, "steady", "shop") for seed in seeds)
+    months = pd.concat(forecast(kind, seed) for kind in (*DRIFTING, "steady", *SHOPS) for seed in seeds)
     figures = pd.DataFrame(
         {
             "inside": months.true.between(months.revenue_low, months.revenue_high),

@@ -46,7 +46,8 @@ def connect(project: Project, keeps_order: bool = True) -> Connection:
             _kept.clear()
             _kept[settings] = new_database(project)
         db = _kept[settings].cursor()
-    db.execute(f"set session preserve_insertion_order = {keeps_order}")
+    if not keeps_order:
+        db.execute("set session preserve_insertion_order = false")
     return db
 
 

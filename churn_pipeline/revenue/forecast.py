@@ -239,7 +239,7 @@ def _caveats(accounts: Accounts, past: Past, landmarks: Landmarks) -> Iterator[s
     if accounts.rollup and past.month_count < 24:
         yield (
             f"{CAVEAT} has under two years of history, which cannot tell a season from growth for certain. "
-            "Its interval is wider for that."
+            "If many first bought during a recent peak such as Christmas, it is too high, perhaps beyond its interval."
         )
     if not accounts.rollup and past.changing_share < FEW_CHANGES:
         yield (

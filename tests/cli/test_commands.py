@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 from datetime import date
+from importlib.metadata import version
 
 import histories
 import openpyxl
@@ -18,6 +19,10 @@ from churn_pipeline.commands.explain import explain_customer
 from churn_pipeline.errors import ChurnError
 from churn_pipeline.project import Project
 from churn_pipeline.warehouse.export import writer_for
+
+
+def test_the_version():
+    assert churn("--version") == f"churn-pipeline {version('churn-pipeline')}\n"
 
 
 def test_query_formats_and_faults(live_project):
