@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Connection = duckdb.DuckDBPyConnection
+# For rows that are mostly hashes and times, which take longer to compress than that saves.
+CACHED_PARQUET = "format parquet, dictionary_size_limit 1000, compression uncompressed"
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ from churn_pipeline.scoring.scratch import new_scratch
 from churn_pipeline.warehouse import journal, summary
 from churn_pipeline.warehouse.erase import erase
 from churn_pipeline.warehouse.publish import Staged, publish, refresh_files, stage
-from churn_pipeline.warehouse.read import is_published, require_published, stored
+from churn_pipeline.warehouse.read import CURRENT_CUTOFF, is_published, require_published, stored
 from churn_pipeline.warehouse.record import backfilled_by, last_run, scratch_record
 from churn_pipeline.warehouse.summary import Summary
 
@@ -247,8 +247,11 @@ def _publish(run: Run, history: History | None, months: list[Staged], withdrawn:
     def publish_all() -> None:
         publish(project, run.ledger, months, lambda: run.entry("published"), history, run.executor, withdrawn)
         run.is_published = True
-        if not project.other_record and refresh_files(project.record):
-            write_report(project.record, run.ledger)
+        if not project.other_record:
+            with meanwhile(lambda: refresh_files(project.record)) as refreshed:
+                if stored(project.record, CURRENT_CUTOFF):
+                    write_report(project.record, run.ledger)
+                refreshed()
         close_kept_database()  # or it would outlive the folder that it spills into
         standing = [each.run_id for each in run.ledger.lists if each.status not in ("draft", "withdrawn")]
         gate.keep_profiles(project, standing[-KEPT_PROFILES:])

@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 
 from churn_pipeline.config import Config
-from churn_pipeline.engine import connect, fetch, render
+from churn_pipeline.engine import CACHED_PARQUET, connect, fetch, render
 from churn_pipeline.files import cached
 from churn_pipeline.history.shards import Shard, all_shards, shard_count
 from churn_pipeline.history.streams import later_times
@@ -67,7 +67,7 @@ def _versions_file(project: Project, source: Source, part: Shard) -> Path:
         key = "hash(coalesce(_id::varchar, _customer))" if source.config.id else "hash(_customer)"
         sql = render("history/versions", subscriptions=f"from ({source.sql}) where {part.holds(key)}", **values)
         with connect(project, keeps_order=False) as db:
-            db.execute(f"copy ({sql}) to {literal(target)} (format parquet, dictionary_size_limit 1000)")
+            db.execute(f"copy ({sql}) to {literal(target)} ({CACHED_PARQUET})")
 
     inputs = ([each.fingerprint for each in source.parts], source.config, has_counts, keys, part)
     return cached(project.cache / "versions", inputs, ".parquet", write)

@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 from churn_pipeline.dates import Window, days_into_month, midnight, month_number
-from churn_pipeline.engine import Connection, connect, fetch, render
+from churn_pipeline.engine import CACHED_PARQUET, Connection, connect, fetch, render
 from churn_pipeline.files import cached
 from churn_pipeline.history.definition import Dated, Definition, definition_of
 from churn_pipeline.history.history import History
@@ -88,8 +88,7 @@ class Cohorts:
         def write(target: Path) -> None:
             db.execute("set session preserve_insertion_order = false")
             sql, values = self.definition.members(self.windows, self.horizon)
-            options = "format parquet, dictionary_size_limit 100, compression uncompressed"  # hashes do not shrink
-            db.execute(f"copy ({sql}) to {literal(target)} ({options})", values)
+            db.execute(f"copy ({sql}) to {literal(target)} ({CACHED_PARQUET})", values)
             db.execute("set session preserve_insertion_order = true")
 
         fingerprints = [part.fingerprint for part in history.defining.parts]

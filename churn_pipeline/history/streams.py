@@ -15,7 +15,7 @@ from pathlib import Path
 
 import duckdb
 
-from churn_pipeline.engine import connect, one_thread_per_query, render
+from churn_pipeline.engine import CACHED_PARQUET, connect, one_thread_per_query, render
 from churn_pipeline.errors import ChurnError, first_line
 from churn_pipeline.files import cached, is_cached, remembered
 from churn_pipeline.history.shards import Shard
@@ -184,7 +184,7 @@ def _write_rollup(
 ) -> None:
     sql = render("history/rollup", events=part.sql, arrives_late=stream.arrives_late, months=months, **vars(recipe))
     values = {"offset_days": recipe.offset_days}
-    options = f"format parquet, dictionary_size_limit 1000, partition_by ({'period, shard' if months else 'shard'})"
+    options = f"{CACHED_PARQUET}, partition_by ({'period, shard' if months else 'shard'})"
     with connect(project, keeps_order=False) as db:
         try:
             db.execute(f"copy ({sql}) to {literal(folder)} ({options})", values)

@@ -89,13 +89,16 @@ def train(inputs: Inputs, ledger: Ledger, scratch: Scratch, executor: Executor =
     policy = Policy(campaign, [response.rates[name] for name in assumed]) if campaign else None
     backtest = Backtest.of_best_offer(policy, inputs.terms, pilot, base.size) if policy and inputs.terms else None
     evaluator = Evaluator(backtest, base.size, user_metrics(project), min(training.rates))
-    encoder = choose_features(training)
+    # Choosing features and fitting leave cores idle, and on a cluster all the workers.
+    shards = all_shards(inputs.plan.history.shards)
+    with meanwhile(lambda: executor(partial(_write_rows, base, scratch), shards)) as written:
+        encoder = choose_features(training)
+        written()
     learned = [*encoder.names, *(inputs.forecaster.names if inputs.forecaster else ()), *response.features]
     for_rules = mentioned(inputs.plan.everything, *all_rules(campaign)) if campaign else []
     names = list(dict.fromkeys([*learned, REASON_FACTS, *for_rules]))
-    job = partial(_write_features, inputs.plan.for_scoring(names), names, base, scratch)
-    # Fitting leaves cores idle, and on a cluster all the workers.
-    with meanwhile(lambda: executor(job, all_shards(inputs.plan.history.shards))) as written:
+    job = partial(_write_features, inputs.plan.for_scoring(names), names, scratch)
+    with meanwhile(lambda: executor(job, shards)) as written:
         selection = select_model(project, training, encoder, evaluator, base.is_training_data)
         written()
     return Trained(
@@ -103,9 +106,12 @@ def train(inputs: Inputs, ledger: Ledger, scratch: Scratch, executor: Executor =
     )
 
 
-def _write_features(plan: FeaturePlan, names: list[str], base: Base, scratch: Scratch, shard: Shard) -> None:
-    scratch.write("base", shard, rows := base.of_shard(shard))
-    if len(rows):
+def _write_rows(base: Base, scratch: Scratch, shard: Shard) -> None:
+    scratch.write("base", shard, base.of_shard(shard))
+
+
+def _write_features(plan: FeaturePlan, names: list[str], scratch: Scratch, shard: Shard) -> None:
+    if len(rows := scratch.read("base", shard).to_pandas()):
         scratch.write("features", shard, plan.compute_shard(names, (shard, rows)))
 
 

@@ -98,8 +98,8 @@ def publish(
         remove(month.folder)
 
 
-def refresh_files(folder: Path) -> bool:
-    """Writes the latest scores as Parquet, and removes replaced models. Returns whether there are any scores."""
+def refresh_files(folder: Path) -> None:
+    """Writes the latest scores as Parquet, and removes replaced models."""
     with open_warehouse(folder) as db:
         if current := current_cutoff(db):
             with replacing(folder / layout.LATEST_SCORES) as unfinished:
@@ -111,7 +111,6 @@ def refresh_files(folder: Path) -> bool:
             file.unlink()
     for path in () if current else (layout.LATEST_SCORES, layout.REPORT):
         remove(folder / path)
-    return bool(current)
 
 
 def _scored_tables() -> list[str]:
