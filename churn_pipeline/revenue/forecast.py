@@ -108,7 +108,7 @@ class _Dated:
                 tables["renewals"] = self._renewals(self.model, ends, rows, customers)
         blank_count = int(accounts.amount.isna().sum()) if "amount" in accounts else 0
         totals = pd.DataFrame({name: sum(batch[name] for batch in months) for name in months[0]})
-        return Outlook(pd.DataFrame(own, rows.index), blank_count, totals, tables)
+        return Outlook(pd.DataFrame(own, rows.index), blank_count, totals, tables, len(tables.get("renewals", [])) > 0)
 
     def forecast(self, outlooks: Sequence[Outlook]) -> Forecast:
         months = reduce(add, (each.months for each in outlooks))
@@ -126,12 +126,12 @@ class _Dated:
             .reset_index(),
             "cohort_retention": self.cohorts,
         }
-        if "renewals" in tables:
-            tables["renewals"] = tables["renewals"].sort_values(["renewal_date", "customer_id"])
         totals = {"revenue_amount": self.config.amount, "expected_revenue": months.revenue.sum()}
         totals["expected_revenue_low"], totals["expected_revenue_high"] = np.quantile(paths.sum(axis=1), INTERVAL)
         notes, column = [*blank_notes(outlooks), *self.caveats], self.accounts.likely_renewal_column
-        if column and not (self.accounts.rollup or self.config.renews_on or len(tables.get("renewals", []))):
+        if column and not (
+            self.accounts.rollup or self.config.renews_on or any(each.has_renewals for each in outlooks)
+        ):
             notes.append(
                 f'`renewals` is empty. If "{column}" says when each renews, set renews_on = "{column}" under [revenue].'
             )

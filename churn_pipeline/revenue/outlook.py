@@ -20,6 +20,7 @@ class Outlook:
     blank_count: int  # of subscribers with no amount
     months: pd.DataFrame = field(default_factory=pd.DataFrame)  # totals
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
+    has_renewals: bool = False
 
 
 @dataclass(frozen=True)

@@ -84,6 +84,8 @@ def score_month(trained: Trained, ledger: Ledger, run_id: str, is_live: bool, ex
 
     tables |= trained.evidence | scores.revenue.tables | scores.predicted.tables
     tables |= {"risk_scores": scores.of_everyone(), "cutoffs": pd.DataFrame([facts | scores.revenue.totals])}
+    if "renewals" in tables:
+        tables["renewals"] = Query("from unsorted order by renewal_date, customer_id", {"unsorted": tables["renewals"]})
     if is_live:
         tables["lists"] = _assignments(scores, run_id, cutoff).assign(held_until=window.ends)
     shared = {"cutoff_date": cutoff, "model_id": f"{cutoff}-{inputs[:8]}", "run_id": run_id, "backfilled": not is_live}

@@ -24,7 +24,7 @@ from churn_pipeline.scoring.scratch import Scratch
 
 DRIFT_ROWS = 20_000
 OPTIONS = tuple(each.name for each in fields(Options))  # each has a column for every offer
-PER_CUSTOMER = ("revenue_curves",)  # of an outlook's tables
+PER_CUSTOMER = ("revenue_curves", "renewals")  # of an outlook's tables
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,7 @@ class Predicted:
     tables: dict[str, pa.Table]  # the warehouse's other tables that have rows for every customer
     sample: pd.DataFrame  # the features of some customers
     outlooks: list[Outlook]
+    shards: list[Shard]  # those that have customers, in the order of their rows
 
 
 def predictions_of(rows: pd.DataFrame, policy: Policy | None) -> Predictions:
@@ -80,12 +81,9 @@ class Predictor:
         shards = all_shards(self.plan.history.shards)
         results = {shard: each for shard, each in zip(shards, executor(self._predict, shards), strict=True) if each}
         samples, outlooks, names = zip(*results.values(), strict=True)
-        tables = {
-            name: pa.concat_tables([self.scratch.read(name, shard) for shard in results], promote_options="permissive")
-            for name in names[0]
-        }
+        tables = {name: self.scratch.read(name, *results) for name in names[0]}
         customers = _one_spelling(tables.pop("customers"))
-        return Predicted(customers, tables, pd.concat(samples), [each for each in outlooks if each])
+        return Predicted(customers, tables, pd.concat(samples), [each for each in outlooks if each], list(results))
 
     def explain(self, job: tuple[Shard, pd.DataFrame]) -> pd.DataFrame:
         shard, rows = job

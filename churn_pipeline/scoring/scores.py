@@ -4,6 +4,8 @@ Only a shortlist comes into pandas: those who could be listed, and the riskiest 
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -13,13 +15,15 @@ import pyarrow.compute as pc
 from churn_pipeline.campaign.allocation import Allocation, Predictions, make_list, tenth_of
 from churn_pipeline.campaign.ledger import Ledger
 from churn_pipeline.engine import Query, render
-from churn_pipeline.history.shards import split_by_shard
+from churn_pipeline.history.shards import Shard, split_by_shard
 from churn_pipeline.model.reasons import NO_SIGN, REASONS
+from churn_pipeline.model.validation import thinned
 from churn_pipeline.parallel import Executor
 from churn_pipeline.revenue.outlook import Forecast
 from churn_pipeline.scoring.fitting import Trained
 from churn_pipeline.scoring.offers import ListedOffers
 from churn_pipeline.scoring.predictions import Predicted, Predictor, predictions_of
+from churn_pipeline.scoring.scratch import Scratch
 
 
 @dataclass(frozen=True)
@@ -43,7 +47,7 @@ def score_base(trained: Trained, ledger: Ledger, is_live: bool, executor: Execut
     predictor = Predictor.of(trained, ledger, is_live)
     predicted = predictor.predict(executor)
     is_by_loss = bool(forecaster) and not policy
-    customers, risks = _ranked(predicted.customers, is_by_loss)
+    customers, risks = _ranked(predicted.customers, _riskiest_first(predicted, trained.scratch, executor), is_by_loss)
     rows = customers.filter(customers["is_shortlisted"]).sort_by("risk_rank").to_pandas()
     if is_by_loss:
         rows = rows.sort_values("expected_loss", ascending=False, kind="stable")
@@ -67,9 +71,24 @@ def score_base(trained: Trained, ledger: Ledger, is_live: bool, executor: Execut
     return Scores(replace(predicted, customers=customers), risks, rows.sort_index(), allocation, held, revenue, offers)
 
 
-def _ranked(customers: pa.Table, is_by_loss: bool) -> tuple[pa.Table, np.ndarray]:
+def _riskiest_first(predicted: Predicted, scratch: Scratch, executor: Executor) -> np.ndarray:
+    """The customers' positions. This is a sample sort: each job orders one range of the risks."""
+    risks, shards = predicted.customers["churn_probability"], predicted.shards
+    sample = risks.take(thinned(np.arange(len(risks))))
+    edges = [np.inf, *np.quantile(sample, np.linspace(1, 0, len(shards) + 1)[1:-1]), -np.inf]
+    return np.concatenate(executor(partial(_sorted_range, scratch, shards), list(pairwise(edges))))
+
+
+def _sorted_range(scratch: Scratch, shards: list[Shard], edges: tuple[float, float]) -> np.ndarray:
+    customers = scratch.read("customers", *shards).select(["churn_probability", "customer_id"])
+    is_inside = pc.and_(pc.less_equal(customers[0], edges[0]), pc.greater(customers[0], edges[1]))
+    own = customers.filter(is_inside)
+    order = pc.sort_indices(own, [("churn_probability", "descending"), ("customer_id", "ascending")])
+    return pc.indices_nonzero(is_inside).take(order).to_numpy()
+
+
+def _ranked(customers: pa.Table, order: np.ndarray, is_by_loss: bool) -> tuple[pa.Table, np.ndarray]:
     """The customers with their ranks and `is_shortlisted`, and their risks in that order."""
-    order = pc.sort_indices(customers, [("churn_probability", "descending"), ("customer_id", "ascending")]).to_numpy()
     places = np.empty(len(order), "int64")
     places[order] = np.arange(len(order))
     deciles = (places * 10 // len(order) + 1).astype("int8")

@@ -25,8 +25,9 @@ class Scratch:
                 pa.Table.from_pandas(rows, preserve_index=False), unfinished, "uncompressed", chunksize=len(rows) or 1
             )
 
-    def read(self, name: str, shard: Shard) -> pa.Table:
-        return feather.read_table(self.folder / f"{name}-{shard.index}.arrow", memory_map=True)
+    def read(self, name: str, *shards: Shard) -> pa.Table:
+        tables = [feather.read_table(self.folder / f"{name}-{each.index}.arrow", memory_map=True) for each in shards]
+        return pa.concat_tables(tables, promote_options="permissive")
 
 
 @contextmanager

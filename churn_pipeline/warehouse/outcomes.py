@@ -77,8 +77,7 @@ def _fill_scored(writer: Writer, history: History | None, fresh: set[date], exec
         outcomes[cutoff] = name = f"outcomes_{cutoff:%Y%m%d}"
         sql = render("warehouse/outcomes", is_revision=cutoff in settled)
         db.execute(f"create temp table {name} as {sql}", {"cutoff": cutoff})
-        known = f"from {name} where churned is not null and risk_decile is not null"
-        if len(rows := fetch(db, f"select churned, churn_probability {known}")):
+        if len(rows := fetch(db, render("warehouse/risk_bands", outcomes=name))):
             performance[cutoff] = f"performance_{cutoff:%Y%m%d}"
             facts = {"cutoff_date": cutoff, "backfilled": row["backfilled"]}
             db.register(f"performance_{cutoff:%Y%m%d}", pd.DataFrame([facts | _realised(rows)]))
@@ -140,12 +139,12 @@ def _terms_of(made: CallList, churn: Churn) -> Churn:
 
 
 def _realised(rows: pd.DataFrame) -> dict[str, Any]:
-    rows, risk = rows.assign(cutoff=0, weight=1.0, relative_risk=1.0), rows.churn_probability.to_numpy()
+    rows, risk = rows.assign(cutoff=0, relative_risk=1.0), rows.risk.to_numpy()
     deciles = metrics.deciles(rows, risk)
     return {
-        "customer_count": len(rows),
-        "predicted_rate": risk.mean(),
-        "churn_rate": rows.churned.mean(),
+        "customer_count": int(rows.weight.sum()),
+        "predicted_rate": metrics.mean(rows, risk),
+        "churn_rate": metrics.mean(rows, rows.churned),
         "auc": metrics.auc(rows, risk),
         "brier": metrics.brier(rows, risk),
         "calibration_error": metrics.calibration_error(deciles),
