@@ -34,7 +34,12 @@ def init(
 def _ask(question: str, answers: list[str]) -> int | None:
     from rich.prompt import IntPrompt
 
-    say("", question, *(f"  {number}. {answer}" for number, answer in enumerate(answers, 1)), "  0. decide later")
+    say(
+        "",
+        question,
+        *(f"  {number}. {answer}" for number, answer in enumerate(answers, 1)),
+        "  0. none of these, or decide later",
+    )
     try:
         number = IntPrompt.ask("Answer", choices=list(map(str, range(len(answers) + 1))), default=0)
     except EOFError:

@@ -20,7 +20,10 @@ def todays_columns(
     load, found = source_loader(project), {}
     for written in columns:
         name, origin = find_column(project, written, load)
-        found[written] = name, current_rows(project, customer_ids, {name: origin}, one_each=True)[name]
+        if origin[1].key == "_customer":
+            found[written] = name, customer_ids
+        else:
+            found[written] = name, current_rows(project, customer_ids, {name: origin}, one_each=True)[name]
     return found
 
 
@@ -41,4 +44,8 @@ def find_column(project: Project, written: str, load: Callable[[str], Source]) -
             raise ChurnError(f"The column `{written}` is in several sources. Choose from: {', '.join(matches)}.")
         if matches:
             return matches[0], known[matches[0]]
+    defining = load(project.config.churn.source)
+    name = f"{defining.key}_{snake_case(defining.config.customer or '')}"
+    if name in (wanted, f"{defining.key}_{wanted}"):  # such as an email address that serves as the id
+        return name, (defining, Column(written, "_customer", "text"))
     raise ChurnError(f"No source has a column `{written}`. Choose from: {', '.join(known)}.")

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import combinations
 
 import pandas as pd
 
@@ -12,6 +13,10 @@ from churn_pipeline.sources.names import is_identifier
 
 REPEATED = 1.02  # rows for each value; up to this many are stray duplicates
 FEWEST_IDS = 100
+MAX_OUTCOMES = 8  # values of a column that could say how an event went
+MAX_PAIRED = 4  # values or conditions of which each pair is offered as an answer
+# In any language, and whether or not it can be read: 20240214, 14/fev/2024, 2024.02.14.
+LIKE_A_DATE = r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])|(\d\d?|\d{4})[-/. ]+(\d\d?|[^\W\d]+)[-/. ]+\d{2,4}"
 MONTH = pd.Timedelta(days=32)
 
 
@@ -105,7 +110,10 @@ class Column:
             is_possible = not (is_small or self.fits("figure")) and (self.values.dropna() % 1 == 0).all()
         else:
             is_possible = not self.has_dates and not self.text.dropna().head(100).str.match(r"\d\d?:\d\d").all()
-        return bool(is_possible) and self.cardinality >= max(3, min(50, len(self.values) / 4))
+        if not is_possible or self.cardinality < max(3, min(50, len(self.values) / 4)):
+            return False
+        some = self.values.dropna().head(2000).drop_duplicates().astype("str").str.removesuffix(".0")
+        return is_identifier(self.name) or some.str.fullmatch(LIKE_A_DATE).mean() < 0.9
 
     @property
     def is_wording(self) -> bool:
@@ -160,3 +168,8 @@ class Mark:
 
     def singly(self) -> list["Mark"]:
         return [self.column.having(value) for value in self.values]
+
+    def parts(self) -> list["Mark"]:
+        """Each of its values, and each pair if they are few."""
+        pairs = combinations(self.values, 2) if len(self.values) <= MAX_PAIRED else ()
+        return [*self.singly(), *(self.column.having(*pair) for pair in pairs)]

@@ -70,21 +70,16 @@ def _derive_label(churn: Section, profile: Profile, status: Column, values: list
     live = status.meaning("live") or status.having("?")
     unclear = status.having(*(value for value in values if value not in gone + live.values))
     known = f"case when {status.having(*gone).sql} then true when {live.sql} then false"
-    if not unclear:
-        profile.section.set("derive", {"has_churned": f"{known} end"}, f"{status} has more than two values.")
-        churn.set("label", "has_churned")
-        return
-    derived = {
-        "churned_if_clear": f"{known} end",
-        "churned_or_unclear": f"{known} when {unclear.sql} then true end",
-        "churned_for_certain": f"{known} when {unclear.sql} then false end",
-    }
-    profile.section.set("derive", derived, "The possible labels.")
-    profile.section.set("ignore", list(derived))
-    question = f"{status} has more than two values. What of customers with {' or '.join(unclear.values)}?"
-    churn.ask_for(
-        "label", question, dict(zip(("they have no label", "they churned", "they stayed"), derived, strict=True))
-    )
+    labels = {"they have no label": f"{known} end"}
+    if unclear:
+        for part in [unclear, *unclear.parts()]:
+            who = "they" if part == unclear else f"only those with {' or '.join(part.values)}"
+            labels[f"{who} churned"] = f"{known} when {unclear.sql} then {part.sql} end"
+        labels["they stayed"] = f"{known} when {unclear.sql} then false end"
+    why = f"{status} has more than two values."
+    answers = {meaning: {"derive": {"has_churned": sql}} for meaning, sql in labels.items()}
+    profile.section.choose(f"{why} What of customers with {' or '.join(unclear.values)}?", answers, {"derive": why})
+    churn.set("label", "has_churned")
 
 
 def ignore_outcomes(profile: Profile, label: str) -> None:

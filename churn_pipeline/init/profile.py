@@ -30,7 +30,7 @@ from churn_pipeline.sources.spec import ROLES, Spec
 
 SAMPLE_ROWS = 50_000
 # Only a time's name or role has the loader read these as dates: 2024-02, 202402, Feb 2024, 20240214, epoch seconds.
-UNREAD_DATE = r"(19|20)\d\d[-/]?(0\d|1[0-2])|[A-Za-z]{3,9}[ -]20\d\d|\d\d?/20\d\d|(19|20|99)\d\d[01]\d[0-3]\d"
+UNREAD_DATE = r"(19|20)\d\d[-/]?(0\d|1[0-2])|[A-Za-z]{3,9}[ -]20\d\d|\d\d?/20\d\d|(19|20|99)\d\d[01]\d[0-3]\d|0|0{8}"
 COUNTED_TIME = r"[34]\d{4}(\.\d+)?|1\d{9}(\d{3})?|0"
 
 
@@ -286,17 +286,25 @@ def _holds_unread_dates(column: Column) -> bool:
 
 
 def _join_date_parts(profile: Profile) -> None:
-    def part(role: str, least: int, most: int) -> Column | None:
-        named = profile.candidates(role)
-        return next((each for each in named if pd.to_numeric(each.text, "coerce").between(least, most).all()), None)
+    """A year and a month, by their names, or else by their values beside an id that repeats."""
+    customer = (profile.customers or profile.unused)[0]
 
-    year, month, day = part("year", 1900, 2100), part("month", 1, 12), part("day", 1, 31)
-    if not (year and month and (profile.customers or profile.unused)[0].repeats):
+    def part(role: str, least: int, most: int, fewest_unnamed: int) -> Column | None:
+        unnamed = [
+            each for each in profile.unused if fewest_unnamed <= each.cardinality <= 31 and customer.could_be_ids
+        ]
+        options = [*profile.candidates(role), *unnamed]
+        return next((each for each in options if pd.to_numeric(each.text, "coerce").between(least, most).all()), None)
+
+    if not customer.repeats:
+        return
+    year, month, day = part("year", 1900, 2100, 1), part("month", 1, 12, 12), part("day", 1, 31, 31)
+    if not (year and month):
         return
     date = f"make_date({year.sql}::integer, {month.sql}::integer, {f'{day.sql}::integer' if day else 1})"
     profile.section.set("derive", {"dated": date}, "The date is in several columns.")
     profile.section.set("ignore", [each for each in (year, month, day) if each])
-    if year.fits("fiscal"):
-        question = f"Are {year} and {month} those of the calendar? If not, shift the date under `derive`."
+    if year.fits("fiscal") or not (year.fits("year") and month.fits("month")):
+        question = f"Are {year} and {month} the year and month of the calendar? If not, shift the date under `derive`."
         profile.section.ask_for("time", question, {"they are": "dated"})
     profile.take_sample()

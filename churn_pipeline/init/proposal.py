@@ -24,6 +24,7 @@ HEADING = """\
 # Times with an offset are converted to this zone. Times without one are taken as local.
 timezone = "UTC"
 """
+NO_TRUE_ANSWER = "If none is quite true, edit the values in one, or export what is missing. A near answer misleads."
 
 
 def ask_nobody(question: str, answers: list[str]) -> None:
@@ -91,6 +92,8 @@ class Section:
         for answer in answers:
             keys = {key: _merged(key, self.values.get(key), value) for key, value in answer.keys.items()}
             self.offers.append((f"If {answer.meaning}:", keys))
+        if answers:
+            self.note(NO_TRUE_ANSWER)
         return False
 
     def ask_among(self, question: str, answers: Answers) -> None:

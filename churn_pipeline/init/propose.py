@@ -132,6 +132,8 @@ class _Proposer:
         while source := self._load(profile):
             sources = {each.name: each for each in (self._load(self.used[0]), source) if each}
             found = [each for each in find_contradictions(self._project(), sources) if each.source == profile.name]
+            if self.churn.questions or self.used[0].section.questions:
+                found = [each for each in found if not each.is_symptom]
             if not (fault := next((each for each in found if each.stops and each.found not in seen), None)):
                 return source
             seen.add(fault.found)

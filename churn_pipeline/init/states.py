@@ -144,9 +144,20 @@ def _log(profile: Profile, owner: Column) -> States | None:
     if endings := _named_endings(profile, log.timeline):
         return replace(log, endings=endings)
     is_of_orders = profile.best("order_id") or profile.is_named("sales_table")
-    if not is_of_orders and (endings := _unnamed_endings(profile, log.timeline)):
-        return replace(log, endings=endings, is_sure=False)
-    return None
+    endings = [] if is_of_orders else _unnamed_endings(profile, log.timeline) or _any_states(profile, log.timeline)
+    return replace(log, endings=endings, is_sure=False) if endings else None
+
+
+def _any_states(profile: Profile, timeline: Timeline) -> list[Mark]:
+    """In what is plainly a log of changes, any state may be the ending, such as the free plan that all start on."""
+    if profile.is_of_usage and not profile.best("plan"):
+        return []
+    changing = [*timeline.lagged(profile.categories).values(), *filter(timeline.always_changes, profile.categories)]
+    if not (states := timeline.without_lagged(list(dict.fromkeys(changing)))):
+        return []
+    state = min(states, key=lambda each: each.is_number)
+    unpaid = [each.having("0") for each in timeline.without_lagged(profile.numbers) if each.values.min() == 0]
+    return [*state.having(*state.text.value_counts().index).singly(), *unpaid]
 
 
 def _recurring(profile: Profile, owner: Column) -> States | None:

@@ -7,7 +7,7 @@ import pandas as pd
 from churn_pipeline.dates import DAY, DAYS_PER_MONTH, Span
 from churn_pipeline.engine import render
 from churn_pipeline.init import names
-from churn_pipeline.init.column import MONTH, Column, Mark
+from churn_pipeline.init.column import MAX_OUTCOMES, MONTH, Column, Mark
 from churn_pipeline.init.profile import Profile
 from churn_pipeline.init.proposal import Answers, Section
 from churn_pipeline.sources import vocabulary
@@ -183,6 +183,11 @@ def _propose_end(profile: Profile, service: Service) -> None:
     question = f"On which day does a customer's service end: {names.listing(answers)}?"
     if not service.is_sure and len(answers) == 1:
         question = f"Is {end} the day on which a customer's service ends?"
+    if withdrawn := _withdrawn_endings(profile, service):
+        question += f" Some of the endings may have been called off: those with {names.listing(withdrawn)}."
+        for rows, sql in withdrawn.items():
+            keys = {"end": "service_end", "derive": {"service_end": f"if({sql}, null, {end.sql})"}}
+            answers[f"{end}, but those with {rows} stayed"] = answers[end.name] | keys
     if end.name not in profile.evidence:
         question += f" If {end} is no ending, run `churn init` without {names.listing(profile.joined)}."
     answers = {f"it is {name}": {key: each for key, each in keys.items() if each} for name, keys in answers.items()}
@@ -239,6 +244,22 @@ def _possible_ends(profile: Profile, service: Service) -> Answers:
         if later in profile.service_dates and later not in ends and _follows_notice(end, later):
             derived = {"service_end": f"if({end.sql} is null, null, {later.sql})"}
             found[later.name] = {"end": "service_end", "derive": derived, "end_known_at": end}
+    return found
+
+
+def _withdrawn_endings(profile: Profile, service: Service) -> dict[str, str]:
+    """SQL for the rows whose ending may have been only a request, by a value or a date that only endings have."""
+    has_end, found = service.end.dates.notna(), {}
+    for column in profile.unused if service.end.is_time and not (service.gone or has_end.all()) else []:
+        is_filled = column.values.notna()
+        is_of_ending = column.name not in profile.evidence or column.fits("status_of_event")
+        if not is_of_ending or is_filled[~has_end].mean() > 0.02 or column.fits("reason", "descriptive", "personal"):
+            continue
+        if column.is_time and 0.02 < is_filled[has_end].mean() < 0.5:
+            found[f"a {column}"] = f"{column.sql} is not null"
+        elif not column.is_time and 1 < len(values := column.text[has_end].fillna("").unique()) <= MAX_OUTCOMES:
+            doubted = column.having(*sorted(value for value in values if vocabulary.meaning(value) != "settled"))
+            found |= {str(part): part.sql for part in doubted.parts() if len(part.values) < len(values)}
     return found
 
 

@@ -1,5 +1,7 @@
 """Each customer's rows in the order of their time: what follows what, and after how long."""
 
+from itertools import permutations
+
 import pandas as pd
 
 from churn_pipeline.dates import DAYS_PER_MONTH
@@ -35,8 +37,8 @@ class Timeline:
         months = self.days_to_next(more_than=7) / DAYS_PER_MONTH
         return months.round().where((months - months.round()).abs() < 0.1, 0)
 
-    def without_lagged(self, columns: list[Column]) -> list[Column]:
-        """Less those such as `from_state`, which repeat another's value from the row before."""
+    def lagged(self, columns: list[Column]) -> dict[Column, Column]:
+        """Those such as `from_state`, each with the column whose value from the row before it repeats."""
         now = {column: self.text(column) for column in columns}
         before = {column: self.previous(values) for column, values in now.items()}
 
@@ -45,7 +47,18 @@ class Timeline:
             changed = before[other].notna() & (before[other] != now[other])
             return changed.sum() >= FEW and min(repeats.mean(), repeats[changed].mean()) > 0.9
 
-        return [column for column in columns if not any(lags(column, other) for other in columns if other != column)]
+        return {column: other for column, other in permutations(columns, 2) if lags(column, other)}
+
+    def without_lagged(self, columns: list[Column]) -> list[Column]:
+        lagged = self.lagged(columns)
+        return [column for column in columns if column not in lagged]
+
+    def always_changes(self, column: Column) -> bool:
+        """As a state does in a log of its changes. What customers buy or do repeats, if only by chance."""
+        values = self.text(column)
+        repeats = (values == self.next(values))[self.next_time.notna()]
+        by_chance = (values.value_counts(normalize=True) ** 2).sum()
+        return bool(len(repeats) * by_chance >= FEW and repeats.mean() < by_chance / 10)
 
     def transitions(self, values: pd.Series, merges_runs: bool) -> pd.DataFrame:
         """By value: its `rows`, the shares of them that `open` and `close` a history, and any usual `successor`."""

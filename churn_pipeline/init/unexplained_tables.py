@@ -55,7 +55,7 @@ def _hints_at_dates(label: Label, table: Profile, catalog: Catalog) -> Iterator[
 
 def _hints_at_other_service(chosen: Candidate, rivals: list[Candidate], catalog: Catalog) -> Iterator[str | None]:
     table = chosen.profile
-    if isinstance(chosen.shape, Service) and chosen.shape.end.filled > 0.9 and is_outlived(chosen, rivals, catalog):
+    if isinstance(chosen.shape, Service) and is_outlived(chosen, rivals, catalog):
         yield f"Most customers go on buying or using long after {chosen.shape.end}, which may only end a first term."
     for rival in [] if table.is_named("subscription_table") or table.vendor else rivals:
         if rival.profile != table and isinstance(rival.shape, Service) and rival.doubt <= Doubt.UNCONFIRMED:
@@ -65,6 +65,10 @@ def _hints_at_other_service(chosen: Candidate, rivals: list[Candidate], catalog:
 def _hints_in_events(events: Profile) -> Iterator[str | None]:
     time, owner = events.event_time, events.owner
     assert time
+    if not (events.is_of_sales or events.is_named("event_table") or events.best("order_id")):
+        yield "Nothing shows that its rows are purchases or use."
+    elif not events.is_named("sales_table") and (plan := events.best("plan")):
+        yield f"Its {plan} suggests subscriptions, which go on without any rows."
     if owner.rows_per_value > 2 and time.varies_within(owner.values) < 0.02:
         yield f"All rows of a customer have the same {time}. If they are lists of members, each needs its own date."
     for end in [] if events.is_of_sales else events.candidates("service_end", events.service_dates)[:1]:
@@ -133,7 +137,15 @@ def ask_about_rest(
 ) -> list[Profile]:
     """Returns the tables that may hold more of the rows that define churn, as another system's export does."""
     defining = chosen.profile
-    if rest := [table for table in tables if _is_rest_of(chosen, table, candidates, catalog)]:
+    rest = [table for table in tables if _is_rest_of(chosen, table, candidates, catalog)]
+    # Devices have a start and an end too, but they lead to the same customers by way of another table.
+    reached = [defining]
+    for table, link in catalog.tree(defining, chosen.customers, tables).items() if rest and chosen.customers else ():
+        if link.target in reached and link.share >= SAME_CUSTOMERS:
+            reached.append(table)
+            if link.target is not defining and table in rest and not table.customers:
+                rest.remove(table)
+    if rest:
         question = (
             f"Are the rows of {names.listing(each.name for each in rest)} more of those in {defining.name}? If so, "
             "save them as files with the same columns in one folder, and run `churn init` on that."

@@ -8,7 +8,7 @@ import pandas as pd
 from churn_pipeline.dates import DAY
 from churn_pipeline.history.contradictions import FEW
 from churn_pipeline.init import names
-from churn_pipeline.init.column import MONTH, Column, Mark
+from churn_pipeline.init.column import MAX_OUTCOMES, MAX_PAIRED, MONTH, Column, Mark
 from churn_pipeline.init.definition import Activity, Candidate
 from churn_pipeline.init.events import for_whole_order, none_of
 from churn_pipeline.init.profile import Profile
@@ -18,9 +18,7 @@ from churn_pipeline.init.subscriptions import Service
 from churn_pipeline.quoting import literal
 from churn_pipeline.sources import vocabulary
 
-MAX_OUTCOMES = 8  # values of a column that could say how an event went
 NO_PAUSES = {"paused_at": ""}  # a key must be set to answer its question
-MAX_PAIRED = 4  # conditions of which each pair is offered as an answer
 MAX_REASONS = 30
 
 
@@ -47,7 +45,7 @@ def _ask_which_rows_count(section: Section, key: str, profile: Profile, more: An
     counted = profile.passes(f"coalesce({section.trial.get(key, 'true')}, true)") & ~profile.passes(is_idle)
     marks = list(filter(None, (_rare_values(profile, column, counted) for column in profile.categories)))
     doubted = {str(mark): mark.sql for mark in marks}
-    singles = {str(single): single.sql for mark in marks for single in mark.singly()}
+    singles = {str(single): single.sql for mark in marks for single in mark.parts()}
     # A date or a reason that few rows have may be a cancellation's, and a date that few lack that of the payment.
     reasons = [each for each in profile.categories if not (each.is_number or each.fits("descriptive", "personal"))]
     for column in [*profile.unused_dates, *reasons]:

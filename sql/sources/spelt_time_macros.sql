@@ -17,11 +17,14 @@ create or replace temp macro time_parts(tidied) as regexp_extract(
 );
 
 {% set months = [
-    "jan january janv janvier januar ene enero", "feb february februar febrero fév févr février fevr",
-    "mar march mars marzo mär märz mrz", "apr april avr avril abr abril", "may mai mayo",
-    "jun june juni junio juin", "jul july juli julio juil juillet", "aug august août ago agosto",
-    "sep sept september septembre septiembre", "oct october octobre octubre okt oktober",
-    "nov november novembre noviembre", "dec december déc décembre dez dezember dic diciembre"] %}
+    "jan january janv janvier januar ene enero janeiro gen gennaio januari",
+    "feb february februar febrero fév févr février fevr fev fevereiro febbraio februari",
+    "mar march mars marzo mär märz mrz março mrt maart", "apr april avr avril abr abril aprile",
+    "may mai mayo maio mag maggio mei", "jun june juni junio juin junho giu giugno",
+    "jul july juli julio juil juillet julho lug luglio", "aug august août ago agosto augustus",
+    "sep sept september septembre septiembre set setembro settembre",
+    "oct october octobre octubre okt oktober out outubro ott ottobre", "nov november novembre noviembre novembro",
+    "dec december déc décembre dez dezember dic diciembre dezembro dicembre"] %}
 -- The month's name is looked up in a list of "name:number".
 create or replace temp macro month_number(field) as if(field < 'a', field, nullif(split_part(
     '{% for names in months %} {{ names.split() | join(":%02d " % loop.index) }}:{{ "%02d" % loop.index }}{% endfor %}',

@@ -17,6 +17,8 @@ select * replace (case
     end
     when expected = 'text' then 'text'
     when is_gap(text) then 'gap'
+    when expected in ('time', 'end', 'maybe_time') and text = '00000000' then 'zero'
+    when expected = 'time' and text = '0' then 'zero'
     when lower(text) in ('true', 'false') then 'flag'
     when not regexp_matches(text, '\d') then 'text'
 end as form), value is null or value is not distinct from read_id(text) as is_tidy

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from churn_pipeline.engine import connect
 from churn_pipeline.files import cached
+from churn_pipeline.history.contradictions.behaviour import Behaviour
 from churn_pipeline.history.contradictions.dates import Dates
 from churn_pipeline.history.contradictions.endings import Endings
 from churn_pipeline.history.contradictions.ids import Ids
@@ -31,13 +32,13 @@ def find_contradictions(project: Project, sources: dict[str, Source]) -> list[Co
 
     def write(source: Source, target: Path) -> None:
         with connect(project) as db:
-            ids, endings, dates, survivors = (
-                kind(db, project, source, defining) for kind in (Ids, Endings, Dates, Survivors)
+            ids, endings, dates, survivors, behaviour = (
+                kind(db, project, source, defining) for kind in (Ids, Endings, Dates, Survivors, Behaviour)
             )
             # A status that disagrees with the ends would show in the dates too.
             by_status = list(endings.findings())
             by_date = [] if any(each.stops for each in by_status) else dates.findings()
-            findings = [*ids.findings(), *by_status, *by_date, *survivors.findings()]
+            findings = [*ids.findings(), *by_status, *by_date, *survivors.findings(), *behaviour.findings()]
         target.write_text(f"findings = {inline_toml(list(map(asdict, findings)))}", "utf-8")
 
     found = []
@@ -47,4 +48,5 @@ def find_contradictions(project: Project, sources: dict[str, Source]) -> list[Co
         file = cached(project.cache / "contradictions", inputs, ".toml", partial(write, source))
         for each in tomllib.loads(file.read_text("utf-8"))["findings"]:
             found.append(Contradiction(**each | {"remedies": [Remedy(**remedy) for remedy in each["remedies"]]}))
-    return found
+    has_cause = any(each.stops and each.source == defining.name for each in found)
+    return [each for each in found if not (each.is_symptom and has_cause)]

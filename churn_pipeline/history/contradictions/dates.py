@@ -5,12 +5,10 @@ from collections.abc import Iterator
 import pandas as pd
 
 from churn_pipeline.engine import fetch, render
-from churn_pipeline.history.contradictions.inspection import FEW, SAMPLED_ROWS, Contradiction, Inspection, Remedy
+from churn_pipeline.history.contradictions.inspection import FEW, MONTH, SAMPLED_ROWS, Contradiction, Inspection, Remedy
 from churn_pipeline.quoting import identifier, is_among
 from churn_pipeline.sources.source import Column
 from churn_pipeline.sources.vocabulary import named, suggests
-
-MONTH = pd.Timedelta(days=31)
 
 
 class Dates(Inspection):

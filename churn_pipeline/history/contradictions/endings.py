@@ -10,6 +10,7 @@ from churn_pipeline.engine import fetch, render
 from churn_pipeline.history.contradictions.inspection import (
     FEW,
     MAX_STATUSES,
+    MONTH,
     SAMPLED_ROWS,
     Contradiction,
     Inspection,
@@ -21,6 +22,10 @@ from churn_pipeline.sources.vocabulary import meaning, meaning_any, named, sugge
 
 # What may be blanked or zeroed when a customer leaves, and is no status.
 TERMS = re.compile(r"plan|tier|tarif|package|product|price|amount|fee|mrr|arr|revenue|seats|quantity|owner|manager")
+UNDATED = (
+    " No column says when they stopped. If they left, no key can settle it: export the day on which they did, such as"
+    " that of their first unpaid bill."
+)
 
 
 class Endings(Inspection):
@@ -140,7 +145,7 @@ class Endings(Inspection):
                 end = identifier(str(config.end))
                 unused = Remedy("they were never customers", {"where": f"not ({holds} and {end} is null)"})
                 dated = [] if is_settled else list(self._ways_to_date(column, values, holds))
-                advice = "" if dated or is_settled else " If they left, export the day on which they did."
+                advice = "" if dated or is_settled else UNDATED
                 yield self._found(
                     f"{found}no end in `{config.end}`.{advice}", *dated, unused, confirm, is_settled=is_settled
                 )
@@ -149,19 +154,24 @@ class Endings(Inspection):
         """Only dates that these rows have, and that come after their start, can say when they stopped."""
         dates = {each.name: each.key for each in self.source.columns if each.kind == "time" and not each.uses}
         is_doubted = holds.replace(identifier(status.name), identifier(status.key), 1)
-        listed = ", ".join(["_time", f"{is_doubted} as _is_doubted", *map(identifier, dates.values())])
-        rows = fetch(self.db, f"select {listed} {self.sampled} and _end is null")
-        doubted, live = rows[rows._is_doubted], rows[~rows._is_doubted]
+        listed = ", ".join(["_time", "_end", f"{is_doubted} as _is_doubted", *map(identifier, dates.values())])
+        rows = fetch(self.db, f"select {listed} {self.sampled}")
+        today, is_open = rows._time.max(), rows._end.isna()
+        doubted, live = rows[is_open & rows._is_doubted], rows[is_open & ~rows._is_doubted]
+        monthly_endings = rows._end.between(today - 6 * MONTH, today).sum() / 6
         for name in dict.fromkeys([*named(dates, "left_on", "period_end", "updated"), *dates]):
             key, day = dates[name], f"if({holds}, {identifier(name)}, null)"
             if doubted[key].notna().mean() < 0.9 or (doubted[key] > doubted._time).mean() < 0.5:
+                continue
+            # A billing period that rolls on, or the day of the export, would put years of endings into one month.
+            if ((doubted[key] - today).abs() <= 1.2 * MONTH).sum() > max(FEW, len(doubted) / 2, 3 * monthly_endings):
                 continue
             if meaning_any(values, "paused") == sorted(values) and not self.source.config.resumed_at:
                 yield Remedy(f"they paused at {name}", {"derive": {"paused_on": day}, "paused_at": "paused_on"})
             yield self._with_end(f"they ended at {name}, or were replaced then", f"least({{end}}, {day})")
             # A last payment is recent for all who stay, and pays for some time to come.
-            age = rows._time.max() - live[key]
-            if age.between(pd.Timedelta(days=-3), pd.Timedelta(days=31)).mean() > 0.6:
+            age = today - live[key]
+            if age.between(pd.Timedelta(days=-3), MONTH).mean() > 0.6:
                 yield self._with_end(f"they ended a month after {name}", f"least({{end}}, {day} + interval 1 month)")
 
     def _endings_kept_apart(self) -> Iterator[Contradiction]:

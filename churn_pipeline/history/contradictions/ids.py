@@ -18,11 +18,13 @@ TEST_FLAG = re.compile(r"(is_)?(test|sandbox|demo|dummy|internal)(_(mode|flag|da
 LIVE_FLAG = re.compile(r"(is_)?live_?mode")
 ENVIRONMENT = re.compile(r"env(ironment)?|mode")
 DELETED = re.compile(r"(?P<loader>fivetran_|sdc_|ab_cdc_|hevo_marked_)?(is_?)?deleted(_flag|_at)?")
+SPREADSHEET_DIGITS = 15
 
 
 class Ids(Inspection):
     def findings(self) -> Iterator[Contradiction]:
         is_defining = self.source is self.defining
+        yield from self._rounded_ids()
         if not is_defining and self.source.name != self.project.config.churn.score:
             yield from self._strangers()
         if self.describes_customers:
@@ -30,6 +32,24 @@ class Ids(Inspection):
             yield from self._shared_emails()
         if is_defining and self.source.config.kind == "events":
             yield from self._shared_id()
+
+    def _rounded_ids(self) -> Iterator[Contradiction]:
+        """A spreadsheet keeps 15 digits of a number and writes zeros for the rest, so neighbours become one."""
+        column = self.source.config.customer
+        if not column or self._is_confirmed(column) or self.source.rows < FEW:
+            return
+        ids = {each or "" for (each,) in self._rows(f"select _customer from ({self.source.parts[-1].sql}) limit 1000")}
+        long = [each for each in ids if len(each) > SPREADSHEET_DIGITS and each.isdigit() and each[0] != "0"]
+        rounded = [each for each in long if not each[SPREADSHEET_DIGITS:].strip("0")]
+        if len(rounded) >= max(FEW, 0.9 * len(long)):
+            emails = self._columns("text", "email") if self.source is self.defining else []
+            yield self._found(
+                f"the ids in `{column}`, such as {min(rounded)}, have only zeros after their 15th digit, as ids do "
+                "that a spreadsheet has rounded. Several customers then share one: export the data again, with this "
+                "column as text.",
+                *(Remedy(f"each {each.name} is one customer", _as_customer(each)) for each in emails),
+                Remedy("the ids were issued with those zeros", {"confirmed": [column]}),
+            )
 
     def _strangers(self) -> Iterator[Contradiction]:
         def matches(rows: str) -> bool:
@@ -116,7 +136,7 @@ class Ids(Inspection):
             [(ids, sharing, address, most)] = self._rows(sql)
             if not sharing:
                 continue
-            own = {"customer": column.name, "lowercase_ids": True} if self.source is self.defining else {}
+            own = _as_customer(column) if self.source is self.defining else {}
             yield self._found(
                 f"{sharing:,} of {ids:,} ids share their email in `{column.name}`: {address} has {most}."
                 + (
@@ -128,3 +148,7 @@ class Ids(Inspection):
                 Remedy("each id is one customer", {"confirmed": [column.name]}),
                 stops=sharing >= max(FEW, ids / 20),
             )
+
+
+def _as_customer(email: Column) -> dict[str, object]:
+    return {"customer": email.name, "lowercase_ids": True}

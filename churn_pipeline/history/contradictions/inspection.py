@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+import pandas as pd
+
 from churn_pipeline.engine import Connection
 from churn_pipeline.project import Project
 from churn_pipeline.quoting import identifier, inline_toml
@@ -13,6 +15,7 @@ from churn_pipeline.sources.vocabulary import suggests
 
 FEW = 20  # rows that are too few to show a pattern
 MAX_STATUSES = 20
+MONTH = pd.Timedelta(days=31)
 SAMPLED_ROWS = 50_000
 
 
@@ -29,6 +32,7 @@ class Contradiction:
     remedies: list[Remedy] = field(default_factory=list)
     stops: bool = True
     is_settled: bool = False  # the first remedy is the only one that makes sense
+    is_symptom: bool = False  # any other fault in the ends could be its cause
 
     def __str__(self) -> str:
         ways = [f"If {remedy.meaning}, set {inline_toml(remedy.keys)[2:-2]}." for remedy in self.remedies]
