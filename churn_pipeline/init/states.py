@@ -16,6 +16,7 @@ from churn_pipeline.init.timeline import Timeline
 from churn_pipeline.sources import vocabulary
 
 SEVERAL_ROWS = 1.05  # for each customer
+AFTER_ENDINGS = (None, "refund", "void", "failed", "settled")  # meanings of a last row that may restart nothing
 
 
 @dataclass(frozen=True)
@@ -152,7 +153,8 @@ def _any_states(profile: Profile, timeline: Timeline) -> list[Mark]:
     """In what is plainly a log of changes, any state may be the ending, such as the free plan that all start on."""
     if profile.is_of_usage and not profile.best("plan"):
         return []
-    changing = [*timeline.lagged(profile.categories).values(), *filter(timeline.always_changes, profile.categories)]
+    columns = [each for each in profile.categories if not (each.is_number and each.values.min() < 0)]
+    changing = [*timeline.lagged(columns).values(), *filter(timeline.always_changes, columns)]
     if not (states := timeline.without_lagged(list(dict.fromkeys(changing)))):
         return []
     state = min(states, key=lambda each: each.is_number)
@@ -252,13 +254,27 @@ def _propose_endings(profile: Profile, states: States) -> None:
     else:
         options = [*states.endings, *(single for each in states.endings for single in each.singly())]
     answers = {f"it is {each}": each.sql for each in options}
+    if states.is_sure and (free := _served_for_nothing(profile, states.timeline, options[0])):
+        answers[f"it is {options[0]}, or {free}"] = f"{options[0].sql} or {free.sql}"
     if states.is_sure and len(answers) == 1:
         profile.section.set("ended_when", options[0].sql, "These values close a customer's history.")
         return
-    listed = "; or ".join(list(dict.fromkeys(map(str, options)))[:6])
+    listed = "; or ".join([each.removeprefix("it is ") for each in answers][:6])
     if states.is_panel and not states.is_sure:
         answers["those who left just have no more rows"] = "false"
     profile.section.ask_for("ended_when", f"Which rows say that a customer left? It may be {listed}.", answers)
+
+
+def _served_for_nothing(profile: Profile, timeline: Timeline, gone: Mark) -> Mark | None:
+    """Rows with no fee that no word explains. A move to a free plan may be an ending, whatever the plan is called."""
+    fees = [each for each in profile.numbers if each.fits("amount", "plan") and each.values.min() == 0]
+    is_explained = gone.rows
+    for column in timeline.without_lagged(profile.categories):
+        is_explained = is_explained | column.meaning("paused", "trial", "unpaid", "failed").rows
+    free = [each.having("0") for each in timeline.without_lagged(fees) if not each.fits("before")]
+    # A fee that only some kinds of row have, such as a discount, says nothing.
+    free = [each for each in free if each.rows[gone.rows].mean() > 0.9 or each.column.fits("plan")]
+    return next((each for each in free if 0.02 < each.rows[~is_explained].mean() < 0.7), None)
 
 
 def _readings_of(named: Mark, profile: Profile, states: States) -> list[Mark]:
@@ -270,7 +286,7 @@ def _readings_of(named: Mark, profile: Profile, states: States) -> list[Mark]:
     steps = states.timeline.transitions(column.text, merges_runs=states.is_panel)
     # An unknown word after which nothing follows may be one more way to end.
     final = steps.index[(steps.rows >= 5) & (steps.open == 0) & (steps.close > 0.95)]
-    unknown = [value for value in final if value not in gone and not vocabulary.meaning(value)]
+    unknown = [value for value in final if value not in gone and vocabulary.meaning(value) in AFTER_ENDINGS]
     # Of two endings in a row, the first may be the notice.
     last = [value for value in gone if steps.successor.get(value) not in set(gone) - {value}]
     return [column.having(*last, *unknown), column.having(*gone)]

@@ -184,7 +184,7 @@ def _propose_end(profile: Profile, service: Service) -> None:
     if not service.is_sure and len(answers) == 1:
         question = f"Is {end} the day on which a customer's service ends?"
     if withdrawn := _withdrawn_endings(profile, service):
-        question += f" Some of the endings may have been called off: those with {names.listing(withdrawn)}."
+        question += f" Some of the endings may have been called off: those with {names.listing(withdrawn, 3)}."
         for rows, sql in withdrawn.items():
             keys = {"end": "service_end", "derive": {"service_end": f"if({sql}, null, {end.sql})"}}
             answers[f"{end}, but those with {rows} stayed"] = answers[end.name] | keys

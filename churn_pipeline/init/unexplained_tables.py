@@ -55,9 +55,11 @@ def _hints_at_dates(label: Label, table: Profile, catalog: Catalog) -> Iterator[
 
 def _hints_at_other_service(chosen: Candidate, rivals: list[Candidate], catalog: Catalog) -> Iterator[str | None]:
     table = chosen.profile
-    if isinstance(chosen.shape, Service) and is_outlived(chosen, rivals, catalog):
+    is_named = table.is_named("subscription_table") or table.vendor
+    is_doubted = isinstance(chosen.shape, Service) and (chosen.shape.end.filled > 0.9 or not is_named)
+    if isinstance(chosen.shape, Service) and is_doubted and is_outlived(chosen, rivals, catalog):
         yield f"Most customers go on buying or using long after {chosen.shape.end}, which may only end a first term."
-    for rival in [] if table.is_named("subscription_table") or table.vendor else rivals:
+    for rival in [] if is_named else rivals:
         if rival.profile != table and isinstance(rival.shape, Service) and rival.doubt <= Doubt.UNCONFIRMED:
             yield f"{rival.profile.name} has a start and an end too, in {rival.shape.start} and {rival.shape.end}."
 
@@ -100,7 +102,7 @@ def _hint_in(table: Profile, events: Profile, candidates: list[Candidate], catal
     if is_of_contracts:
         return f"{table.name} looks like subscriptions, but no column says when they end."
     if table.times and table is not events and not any(each.is_plain_log for each in own):
-        return f"They are no purchases, and {table.name} may say who has left."
+        return f"{table.name} may say who has left."
     return None
 
 

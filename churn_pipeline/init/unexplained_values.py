@@ -1,7 +1,7 @@
 """Questions about the values and dates that the config does not explain, in the table that defines churn."""
 
 from collections.abc import Iterator
-from itertools import combinations, permutations
+from itertools import combinations, permutations, product
 
 import pandas as pd
 
@@ -44,6 +44,7 @@ def _ask_which_rows_count(section: Section, key: str, profile: Profile, more: An
     is_idle = " or ".join(profile.section.values.get(each, "false") for each in ("void_when", "paused_when"))
     counted = profile.passes(f"coalesce({section.trial.get(key, 'true')}, true)") & ~profile.passes(is_idle)
     marks = list(filter(None, (_rare_values(profile, column, counted) for column in profile.categories)))
+    marks += list(_outlasting_values(profile, counted)) if key == "counts_when" else []
     doubted = {str(mark): mark.sql for mark in marks}
     singles = {str(single): single.sql for mark in marks for single in mark.parts()}
     # A date or a reason that few rows have may be a cancellation's, and a date that few lack that of the payment.
@@ -59,7 +60,7 @@ def _ask_which_rows_count(section: Section, key: str, profile: Profile, more: An
     answers = {"they all do": {key: "true"}}
     for rows, sql in _subsets(doubted, singles).items():
         answers[f"all do but those with {rows}"] = {key: for_whole_order(profile, none_of(sql))}
-    question = f"Do all rows of {profile.name} count in full? Some may have failed or been called off"
+    question = f"Do all rows of {profile.name} count in full? Some may have failed, been called off or be automatic"
     section.ask_among(f"{question}: those with {'; '.join(doubted or more)}.", answers | more)
 
 
@@ -100,6 +101,25 @@ def _rare_values(profile: Profile, column: Column, counted: pd.Series) -> Mark |
     if is_explained or not is_like_status or not column.varies_within(profile.owner.values[counted]):
         return None
     return column.having(*(value for value in rarer if vocabulary.meaning(value) not in ("live", "settled")))
+
+
+def _outlasting_values(profile: Profile, counted: pd.Series) -> Iterator[Mark]:
+    """Kinds of row that go on after a customer's others have stopped, as fees, interest and mailings do."""
+    assert profile.event_time
+    for column in (each for each in profile.categories if not (each.is_number or each.fits("overwritten"))):
+        by_kind = profile.event_time.dates[counted].groupby([profile.owner.values, column.text])
+        first, last, shares = by_kind.min().unstack(), by_kind.max().unstack(), column.text.value_counts(normalize=True)
+        usual = [value for value in last if shares[value] >= 0.1]
+        outlasting = set()
+        for value, other in product(last, usual):
+            # By chance alone, a kind would begin before another as often as it ends after it.
+            earlier, later = (
+                (gaps > 3 * MONTH).sum() for gaps in (first[other] - first[value], last[value] - last[other])
+            )
+            if later > max(FEW, len(last) / 10) + 3 * earlier:
+                outlasting.add(value)
+        if outlasting:
+            yield column.having(*sorted(outlasting))
 
 
 def _ask_who_is_a_customer(profile: Profile, service: Service) -> None:

@@ -1,6 +1,10 @@
--- One row: how the events of customers who left months ago, and of those who stay, agree with their ends.
+-- One row: how the events of customers who left months ago, and of those who stay, agree with their service.
 with service as (
-    select _customer, max(coalesce(_end, 'infinity')) as left_at, max(max(_time)) over () as last_start_at
+    select
+        _customer,
+        min(_time) as joined_at,
+        max(coalesce(_end, 'infinity')) as left_at,
+        max(max(_time)) over () as last_start_at
     from ({{ defining }})
     where hash(_customer) % {{ one_in }} = 0
     group by _customer
@@ -16,6 +20,7 @@ activity as (
         least(max(max(day)) over (), any_value(last_start_at)) as today,
         count(*) as day_count,
         count(*) filter (day - interval 1 month > left_at) as days_after_end,
+        count(*) filter (day + interval 3 months < joined_at) as days_before_start,
         max(day) as last_day,
         (max(day) - min(day)) / count(*) as usual_gap_days
     from days
@@ -29,12 +34,15 @@ customers as (
         left_at < today - interval 3 months as has_left,
         last_day > today - interval 2 months as is_recent,
         days_after_end >= 2 as went_on,
+        days_before_start >= 3 as came_early,
         day_count >= 4 as is_regular,
         date_diff('day', last_day, least(left_at, today)) > greatest(120, 8 * usual_gap_days) as fell_silent
     from activity
 )
 
 select
+    avg(came_early::int) as early_share,
+    count(*) filter (came_early) as early,
     count(*) filter (has_left) as leavers,
     count(*) filter (has_left and is_recent and went_on) as outliving,
     avg(is_recent::int) filter (has_left) as recent_share_of_leavers,

@@ -7,6 +7,7 @@ from businesses import CUTOFF, DAY, EXPORTED, members, members_labels, purchases
 from loading import refusal
 from projects import INACTIVITY, SUBSCRIPTION, churn, labels, table_of, write_project
 
+from churn_pipeline.history.columns import todays_columns
 from churn_pipeline.history.contradictions import find_contradictions
 from churn_pipeline.history.history import load_sources
 
@@ -199,3 +200,46 @@ def test_only_dates_that_the_rows_have_are_offered_as_their_end(tmp_path):
     assert "they paused at changed" in str(contradiction) and "next_bill" not in str(contradiction)
     table = subscribed(tmp_path, rows, **contradiction.remedies[0].keys)
     assert labels(table) == members_labels(ROWS[~is_resting | (ROWS.start + DAY >= CUTOFF)])
+
+
+VISITS = ROWS.merge(pd.DataFrame({"time": pd.date_range(ROWS.start.min(), EXPORTED, freq="14D")}), how="cross")
+VISITS = VISITS[(VISITS.start <= VISITS.time) & ~(VISITS.end < VISITS.time)][["customer", "time"]]
+SOME = ROWS.index % 3 == 0
+MISREAD = {
+    "still have new rows": ROWS.assign(end=ROWS.end.mask(SOME & ~HAS_LEFT, ROWS.start + 9 * DAY)),
+    "no rows here for months": ROWS.assign(end=ROWS.end.mask(SOME)),
+    "months before their": ROWS.assign(start=ROWS.start.mask(SOME & ~HAS_LEFT, EXPORTED - 9 * DAY)),
+}
+
+
+@pytest.mark.parametrize("words", MISREAD)
+def test_what_customers_do_contradicts_their_dates(tmp_path, words):
+    def stops(rows, **keys):
+        visits = {"kind": "events", "path": "visits.csv", "customer": "customer", "time": "time"} | keys
+        faults = found(tmp_path, SUBSCRIPTION, {"subs.csv": rows, "visits.csv": VISITS}, visits=visits)
+        return [each.found for each in faults if each.stops]
+
+    [said] = stops(MISREAD[words])
+    assert words in said
+    assert not stops(MISREAD[words], confirmed=["visits"]) and not stops(ROWS)
+
+
+def test_ids_that_a_spreadsheet_rounded(tmp_path):
+    cards = 6035710000410000 + 7 * ORDERS.customer
+    [fault] = found(tmp_path, INACTIVITY, {"orders.csv": ORDERS.assign(customer=cards // 10 * 10)})
+    assert fault.stops and "a spreadsheet has rounded" in fault.found
+    assert not found(tmp_path, INACTIVITY, {"orders.csv": ORDERS.assign(customer=cards)})
+
+
+def test_a_period_that_rolls_on_is_not_offered_as_the_end(tmp_path):
+    status = np.select([NO_END.end.notna(), HAS_LEFT], ["cancelled", "unpaid"], "active")
+    rows = NO_END.assign(status=status, period_end=NO_END.end.fillna(EXPORTED))
+    [fault] = found(tmp_path, SUBSCRIPTION, {"subs.csv": rows})
+    assert "export the day" in fault.found and "period_end" not in str(fault)
+
+
+def test_an_address_that_became_the_id_can_still_be_exported(tmp_path):
+    rows = ROWS.assign(email=ROWS.customer + "@example.com")
+    files, sources = {"subs.csv": rows.to_csv(index=False)}, {"subs": {"customer": "email"}}
+    columns = todays_columns(write_project(tmp_path, SUBSCRIPTION, files, sources=sources), rows.email[:3], ["email"])
+    assert columns["email"][1].tolist() == rows.email[:3].tolist()

@@ -15,6 +15,7 @@ from projects import labels
 from churn_pipeline import layout, training_table
 from churn_pipeline.history.cohort import ALL_DATA, active_base
 from churn_pipeline.history.history import load_history
+from churn_pipeline.init.column import Column
 from churn_pipeline.init.definition import Wish
 from churn_pipeline.init.proposal import Section
 from churn_pipeline.init.propose import write_config
@@ -614,3 +615,68 @@ def test_revenue_is_the_fee_and_not_its_change(tmp_path):
     [log] = moves(("active", ROWS.start), ("churn", ROWS.end)).values()
     log = log.assign(mrr_change=np.where(log.step == "churn", -9, 9), new_mrr=np.where(log.step == "churn", 0, 9))
     assert """amount = '"new_mrr"'""" in init(tmp_path, {"log.parquet": log})
+
+
+def test_a_request_to_cancel_may_have_been_called_off(tmp_path):
+    asked = ROWS[HAS_LEFT | (ROWS.index % 5 == 0)]
+    requests = asked[["customer"]].assign(
+        cancel_date=asked.end.fillna(asked.start + 9 * DAY), tulos=np.where(asked.end.isna(), "jäi", "lähti")
+    )
+    files = {"people.parquet": ROWS[["customer", "start"]], "cancellations.parquet": requests}
+    assert labels_from(tmp_path, files, "tulos jäi stayed") == members_labels(ROWS)
+
+
+def test_the_ending_in_a_log_of_changes_may_be_the_plan_that_all_start_on(tmp_path):
+    files = moves(("Hobby", ROWS.start - 20 * DAY), ("Studio", ROWS.start), ("Hobby", ROWS.end))
+    assert labels_from(tmp_path, files, "step Hobby") == members_labels(ROWS)
+
+
+def test_a_state_with_no_fee_may_be_an_ending(tmp_path):
+    is_free = ROWS.index % 2 == 0
+    steps = ("Studio", ROWS.start), ("cancelled", ROWS.end.mask(is_free)), ("Hobby", ROWS.end.where(is_free))
+    log = pd.concat([*moves(*steps).values(), *moves(("Hobby", ROWS.start[:60] - 50 * DAY)).values()])
+    files = {"log.parquet": log.assign(mrr=9 * (log.step == "Studio"))}
+    assert labels_from(tmp_path, files, "mrr 0") == members_labels(ROWS)
+
+
+def test_rows_of_no_known_kind_define_churn_only_once_confirmed(tmp_path):
+    assert "Nothing shows that its rows are purchases" in init(tmp_path, {"loki.parquet": ORDERS[["customer", "time"]]})
+
+
+def test_rows_that_go_on_by_themselves_may_be_no_activity(tmp_path):
+    used = ORDERS[(ORDERS.customer % 3 > 0) | (ORDERS.time < "2023-10-01")]
+    mailings = used.groupby("customer", as_index=False).time.min().rename(columns={"time": "since"})
+    mailings = mailings.merge(pd.DataFrame({"time": pd.date_range(ORDERS.time.min(), ORDERS.time.max(), 12)}), "cross")
+    rows = pd.concat([used.assign(type="used"), mailings.query("time > since").assign(type="mailed")])
+    files = {"events.parquet": rows[["customer", "time", "type"]]}
+    assert labels_from(tmp_path, files, "type mailed") == purchases_labels(used)
+
+
+def test_zeros_among_dates_are_no_end(tmp_path):
+    rows = ROWS[["customer", "start"]].assign(dt_cancelamento=ROWS.end.dt.strftime("%Y%m%d").fillna("00000000"))
+    assert labels_from(tmp_path, {"base.csv": rows}) == members_labels(ROWS.assign(end=ROWS.end.dt.normalize()))
+
+
+def test_dates_that_cannot_be_read_are_no_ids():
+    days = pd.Series([f"{day % 28 + 1}/ène/{2000 + day // 28}" for day in range(200)])
+    assert not Column("a", "rows", days, has_dates=False).could_be_ids
+    assert Column("a", "rows", days.str.replace("/", ""), has_dates=False).could_be_ids
+
+
+def test_a_year_and_a_month_are_known_by_their_values(tmp_path):
+    rows = months()
+    rows = rows[["customer"]].assign(yil=rows.month.dt.year, ay=rows.month.dt.month)
+    assert 'every = "month"' in init(tmp_path, {"aylik.parquet": rows}, "they are")
+
+
+def test_each_unknown_value_of_a_label_has_its_own_answer(tmp_path):
+    words = np.where(HAS_LEFT, np.resize(["Lapsed", "Poached"], 300), np.resize(["Renewed", "Rolled"], 300))
+    files = {"base.parquet": ROWS[["customer"]].assign(gift=ROWS.index % 2, status=words)}
+    assert table_from(tmp_path, files, "with Poached churned").churned.tolist() == HAS_LEFT.tolist()
+
+
+def test_devices_with_a_start_and_an_end_are_no_more_subscriptions(tmp_path):
+    sites = ROWS[["customer"]].assign(site_ref="s" + ROWS.customer)
+    panels = ROWS[["start", "end"]].assign(serial="p" + ROWS.customer, site_ref=sites.site_ref)
+    said = init(tmp_path, {"contracts.parquet": ROWS, "sites.parquet": sites, "panels.parquet": panels})
+    assert 'via = { source = "sites"' in said and "Question" not in said

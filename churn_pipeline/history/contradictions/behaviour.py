@@ -1,4 +1,4 @@
-"""What customers do, against the ends that the config gives them. No name or status is read."""
+"""What customers do, against the starts and ends that the config gives them. No name or status is read."""
 
 from collections.abc import Iterator
 
@@ -30,6 +30,15 @@ class Behaviour(Inspection):
                 "have new rows here, while the others stopped. If they stayed or came back, `derive` an `end` that is "
                 "blank for them, or export their later subscriptions too.",
                 "they have left all the same",
+            )
+        # A log of states may begin later than the events do.
+        needs_service = seen.recent_share_of_stayers > max(0.3, 20 * seen.recent_share_of_leavers)
+        if needs_service and seen.early >= FEW and seen.early_share >= LEAST_SHARE and not defining.has_states:
+            yield self._doubt(
+                f"{seen.early_share:.0%} of its customers have rows months before their `{defining.config.start}` in "
+                f"`{defining.name}`, though rows stop at an end. If that date moves with a renewal or a change of "
+                "plan, name the first day as `start`, or export the earlier subscriptions too.",
+                "they were no customers before then",
             )
         # Where customers lie dormant, as at a gym, many of those who left did so first.
         are_many = seen.silent_share_of_stayers >= LEAST_SHARE + 4 * seen.silent_share_of_leavers
