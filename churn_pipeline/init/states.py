@@ -267,7 +267,9 @@ def _propose_endings(profile: Profile, states: States) -> None:
 
 def _served_for_nothing(profile: Profile, timeline: Timeline, gone: Mark) -> Mark | None:
     """Rows with no fee that no word explains. A move to a free plan may be an ending, whatever the plan is called."""
-    fees = [each for each in profile.numbers if each.fits("amount", "plan") and each.values.min() == 0]
+    fees = [
+        each for each in profile.numbers if (each == profile.amount or each.fits("plan")) and each.values.min() == 0
+    ]
     is_explained = gone.rows
     for column in timeline.without_lagged(profile.categories):
         is_explained = is_explained | column.meaning("paused", "trial", "unpaid", "failed").rows

@@ -106,7 +106,10 @@ def _rare_values(profile: Profile, column: Column, counted: pd.Series) -> Mark |
 def _outlasting_values(profile: Profile, counted: pd.Series) -> Iterator[Mark]:
     """Kinds of row that go on after a customer's others have stopped, as fees, interest and mailings do."""
     assert profile.event_time
-    for column in (each for each in profile.categories if not (each.is_number or each.fits("overwritten"))):
+    for column in profile.categories:
+        is_of_calendar = column.varies_within(profile.event_time.days) < 0.1
+        if column.is_number or is_of_calendar or column.fits("overwritten", "descriptive"):
+            continue
         by_kind = profile.event_time.dates[counted].groupby([profile.owner.values, column.text])
         first, last, shares = by_kind.min().unstack(), by_kind.max().unstack(), column.text.value_counts(normalize=True)
         usual = [value for value in last if shares[value] >= 0.1]
