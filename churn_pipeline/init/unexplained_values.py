@@ -107,7 +107,7 @@ def _outlasting_values(profile: Profile, counted: pd.Series) -> Iterator[Mark]:
     """Kinds of row that go on after a customer's others have stopped, as fees, interest and mailings do."""
     assert profile.event_time
     for column in profile.categories:
-        is_of_calendar = column.varies_within(profile.event_time.days) < 0.1
+        is_of_calendar = column.varies_within(profile.event_time.days.dt.to_period("M")) < 0.1
         if column.is_number or is_of_calendar or column.fits("overwritten", "descriptive"):
             continue
         by_kind = profile.event_time.dates[counted].groupby([profile.owner.values, column.text])
