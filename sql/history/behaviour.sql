@@ -22,7 +22,9 @@ activity as (
         count(*) filter (day - interval 1 month > left_at) as days_after_end,
         count(*) filter (day + interval 3 months < joined_at) as days_before_start,
         max(day) as last_day,
-        (max(day) - min(day)) / count(*) as usual_gap_days
+        -- Someone who lay dormant for a year still logs in to cancel.
+        max(day) filter (day + interval 14 days < left_at) as last_use_day,
+        (last_use_day - min(day)) / count(*) as usual_gap_days
     from days
     join service using (_customer)
     group by _customer, left_at
@@ -36,7 +38,7 @@ customers as (
         days_after_end >= 2 as went_on,
         days_before_start >= 3 as came_early,
         day_count >= 4 as is_regular,
-        date_diff('day', last_day, least(left_at, today)) > greatest(120, 8 * usual_gap_days) as fell_silent
+        date_diff('day', last_use_day, least(left_at, today)) > greatest(120, 8 * usual_gap_days) as fell_silent
     from activity
 )
 

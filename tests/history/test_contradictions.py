@@ -224,6 +224,14 @@ def test_what_customers_do_contradicts_their_dates(tmp_path, words):
     assert not stops(MISREAD[words], confirmed=["visits"]) and not stops(ROWS)
 
 
+def test_dormant_customers_who_log_in_only_to_cancel_contradict_nothing(tmp_path):
+    starts = VISITS.customer.map(ROWS.set_index("customer").start)
+    is_dormant = VISITS.customer.isin(ROWS.customer[::2]) & (VISITS.time > starts + 60 * DAY)
+    visits = pd.concat([VISITS[~is_dormant], ROWS.assign(time=ROWS.end).dropna(subset="time")[["customer", "time"]]])
+    keys = {"kind": "events", "path": "visits.csv", "customer": "customer", "time": "time"}
+    assert not found(tmp_path, SUBSCRIPTION, {"subs.csv": ROWS, "visits.csv": visits}, visits=keys)
+
+
 def test_ids_that_a_spreadsheet_rounded(tmp_path):
     cards = 6035710000410000 + 7 * ORDERS.customer
     [fault] = found(tmp_path, INACTIVITY, {"orders.csv": ORDERS.assign(customer=cards // 10 * 10)})
