@@ -214,14 +214,14 @@ MISREAD = {
 
 @pytest.mark.parametrize("words", MISREAD)
 def test_what_customers_do_contradicts_their_dates(tmp_path, words):
-    def stops(rows, **keys):
+    def doubts(rows, **keys):
         visits = {"kind": "events", "path": "visits.csv", "customer": "customer", "time": "time"} | keys
         faults = found(tmp_path, SUBSCRIPTION, {"subs.csv": rows, "visits.csv": VISITS}, visits=visits)
-        return [each.found for each in faults if each.stops]
+        return [(each.found, each.stops) for each in faults]
 
-    [said] = stops(MISREAD[words])
-    assert words in said
-    assert not stops(MISREAD[words], confirmed=["visits"]) and not stops(ROWS)
+    [(said, is_stopped)] = doubts(MISREAD[words])
+    assert words in said and is_stopped == ("no rows here" not in words)
+    assert not doubts(MISREAD[words], confirmed=["visits"]) and not doubts(ROWS)
 
 
 def test_dormant_customers_who_log_in_only_to_cancel_contradict_nothing(tmp_path):

@@ -48,8 +48,9 @@ class Behaviour(Inspection):
                 "had no rows here for months, though those who left had rows until their end. If they have left too, "
                 "export the day on which they did.",
                 "they are still customers",
+                stops=False,  # paying customers may lie dormant, so this proves nothing
             )
 
-    def _doubt(self, text: str, otherwise: str) -> Contradiction:
+    def _doubt(self, text: str, otherwise: str, stops: bool = True) -> Contradiction:
         name = self.source.name
-        return Contradiction(name, text, [Remedy(otherwise, {"confirmed": [name]})], is_symptom=True)
+        return Contradiction(name, text, [Remedy(otherwise, {"confirmed": [name]})], stops, is_symptom=True)
