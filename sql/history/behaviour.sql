@@ -6,7 +6,6 @@ with service as (
         max(coalesce(_end, 'infinity')) as left_at,
         max(max(_time)) over () as last_start_at
     from ({{ defining }})
-    where hash(_customer) % {{ one_in }} = 0
     group by _customer
 ),
 

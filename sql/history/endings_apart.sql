@@ -7,7 +7,7 @@ with dates as (
 ),
 
 subscriptions as (
-    select _customer, _time, _end from ({{ defining }}) where hash(_customer) % {{ one_in }} = 0
+    select _customer, _time, _end from ({{ defining }})
 ),
 
 customers as (

@@ -251,3 +251,13 @@ def test_an_address_that_became_the_id_can_still_be_exported(tmp_path):
     files, sources = {"subs.csv": rows.to_csv(index=False)}, {"subs": {"customer": "email"}}
     columns = todays_columns(write_project(tmp_path, SUBSCRIPTION, files, sources=sources), rows.email[:3], ["email"])
     assert columns["email"][1].tolist() == rows.email[:3].tolist()
+
+
+def test_a_large_source_is_judged_by_a_sample(tmp_path, monkeypatch):
+    for module in ("inspection", "behaviour", "endings"):
+        monkeypatch.setattr(f"churn_pipeline.history.contradictions.{module}.SAMPLED_ROWS", len(ROWS) * 2 // 3)
+    visits = {"kind": "events", "path": "visits.csv", "customer": "customer", "time": "time"}
+    files = {"subs.csv": MISREAD["still have new rows"], "visits.csv": VISITS}
+    [fault] = found(tmp_path, SUBSCRIPTION, files, visits=visits)
+    assert "still have new rows" in fault.found and list(tmp_path.glob("warehouse/cache/contradictions/*.parquet"))
+    assert not found(tmp_path, SUBSCRIPTION, files | {"subs.csv": ROWS}, visits=visits)

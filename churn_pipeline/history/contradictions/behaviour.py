@@ -19,8 +19,8 @@ class Behaviour(Inspection):
         is_whole = source.rows <= MAX_EVENTS
         events = source.sql if is_whole else f"from ({source.parts[-1].sql}) limit {MAX_EVENTS}"
         one_in = defining.rows // SAMPLED_ROWS + 1
-        seen = fetch(self.db, render("history/behaviour", defining=defining.sql, events=events, one_in=one_in))
-        seen = seen.astype(float).iloc[0]
+        sql = render("history/behaviour", defining=self._sample_of(defining), events=events, one_in=one_in)
+        seen = fetch(self.db, sql).astype(float).iloc[0]
 
         # Rows that leavers get as often as stayers do, such as newsletters, say nothing about the service.
         follows_service = seen.recent_share_of_stayers > max(0.3, 1.5 * seen.recent_share_of_leavers)

@@ -181,11 +181,9 @@ class Endings(Inspection):
         if self._is_confirmed(self.source.name) or not (is_named or is_small):
             return
         dates = [each.key for each in self.source.columns if each.kind == "time"]
-        one_in = self.defining.rows // SAMPLED_ROWS + 1
+        one_in, some = self.defining.rows // SAMPLED_ROWS + 1, self._sample_of(self.defining)
         for date in ["_time"] if config.time or config.valid_from else dates:
-            sql = render(
-                "history/endings_apart", rows=self.source.sql, date=date, defining=self.defining.sql, one_in=one_in
-            )
+            sql = render("history/endings_apart", rows=self.source.sql, date=date, defining=some, one_in=one_in)
             [(listed, still_open, on_the_day, ended, dated_open)] = self._rows(sql)
             # A time of the last update falls on the ends too, but every customer has one.
             are_ends = ended >= FEW and on_the_day > 0.8 and dated_open < 0.5 and still_open >= listed / 50

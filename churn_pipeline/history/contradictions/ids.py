@@ -52,13 +52,13 @@ class Ids(Inspection):
             )
 
     def _strangers(self) -> Iterator[Contradiction]:
-        def matches(rows: str) -> bool:
-            return bool(self._rows(f"select 1 from ({self.defining.sql}) semi join ({rows}) using (_customer) limit 1"))
+        def matches(known: str, rows: str) -> bool:
+            return bool(self._rows(f"select 1 from ({known}) semi join ({rows}) using (_customer) limit 1"))
 
         if (
             self.source.rows >= FEW
-            and not matches(f"from ({self.source.sql}) limit 1000")
-            and not matches(self.source.sql)
+            and not matches(self._sample_of(self.defining), f"from ({self.source.sql}) limit 1000")
+            and not matches(self.defining.sql, self.source.sql)
         ):
             [(theirs,)], [(ours,)] = (
                 self._rows(f"select min(_customer) from ({each.sql})") for each in (self.source, self.defining)

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from churn_pipeline.engine import Connection
+from churn_pipeline.files import cached
 from churn_pipeline.project import Project
-from churn_pipeline.quoting import identifier, inline_toml
+from churn_pipeline.quoting import identifier, inline_toml, literal, parquet
 from churn_pipeline.sources.names import fold
 from churn_pipeline.sources.source import Column, Source
 from churn_pipeline.sources.vocabulary import suggests
@@ -62,8 +64,20 @@ class Inspection:
 
     @property
     def sampled(self) -> str:
-        """SQL for all rows of some customers."""
-        return f"from ({self.source.sql}) where hash(_customer) % {self.source.rows // SAMPLED_ROWS + 1} = 0"
+        return self._sample_of(self.source)
+
+    def _sample_of(self, source: Source) -> str:
+        """SQL for all rows of some customers. A large source is read only once."""
+        one_in = source.rows // SAMPLED_ROWS + 1
+        sql = f"from ({source.sql}) where hash(_customer) % {one_in} = 0"
+        if one_in == 1:
+            return sql
+
+        def write(target: Path) -> None:
+            self.db.execute(f"copy ({sql}) to {literal(target)} (format parquet)")
+
+        inputs = ([part.fingerprint for part in source.parts], source.config, one_in)
+        return f"from {parquet([cached(self.project.cache / 'contradictions', inputs, '.parquet', write)])}"
 
     def _rows(self, sql: str) -> list[tuple[Any, ...]]:
         return self.db.execute(sql).fetchall()
