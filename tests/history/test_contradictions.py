@@ -153,6 +153,14 @@ def test_ordinary_dates_contradict_nothing(tmp_path):
     assert not found(tmp_path, SUBSCRIPTION, {"subs.csv": rows, "crm.csv": ROWS[["customer"]].assign(a=updated)}, **CRM)
 
 
+def test_the_old_period_start_of_an_annual_plan_is_no_lapse(tmp_path):
+    is_annual = (ROWS.index % 3 == 0) & ~HAS_LEFT
+    began = (ROWS.end.fillna(EXPORTED + 19 * DAY) - 20 * DAY).mask(is_annual, EXPORTED - 100 * DAY)
+    rows = ROWS.assign(a=began, b=ROWS.end.fillna(began + np.where(is_annual, 365, 30) * DAY))
+    assert not found(tmp_path, SUBSCRIPTION, {"subs.csv": rows})
+    assert found(tmp_path, SUBSCRIPTION, {"subs.csv": rows.assign(b=rows.b.mask(is_annual, began))})
+
+
 def test_dates_elsewhere_that_fall_on_the_ends(tmp_path):
     files = {"subs.csv": PARTLY_ENDED, "crm.csv": ROWS[["customer"]].assign(x=ROWS.end)}
     assert "still open months later" in found(tmp_path, SUBSCRIPTION, files, **CRM)[0].found

@@ -23,8 +23,8 @@ class Dates(Inspection):
             rows = self._subscriptions(unused)
             today = rows._time.quantile(0.99)  # some starts may be booked ahead
             latest = rows.sort_values(["_end", "_time"]).drop_duplicates("_customer", keep="last")
+            yield from self._other_ends(unused, latest[~latest._is_confirmed], today)
             for column in unused:
-                yield from self._other_end(column, latest[~latest._is_confirmed], today)
                 yield from self._return(column, latest)
             if config.end_known_at and not self._is_confirmed(config.end_known_at):
                 yield from self._ends_known_too_soon(rows, today)
@@ -44,25 +44,29 @@ class Dates(Inspection):
         sql = f"select {', '.join(keys)}, {' or '.join(vouched)} as _is_confirmed {self.sampled}"
         return fetch(self.db, f"{sql} {newest}" if config.id else sql)
 
-    def _other_end(self, column: Column, latest: pd.DataFrame, today: pd.Timestamp) -> Iterator[Contradiction]:
+    def _other_ends(self, columns: list[Column], latest: pd.DataFrame, today: pd.Timestamp) -> Iterator[Contradiction]:
         """`latest` has the last subscription of each customer."""
-        dates, ends = _real_dates(latest, column), latest._end.dropna()
-        of_open, of_ended = dates[latest._end.isna()], dates[ends.index]
-        is_stale = of_open < today - 2 * MONTH
-        if is_stale.sum() < max(3, len(of_open) / 100):
-            return
-        if (of_open > today).mean() > 0.25 and ((of_ended - ends).abs() > 1.5 * MONTH).mean() < 0.4:
-            why = "which for the others lies ahead until they leave"  # as a paid-through date does
-        elif of_open.notna().mean() < 0.8 and 10 * of_ended.count() + 5 <= is_stale.mean() * len(ends):
-            why = "which those with an end lack"
-        else:
-            return
-        yield self._found(
-            f"{is_stale.sum():,} customers have no end in `{self.source.config.end}`, yet a date months ago in "
-            f"`{column.name}`, {why}.",
-            self._with_end("they left then", f"coalesce({{end}}, {identifier(column.name)})"),
-            Remedy("they are still customers", {"confirmed": [column.name]}),
-        )
+        is_open, dates = latest._end.isna(), {each.name: _real_dates(latest, each) for each in columns}
+        rolling = [name for name in dates if _is_paid_through(dates[name], latest._end, today)]
+        # An annual plan's period began long ago, but its end shows that it is paid for.
+        is_paid = pd.DataFrame({name: dates[name] > today for name in rolling}, latest.index).any(axis=1)
+        for name, each in dates.items():
+            of_open, of_ended = each[is_open], each[~is_open]
+            is_stale = (of_open < today - 2 * MONTH) & ~(is_paid[is_open] & (name in rolling))
+            if is_stale.sum() < max(3, len(of_open) / 100):
+                continue
+            if name in rolling:
+                why = "which for the others lies ahead until they leave"
+            elif of_open.notna().mean() < 0.8 and 10 * of_ended.count() + 5 <= is_stale.mean() * len(of_ended):
+                why = "which those with an end lack"
+            else:
+                continue
+            yield self._found(
+                f"{is_stale.sum():,} customers have no end in `{self.source.config.end}`, yet a date months ago in "
+                f"`{name}`, {why}.",
+                self._with_end("they left then", f"coalesce({{end}}, {identifier(name)})"),
+                Remedy("they are still customers", {"confirmed": [name]}),
+            )
 
     def _return(self, column: Column, latest: pd.DataFrame) -> Iterator[Contradiction]:
         config, dates = self.source.config, _real_dates(latest, column)
@@ -141,3 +145,11 @@ class Dates(Inspection):
 def _real_dates(rows: pd.DataFrame, column: Column) -> pd.Series:
     """Less those from before the start, and those that stand for "never"."""
     return rows[column.key].where((rows[column.key] >= rows._time) & (rows[column.key].dt.year < 2099))
+
+
+def _is_paid_through(dates: pd.Series, ends: pd.Series, today: pd.Timestamp) -> bool:
+    """It stops near each end, and else lies ahead. The day of the last bill has mostly just passed instead."""
+    of_open = dates[ends.isna()]
+    is_ahead, is_recent = of_open > today, of_open > today - 2 * MONTH
+    lies_ahead = is_ahead.mean() > 0.25 and is_ahead.sum() > 0.6 * is_recent.sum()
+    return bool(lies_ahead and ((dates - ends).abs() > 1.5 * MONTH)[ends.notna()].mean() < 0.4)
