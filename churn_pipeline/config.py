@@ -36,7 +36,18 @@ KEYS_BY_KIND = {
     ),
     "states": (
         {"time"},
-        {"ended_when", "paused_when", "every", "end", "end_known_at", "end_inclusive", "no_end", "id", "complete_from"},
+        {
+            "ended_when",
+            "paused_when",
+            "resumed_when",
+            "every",
+            "end",
+            "end_known_at",
+            "end_inclusive",
+            "no_end",
+            "id",
+            "complete_from",
+        },
     ),
     "events": ({"time"}, {"known_at", "id", "per_order", "void_when", "user"}),
     "attributes": (set(), {"static", "valid_from", "known_at", "offer", "control", "chance"}),
@@ -187,6 +198,7 @@ class SourceConfig(TableConfig):
     every: Literal["month"] | None = None
     ended_when: str | None = None
     paused_when: str | None = None
+    resumed_when: str | None = None
     void_when: str | None = None
     per_order: list[str] = []
     offer: str | None = None

@@ -37,7 +37,13 @@ ROLES: dict[str, tuple[str, Expectation]] = {
     "customer": ("_customer", "id"),
 }
 # The role of each condition that is kept with the row.
-CONDITION_ROLES = {"counts_when": "_counts", "void_when": "_void", "ended_when": "_ended", "paused_when": "_paused"}
+CONDITION_ROLES = {
+    "counts_when": "_counts",
+    "void_when": "_void",
+    "ended_when": "_ended",
+    "paused_when": "_paused",
+    "resumed_when": "_resumed",
+}
 EXPECTATION_BY_TYPE: dict[str, Expectation] = {"number": "any", "time": "time", "text": "text"}
 
 
@@ -82,7 +88,10 @@ class Spec:
     @property
     def conditions(self) -> dict[str, str]:
         """The SQL under each key that is true or false for a row."""
-        written = {key: getattr(self.config, key) for key in ("where", "void_when", "ended_when", "paused_when")}
+        written = {
+            key: getattr(self.config, key)
+            for key in ("where", "void_when", "ended_when", "paused_when", "resumed_when")
+        }
         return {key: sql for key, sql in (written | {"counts_when": self.counts_when}).items() if sql}
 
     @cached_property

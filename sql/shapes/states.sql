@@ -1,6 +1,6 @@
 -- One row per state in which a customer is served, in the shape of a subscription.
 {% macro month_end(time) %}date_trunc('month', {{ time }}) + interval 1 month - interval 1 microsecond{% endmacro %}
-with states as (
+with logged as (
     select distinct
         _customer,
         {{ "coalesce(_id, '')" if config.id else "''" }} as _chain,
@@ -13,11 +13,26 @@ with states as (
         {{ "_end_known_at" if config.end_known_at else "null::timestamp" }} as _notice_at,
         {{ "coalesce(_ended, false)" if config.ended_when else "false" }} as _is_ending,
         {{ "coalesce(_paused, false)" if config.paused_when else "false" }} as _is_pause,
+{% if config.resumed_when %}
+        coalesce(_resumed, false) as _is_return,
+{% endif %}
         {{ "coalesce(_counts, true)" if has_counts else "true" }} as _is_churn,
 {% for key in columns %}
         {{ key | identifier }},
 {% endfor %}
     from ({{ rows }})
+),
+
+states as (
+{% if config.resumed_when %}
+    -- Rows between an ending and a return, such as surveys, are no states.
+    from logged
+    window so_far as (partition by _customer, _chain order by _time)
+    qualify _is_ending or not bool_or(_is_ending) over so_far
+        or max(if(_is_ending, _time, null)) over so_far < max(if(_is_return, _time, null)) over so_far
+{% else %}
+    from logged
+{% endif %}
 ),
 
 moments as (
