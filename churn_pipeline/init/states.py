@@ -11,6 +11,7 @@ from churn_pipeline.history.contradictions import FEW
 from churn_pipeline.init.column import Column, Mark
 from churn_pipeline.init.events import failures, none_of
 from churn_pipeline.init.profile import Profile
+from churn_pipeline.init.proposal import Answers
 from churn_pipeline.init.static import PERSONAL, marks_of_last_rows, mirrors, set_ignored
 from churn_pipeline.init.timeline import Timeline
 from churn_pipeline.sources import vocabulary
@@ -31,6 +32,10 @@ class States:
     @property
     def is_prepaid(self) -> bool:
         return "end_known_at" in self.keys
+
+    @property
+    def is_log(self) -> bool:
+        return not self.is_panel and "end" not in self.keys
 
 
 def find_states(profile: Profile, customer: Column) -> States | None:
@@ -137,6 +142,42 @@ def _are_renewed(timeline: Timeline, ends: pd.Series, leeway: float) -> bool:
     return bool(are_periods and are_standard and is_on_time.mean() > 0.6)
 
 
+def written_at_end(profile: Profile, since: Column, until: Column) -> Column | None:
+    """The day on which each row was written, if its period was over by then and so says nothing of what is ahead."""
+    lengths = until.since(since)
+    dates = [each for each in profile.service_dates if each not in (since, until) and each.dates.notna().mean() > 0.7]
+    dates = [each for each in dates if each.fits("time") and not each.fits("billing_period", "end", "paid_through")]
+    if any((each.since(since).abs() < lengths.median() / 2).mean() > 0.8 for each in dates):
+        return None
+    late = [each for each in dates if each.since(until).between(-3 * DAY, lengths.median()).mean() > 0.8]
+    if not late and profile.owner.repeats:
+        # A first bill has nothing to look back on, so its period is empty.
+        is_first = since.dates == since.dates.groupby(profile.owner.values).transform("min")
+        is_empty = (until.days == since.days) & is_first
+        return until if is_empty.groupby(profile.owner.values).any().mean() > 0.5 else None
+    return min(late, key=lambda each: each.since(until).median(), default=None)
+
+
+def _ask_about_past_periods(profile: Profile, since: Column, until: Column) -> None:
+    if not (written := written_at_end(profile, since, until)):
+        return
+    days = until.since(since).dt.round("D").dt.days
+    if days[days > 0].nunique() == 1:
+        length = f"to_days({days.max()})"
+    elif months := _months_paid(profile, Timeline(profile.owner, written).months_to_next()):
+        length = f"to_months({months})"
+    else:
+        length = f"({until.sql} - {since.sql})" if days.min() > 0 else ""
+    answers: Answers = {}
+    if length:
+        profile.section.set("derive", {"paid_until": f"{written.sql} + {length}"})
+        keys = {"end": "paid_until", "time": written, "end_known_at": written}
+        answers[f"a customer is served from {written} until the next row is due"] = keys
+    answers[f"each row was paid by {since}, and {until} mostly lies ahead for today's customers"] = {"end": until}
+    question = f"Each period is over by its {written}, so all customers would seem to leave as the data end."
+    profile.section.ask_among(f"{question} Until when is a customer served?", answers)
+
+
 def _log(profile: Profile, owner: Column) -> States | None:
     time = profile.best("valid_from", profile.times) or profile.event_time
     if not time or any(each != time for each in profile.candidates("end", profile.service_dates)):
@@ -239,8 +280,10 @@ def describe_states(profile: Profile, states: States) -> None:
                 "paused_when", resting.sql, "A customer is not active during a trial or a pause, and has not churned."
             )
     if states.is_prepaid:
-        if isinstance(end := states.keys["end"], Column) and end.dates.isna().any():
-            section.set("where", f"{end.sql} is not null", "Some rows pay for no period.")
+        if isinstance(end := states.keys["end"], Column):
+            _ask_about_past_periods(profile, states.keys["time"], end)
+            if end.dates.isna().any():
+                section.set("where", f"{end.sql} is not null", "Some rows pay for no period.")
         if unpaid := failures(profile, "failed", "void", "refund", "unpaid"):
             section.set("where", none_of(unpaid), "A payment that failed or was undone pays for nothing.")
     personal = [each for each in profile.candidates("personal") if each not in profile.categories]
@@ -286,8 +329,11 @@ def _readings_of(named: Mark, profile: Profile, states: States) -> list[Mark]:
     if column not in profile.categories:
         return [column.having(*gone)]
     steps = states.timeline.transitions(column.text, merges_runs=states.is_panel)
-    # An unknown word after which nothing follows may be one more way to end.
+    # An unknown word after which nothing follows may be one more way to end, unless the end came before it.
     final = steps.index[(steps.rows >= 5) & (steps.open == 0) & (steps.close > 0.95)]
+    if states.is_log:
+        values = states.timeline.text(column)
+        final = final[final.isin(values[~values.isin(gone).groupby(states.timeline.owner).cummax()])]
     unknown = [value for value in final if value not in gone and vocabulary.meaning(value) in AFTER_ENDINGS]
     # Of two endings in a row, the first may be the notice.
     last = [value for value in gone if steps.successor.get(value) not in set(gone) - {value}]

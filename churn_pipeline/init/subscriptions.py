@@ -233,18 +233,26 @@ def _possible_ends(profile: Profile, service: Service) -> Answers:
     found: Answers = {each.name: {"end": each, "end_known_at": _notice_of(profile, each)} for each in ends}
     if profile.vendor or not end.is_time:
         return found
-    # A cancellation or a lapse that comes months before the end may have cut the term short.
-    for other in profile.candidates("end", [each for each in profile.unused_dates if each in profile.service_dates]):
-        if end.since(other).median() > 3 * MONTH and not (
-            other.fits("billing_period") or _is_term(other, service.start)
-        ):
+    for other in (each for each in profile.unused_dates if each in profile.service_dates and each != end):
+        is_event = not (other.fits("billing_period") or _is_term(other, service.start))
+        may_end = other.fits("end") or (end.dates.notna().all() and other.dates.notna().mean() < 0.6)
+        if other not in ends and not end.fits("service_end") and _follows_notice(end, other):
+            # The end may be only the notice, and this, which the others may have too, the last day.
+            derived = {"service_end": f"if({end.sql} is null, null, {other.sql})"}
+            found[other.name] = {"end": "service_end", "derive": derived, "end_known_at": end}
+        elif is_event and may_end and end.since(other).median() > 3 * MONTH:
+            # A cancellation or a lapse may have cut the term short.
             found[other.name] = {"end": "service_end", "derive": {"service_end": f"least({end.sql}, {other.sql})"}}
-    # The end may be only the notice, and a date that the others have too, such as the period's end, the last day.
-    for later in [] if end.fits("service_end") else profile.unused_dates:
-        if later in profile.service_dates and later not in ends and _follows_notice(end, later):
-            derived = {"service_end": f"if({end.sql} is null, null, {later.sql})"}
-            found[later.name] = {"end": "service_end", "derive": derived, "end_known_at": end}
+        elif is_event and other != found[end.name]["end_known_at"] and _is_rival_end(other, service):
+            found[other.name] = {"end": other, "end_known_at": _notice_of(profile, other)}
     return found
+
+
+def _is_rival_end(date: Column, service: Service) -> bool:
+    """Whatever it is called: those who have left have it, the others lack it, and for many it is another day."""
+    has_date, has_left = date.dates.notna(), service.end.dates < service.start.dates.max()
+    differs = (service.end.since(date).abs() > DAY).mean() > 0.05
+    return bool(differs and has_date[has_left].mean() > 0.8 and has_date[~has_left].mean() < 0.3)
 
 
 def _withdrawn_endings(profile: Profile, service: Service) -> dict[str, str]:

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator
 
+from churn_pipeline.history.contradictions import FEW
 from churn_pipeline.init import names
+from churn_pipeline.init.column import MONTH
 from churn_pipeline.init.definition import Activity, Candidate, Doubt, is_outlived, wide_months
 from churn_pipeline.init.labels import Label
 from churn_pipeline.init.links import COVERED, Catalog
 from churn_pipeline.init.profile import Profile
 from churn_pipeline.init.proposal import Answers, Section
+from churn_pipeline.init.states import written_at_end
 from churn_pipeline.init.subscriptions import Service
 from churn_pipeline.init.timeline import Timeline
 from churn_pipeline.init.unexplained_values import NO_PAUSES, find_spans
@@ -28,10 +31,10 @@ def ask_about_definition(
         hints += [f"{name} could not be read." for name in unread]
     elif isinstance(chosen.shape, Label):
         question = f"Is churn to be a label in {table.name}, with no date?"
-        hints = list(_hints_at_dates(chosen.shape, table, catalog))
+        hints = [*_hints_at_other_rows(chosen.shape, table), *_hints_at_dates(chosen.shape, table, catalog)]
     else:
         question = f"Does {table.name} say when customers join and leave?"
-        hints = list(_hints_at_other_service(chosen, rivals, catalog))
+        hints = [_hint_at_collapse(table), *_hints_at_other_service(chosen, rivals, catalog)]
     commands = list(dict.fromkeys(each.command for each in sorted(rivals, key=lambda each: each.doubt)))[:3]
     again = f"delete churn.toml and run {', or '.join(commands)}"
     if any(hints):
@@ -42,6 +45,31 @@ def ask_about_definition(
         churn.ask_for("definition", " ".join([question, *filter(None, hints)]), {"it is so": chosen.definition})
     elif rivals and chosen.doubt in (Doubt.UNCONFIRMED, Doubt.GUESS):
         churn.note(f"If no answer about {table.name} is true, {again}.")
+
+
+def _hints_at_other_rows(label: Label, table: Profile) -> Iterator[str | None]:
+    """A label is of customers, so each row must be one, and no order or line of one."""
+    if table.customers:
+        return
+    time, is_status = table.event_time, not label.options[0].fits("label")
+    repeated = [each for each in table.ids if each.repeats]
+    if dated := [each for each in repeated if time and time.varies_within(each.values) > 0.2]:
+        yield f"The same {names.listing(dated)} comes on several dates, so its rows may be no customers."
+    elif table.is_named("sales_table") or table.best("order_id") or (is_status and repeated == table.ids != []):
+        yield "Its rows may be orders or their lines, and no customers."
+
+
+def _hint_at_collapse(table: Profile) -> str | None:
+    """A business seldom loses half of its customers just as the export is made."""
+    keys = table.section.trial
+    start, end = table.columns.get(keys.get("start") or keys["time"]), table.columns.get(keys.get("end", ""))
+    if not (start and end) or table.section.questions:
+        return None
+    today = (written_at_end(table, start, end) or start).days.quantile(0.998)
+    now, before = (((start.days <= day) & ~(end.days < day)).sum() for day in (today, today - 3 * MONTH))
+    if before < FEW or now >= before / 2:
+        return None
+    return f"By {end}, {1 - now / before:.0%} fewer are served on {today:%Y-%m-%d} than three months before."
 
 
 def _hints_at_dates(label: Label, table: Profile, catalog: Catalog) -> Iterator[str | None]:

@@ -36,6 +36,7 @@ def ask_about_columns(churn: Section, chosen: Candidate) -> None:
                 _ask_which_rows_count(profile.section, "where", profile, _early_ends(profile, states))
             else:
                 _ask_about_passing_states(profile, states)
+                _ask_about_returns(profile, states)
             _ask_about_reasons(churn, profile)
 
 
@@ -90,17 +91,24 @@ def _rare_values(profile: Profile, column: Column, counted: pd.Series) -> Mark |
     """Those of a status, or of any column that is like one: mostly the same, but not for each customer."""
     values = column.text[counted]
     shares = values.value_counts(normalize=True)
-    if not (rarer := [value for value in shares.index[1:] if shares[value] >= 0.01]):
+    is_status = column.fits("status_of_event")
+    if not (rarer := [value for value in shares.index[1:] if shares[value] >= (0.001 if is_status else 0.01)]):
         return None
-    if column.fits("status_of_event"):
-        return column.having(*(value for value in rarer if vocabulary.meaning(value) in (None, "yes", "no", "unpaid")))
+    doubted = column.having(*(value for value in rarer if not _says(value, "live", "settled")))
+    if is_status:
+        return doubted
     is_explained = column.fits("descriptive", "figure") or (profile.is_of_usage and column.fits("kind_of_event"))
     # Several words may stand for success, such as "shipped" and "delivered", so the commonest need not have most rows.
     has_rare_word = not column.is_number and shares.iloc[0] >= max(0.4, 5 * shares[rarer].min())
     is_like_status = len(shares) <= MAX_OUTCOMES and (shares.iloc[0] >= 0.6 or has_rare_word)
     if is_explained or not is_like_status or not column.varies_within(profile.owner.values[counted]):
         return None
-    return column.having(*(value for value in rarer if vocabulary.meaning(value) not in ("live", "settled")))
+    return doubted
+
+
+def _says(value: str, *meanings: str) -> bool:
+    """A subscription that is overdue or about to be cancelled is live, but such a row shows no payment or return."""
+    return vocabulary.meaning(value) in meanings and not names.fits(value, "unsettled")
 
 
 def _outlasting_values(profile: Profile, counted: pd.Series) -> Iterator[Mark]:
@@ -207,6 +215,34 @@ def _ask_about_passing_states(profile: Profile, states: States) -> None:
         answers = {f"they are not with {rows}": sql for rows, sql in _subsets(doubted, {}).items()}
         question = f"Are customers served while they have {' or '.join(doubted)}? It may be a pause or a trial."
         profile.section.ask_for("paused_when", question, answers | {"they are": "false"})
+
+
+def _ask_about_returns(profile: Profile, states: States) -> None:
+    """In a log, a value that opens histories brings a leaver back. Any other may be only a survey or a note."""
+    timeline = states.timeline
+    column = next((each.column for each in states.endings if each.column in profile.categories), None)
+    if not column or not states.is_log or (column.is_number and column.fits("amount")):
+        return
+    values = timeline.text(column)
+    gone = [value for each in states.endings if each.column == column for value in each.values]
+    opens = timeline.is_first.groupby(values).mean()
+    starts = [value for value in opens.index if value not in gone and (opens[value] > 0.2 or _says(value, "live"))]
+    if (is_ending := values.isin(gone)).all():
+        return  # each value is a state, and it is open which is the ending
+    is_away = (
+        timeline.previous(is_ending.where(is_ending | values.isin(starts))).groupby(timeline.owner).ffill().eq(True)
+    )
+    # What comes after a return is no candidate for one, unless it hardly ever comes otherwise.
+    follows = timeline.previous(is_ending).eq(True) | (is_away & (is_away.groupby(values).transform("mean") > 0.5))
+    counts = values[follows & ~values.isin([*starts, *gone] if states.is_sure else starts)].value_counts()
+    if not (doubted := column.having(*counts.index[counts >= 3])):
+        return
+    answers = {
+        f"only {part} does": column.having(*starts, *part.values).sql for part in doubted.parts() if part != doubted
+    }
+    answers = {"each of them does": "true", **answers, "none does": column.having(*starts).sql if starts else "false"}
+    question = f"After an ending, some customers have a row with {doubted}. Which of these brings them back?"
+    profile.section.ask_for("resumed_when", question, answers)
 
 
 def _ask_about_reasons(churn: Section, profile: Profile) -> None:

@@ -680,3 +680,40 @@ def test_devices_with_a_start_and_an_end_are_no_more_subscriptions(tmp_path):
     panels = ROWS[["start", "end"]].assign(serial="p" + ROWS.customer, site_ref=sites.site_ref)
     said = init(tmp_path, {"contracts.parquet": ROWS, "sites.parquet": sites, "panels.parquet": panels})
     assert 'via = { source = "sites"' in said and "Question" not in said
+
+
+def test_lines_of_invoices_are_no_labelled_customers(tmp_path):
+    lines = ORDERS[:900].rename(columns={"customer": "rfc"})[["rfc", "time"]].reset_index(drop=True)
+    lines["estatus"] = np.where(lines.index % 9, "Vigente", "Cancelado")
+    assert "rfc comes on several dates" in init(tmp_path, {"cfdi.parquet": lines})
+
+
+def test_a_row_that_only_follows_an_ending_brings_nobody_back(tmp_path):
+    back = (ROWS.end + 60 * DAY)[::5]
+    back = back[back < EXPORTED]
+    files = moves(("alku", ROWS.start), ("cancelled", ROWS.end), ("kysely", ROWS.end[::3] + DAY), ("paluu", back))
+    truth = pd.concat([ROWS, ROWS.loc[back.index].assign(start=back, end=pd.NaT)])
+    assert labels_from(tmp_path, files, "only step paluu") == members_labels(truth)
+
+
+def test_a_date_that_only_leavers_have_may_be_the_end_whatever_its_name(tmp_path):
+    paid = ROWS.end.fillna(EXPORTED) + 20 * DAY
+    rows = ROWS[["customer", "start"]].assign(auszug=ROWS.end, paid_thru=paid)
+    assert labels_from(tmp_path, {"units.parquet": rows}, "auszug") == members_labels(ROWS)
+
+
+def test_periods_that_are_over_when_they_are_billed_look_back(tmp_path):
+    paid = renewals()
+    bills = paid[["member"]].assign(created=paid.paid_on, period_start=paid.paid_on - 28 * DAY, period_end=paid.paid_on)
+    assert labels_from(tmp_path, {"invoices.parquet": bills}, "served from created") == members_labels(ROWS)
+
+
+def test_a_base_that_collapses_as_the_data_end_is_doubted(tmp_path):
+    last_billed = ROWS.end.fillna(ROWS.start.max() - (5 + ROWS.index.to_series() % 28) * DAY)
+    rows = ROWS.assign(end=last_billed.clip(lower=ROWS.start))
+    assert "fewer are served" in init(tmp_path, {"subscriptions.parquet": rows})
+
+
+def test_an_order_whose_status_has_another_meaning_is_asked_about(tmp_path):
+    rows = ORDERS[["customer", "time"]].assign(status=np.where(np.arange(len(ORDERS)) % 150, "paid", "expired"))
+    assert "those with status expired" in init(tmp_path, {"orders.parquet": rows})
