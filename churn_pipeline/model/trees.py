@@ -94,17 +94,17 @@ def _each_tree(nodes: np.ndarray) -> list[np.ndarray]:
 def _leaves(tree: np.ndarray, columns: list[np.ndarray]) -> np.ndarray:
     """The node that each row ends in. Trying every split on whole columns is many times as fast as walking each row."""
     nodes = tree[["is_leaf", "feature_idx", "num_threshold", "missing_go_to_left", "left", "right"]].tolist()
-
-    def below(node: int) -> np.ndarray | np.uint8:
-        is_leaf, column, threshold, blanks_go_left, left, right = nodes[node]
-        if is_leaf:
-            return np.uint8(node)
-        goes_right = columns[column] > threshold if blanks_go_left else ~(columns[column] <= threshold)
-        on_left = below(left)
-        return on_left + (below(right) - on_left) * goes_right.view("uint8")  # bytes wrap around, so this is exact
-
     with np.errstate(over="ignore"):
-        return np.atleast_1d(below(0))
+        return np.atleast_1d(_leaves_below(0, nodes, columns))
+
+
+def _leaves_below(node: int, nodes: list[tuple], columns: list[np.ndarray]) -> np.ndarray | np.uint8:
+    is_leaf, column, threshold, blanks_go_left, left, right = nodes[node]
+    if is_leaf:
+        return np.uint8(node)
+    goes_right = columns[column] > threshold if blanks_go_left else ~(columns[column] <= threshold)
+    on_left, on_right = _leaves_below(left, nodes, columns), _leaves_below(right, nodes, columns)
+    return on_left + (on_right - on_left) * goes_right.view("uint8")  # bytes wrap around, so this is exact
 
 
 def _smoothed_risks(codes: np.ndarray, churned: np.ndarray, count: int) -> np.ndarray:

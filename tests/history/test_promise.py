@@ -3,7 +3,9 @@
 import os
 import shutil
 import subprocess
+from unittest import mock
 
+import duckdb
 import histories
 import pandas as pd
 import pytest
@@ -13,6 +15,8 @@ from projects import INACTIVITY, SUBSCRIPTION, edit_config, overlay, score, tabl
 
 from churn_pipeline import query, training_table
 from churn_pipeline.demo.business import business_until
+from churn_pipeline.engine import connect
+from churn_pipeline.history import streams
 
 CUTOFF, REVENUE_CUTOFF = "2024-03-01", "2019-10-01"
 ORDERS = INACTIVITY["sources"]["orders"] | {
@@ -49,6 +53,20 @@ def test_files_that_share_days_give_the_features_of_one_file(tmp_path):
     files = {f"parts/{part}.csv": orders[part::3] for part in range(3)}
     several = table_of(tmp_path / "several", INACTIVITY, files, sources={"orders": {"path": "parts/*.csv"}})
     pd.testing.assert_frame_equal(one, several, check_exact=True)
+
+
+def test_files_that_are_rolled_up_side_by_side_give_the_features_of_one_file(tmp_path, monkeypatch):
+    orders = histories.orders(1, customers=30)[["customer", "time", "amount"]]
+    one = table_of(tmp_path / "one", INACTIVITY, {"orders.csv": orders})
+    monkeypatch.setattr("churn_pipeline.sources.inputs.BUNDLE_FILES", 1)
+    monkeypatch.setattr("churn_pipeline.parallel.CORES", 2)
+    monkeypatch.setattr("churn_pipeline.parallel.JOBS_PER_THREAD", 1)
+    monkeypatch.setattr(streams, "one_thread_per_query", limit := mock.Mock(wraps=streams.one_thread_per_query))
+    files = {f"parts/{part}.csv": orders[part::3] for part in range(3)}
+    several = table_of(tmp_path / "several", INACTIVITY, files, sources={"orders": {"path": "parts/*.csv"}})
+    pd.testing.assert_frame_equal(one, several, check_exact=True)
+    threads = "select current_setting('threads')"
+    assert connect(*limit.call_args.args).sql(threads).fetchall() == duckdb.sql(threads).fetchall()
 
 
 def test_the_cache_notices_a_corrected_old_row(tmp_path):
