@@ -258,7 +258,20 @@ def _unnamed_endings(profile: Profile, timeline: Timeline, is_panel: bool = Fals
         likeliest = steps.sort_values("close", ascending=False).index
         possible = [value for value in likeliest if vocabulary.meaning(value) in (None, "no", "yes", "free", "unpaid")]
         found.append(column.having(*possible))
+        if possible and not is_panel:
+            found.append(column.having(*_leading_to(possible, values[timeline.index], timeline)))
     return list(filter(None, found))
+
+
+def _leading_to(closing: list[str], values: pd.Series, timeline: Timeline) -> list[str]:
+    """Values that close histories but for the closing ones, which need them first, as a survey needs an ending."""
+    is_closing = values.isin(closing)
+    steps = timeline.transitions(values, merges_runs=False)
+    is_final = (timeline.is_last | timeline.next(values).isin(closing)).groupby(values).mean() > 0.95
+    # A notice is seldom the last row, and a state of service opens histories.
+    is_likely = (steps.rows >= FEW) & (steps.open < 0.02) & (steps.close > 0.25) & is_final
+    leading = [value for value in is_likely.index[is_likely] if value not in (*closing, "more")]
+    return leading if timeline.previous(values)[is_closing].isin([*leading, *closing]).mean() > 0.9 else []
 
 
 def describe_states(profile: Profile, states: States) -> None:

@@ -245,6 +245,9 @@ def _possible_ends(profile: Profile, service: Service) -> Answers:
             found[other.name] = {"end": "service_end", "derive": {"service_end": f"least({end.sql}, {other.sql})"}}
         elif is_event and other != found[end.name]["end_known_at"] and _is_rival_end(other, service):
             found[other.name] = {"end": other, "end_known_at": _notice_of(profile, other)}
+            if other.dates[end.dates < service.start.dates.max() - MONTH].isna().mean() > 0.05:
+                derived = {"service_end": f"coalesce({other.sql}, {end.sql})"}  # or some leavers would never end
+                found[other.name] |= {"end": "service_end", "derive": derived}
     return found
 
 
@@ -252,7 +255,9 @@ def _is_rival_end(date: Column, service: Service) -> bool:
     """Whatever it is called: those who have left have it, the others lack it, and for many it is another day."""
     has_date, has_left = date.dates.notna(), service.end.dates < service.start.dates.max()
     differs = (service.end.since(date).abs() > DAY).mean() > 0.05
-    return bool(differs and has_date[has_left].mean() > 0.8 and has_date[~has_left].mean() < 0.3)
+    # Beside an end that only leavers have, a date that few of them have is rather a return.
+    share, least = has_date[has_left].mean(), 0.1 if service.end.dates.notna().all() else 0.8
+    return bool(differs and share > least and has_date[~has_left].mean() < share / 3)
 
 
 def _withdrawn_endings(profile: Profile, service: Service) -> dict[str, str]:

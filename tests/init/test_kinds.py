@@ -717,3 +717,8 @@ def test_a_base_that_collapses_as_the_data_end_is_doubted(tmp_path):
 def test_an_order_whose_status_has_another_meaning_is_asked_about(tmp_path):
     rows = ORDERS[["customer", "time"]].assign(status=np.where(np.arange(len(ORDERS)) % 150, "paid", "expired"))
     assert "those with status expired" in init(tmp_path, {"orders.parquet": rows})
+
+
+def test_an_unknown_ending_is_offered_though_a_survey_often_follows_it(tmp_path):
+    files = moves(("alku", ROWS.start), ("loppu", ROWS.end), ("kysely", ROWS.end[::2] + DAY))
+    assert labels_from(tmp_path, files, "it is step loppu", "none does") == members_labels(ROWS)
