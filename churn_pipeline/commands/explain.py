@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from datetime import date
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from churn_pipeline.engine import Connection, connect, render
@@ -46,7 +47,7 @@ class Lookup:
     def headline(self) -> str:
         if self.scores:
             return _describe(self.customer_id, self.scores[0])
-        if not self._happenings(self._sources()):
+        if not self._happenings:
             raise ChurnError(
                 f"No source or score has the customer `{self.customer_id}`, or they were forgotten. "
                 "Ids are text: 007 is not 7."
@@ -66,20 +67,22 @@ class Lookup:
 
     def from_sources(self) -> tuple[list[dict[str, Any]], list[str]]:
         """The timeline, and the reasons of a scored customer who has none stored."""
-        sources = self._sources()  # first, so that two threads never import at once
-        with meanwhile(lambda: [row for row in self._happenings(sources) if row["day"]]) as timeline:
+        _ = self._sources  # first, so that two threads never import at once
+        with meanwhile(lambda: [row for row in self._happenings if row["day"]]) as timeline:
             is_untold = self.scores and not self.stored_reasons()
             reasons = _reasons_from_model(self.project, self.scores[0], self.customer_id) if is_untold else []
             return timeline(), reasons
 
+    @cached_property
     def _sources(self) -> "list[Source]":
         from churn_pipeline.history.shapes import source_loader
 
         return list(map(source_loader(self.project), self.project.config.sources))
 
-    def _happenings(self, sources: "list[Source]") -> list[dict[str, Any]]:
+    @cached_property
+    def _happenings(self) -> list[dict[str, Any]]:
         """Newest first. Attributes have no day."""
-        rows = [row for source in sources for row in _happenings_in(self.project, source, self.customer_id)]
+        rows = [row for source in self._sources for row in _happenings_in(self.project, source, self.customer_id)]
         return sorted(rows, key=lambda row: row["day"] or date.min, reverse=True)
 
 
